@@ -1,0 +1,1 @@
+"""Audit face verification for demographic fairness, and repair it by score normalization."""

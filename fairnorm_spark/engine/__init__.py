@@ -1,0 +1,1 @@
+"""The distributed computation: blocks, comparisons, cohort statistics, selection and counting."""

@@ -1,0 +1,1 @@
+"""Input tables and their formats, the output folder, and model files."""

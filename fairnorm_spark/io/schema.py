@@ -1,0 +1,83 @@
+"""The tables of an output folder. Rates are fractions, and a figure that is not defined is null."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+
+METHOD_KEYS = ["system", "protocol", "method"]
+POINT_KEYS = [*METHOD_KEYS, "target_fmr"]
+COUNTS = ["impostors", "genuines", "false_matches", "false_non_matches"]
+
+
+def _typed(kind: pa.DataType, *names: str) -> list[tuple[str, pa.DataType]]:
+    return [(name, kind) for name in names]
+
+
+def _intervals(*names: str) -> list[tuple[str, pa.DataType]]:
+    return _typed(pa.float64(), *(f"{name}_{end}" for name in names for end in ("low", "high")))
+
+
+_METHOD = _typed(pa.string(), *METHOD_KEYS)
+_POINT = [*_METHOD, ("target_fmr", pa.float64())]
+_GROUP = [*_METHOD, ("group", pa.string())]
+
+TABLES: dict[str, pa.Schema] = {
+    "summary": pa.schema(
+        [
+            *_POINT,
+            ("threshold", pa.float64()),
+            ("accept", pa.string()),  # ">=", or "<=" for the baseline of a distance
+            *_typed(pa.int64(), *COUNTS),
+            *_typed(pa.float64(), "fmr", "tmr", "werm", "fmr_ratio", "fnmr_ratio", "delta", "fdr"),
+            *_typed(pa.float64(), "inequity_rate", "garbe", "epsilon", "werm_noise_floor"),
+            *_typed(pa.float64(), "werm_difference", "tmr_difference"),  # this method minus the baseline
+            *_intervals("fmr", "tmr", "werm", "fmr_ratio", "fnmr_ratio", "werm_difference", "tmr_difference"),
+        ]
+    ),
+    "groups": pa.schema(
+        [
+            *_POINT,
+            ("group", pa.string()),
+            *_typed(pa.int64(), *COUNTS),
+            *_typed(pa.float64(), "fmr", "fnmr"),
+            *_typed(pa.float64(), "fmr_relative", "fnmr_relative"),  # over the rate of all pairs
+            ("raw_threshold", pa.float64()),  # in the system's own units; null for per-sample methods
+            ("subjects", pa.int64()),
+            ("supported", pa.bool_()),  # whether the group has the comparisons to measure this FMR
+            ("comparisons_needed", pa.int64()),  # about how many more impostor pairs it would take
+            *_intervals("fmr", "fnmr", "fmr_relative", "fnmr_relative"),
+        ]
+    ),
+    # Only for protocols with pairs across groups.
+    "cross_group": pa.schema(
+        [
+            *_POINT,
+            *_typed(pa.string(), "gallery_group", "probe_group"),
+            *_typed(pa.int64(), "impostors", "false_matches"),
+            ("fmr", pa.float64()),
+        ]
+    ),
+    # This table and the next three rest on `impostor_sample` and `genuine_sample` of a group's pairs.
+    "separation": pa.schema(
+        [
+            *_GROUP,
+            *_typed(pa.float64(), "eer", "d_prime", "cllr", "min_cllr"),
+            *_typed(pa.int64(), "impostor_sample", "genuine_sample"),
+            ("sampled", pa.bool_()),  # false if those are all of its pairs
+        ]
+    ),
+    "det": pa.schema([*_GROUP, *_typed(pa.float64(), "threshold", "fmr", "fnmr"), ("exact", pa.bool_())]),
+    # `pairs` is "impostor" or "genuine".
+    "quantiles": pa.schema([*_GROUP, ("pairs", pa.string()), *_typed(pa.float64(), "quantile", "score")]),
+    "histograms": pa.schema([*_GROUP, ("pairs", pa.string()), *_typed(pa.float64(), "low", "high", "share")]),
+    # Only for protocols that are drawn several times; the other tables hold the first draw.
+    "repeats": pa.schema(
+        [
+            *_POINT,
+            ("splits", pa.int64()),
+            *_typed(pa.float64(), "tmr_mean", "tmr_std", "werm_mean", "werm_std"),
+        ]
+    ),
+}

@@ -1,0 +1,1 @@
+"""Score normalizers, on NumPy arrays. Nothing here knows of Spark or of files."""

@@ -1,0 +1,133 @@
+"""What a method is: the cohort statistics that it needs, and the frozen value that it makes of them.
+
+Every score here is oriented so that higher means more alike: distances arrive negated.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from fairnorm_spark.errors import Warn
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.distribution import Distribution
+from fairnorm_spark.stats.moments import Moments
+
+ScoreType = Literal["similarity", "distance", "probability", "tanh", "correlation", "llr", "margin"]
+Role = Literal["gallery", "probe"]
+
+
+class UnfitError(Exception):
+    """A group's cohort cannot support a method. The text completes "its cohort ...": `has no variance`."""
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    score_type: ScoreType = "similarity"
+    ddof: int = 0
+    platt_l2: float = 0.0
+    prior_log_odds: float = 0.0
+    fit_fmr: float = 1e-3
+    alpha: float = 0.5
+    max_tmr_loss: float = 0.005
+
+
+@dataclass(frozen=True)
+class GroupScores:
+    """The cohort's pairs within one group. The distributions are empty unless a method needs them."""
+
+    impostor: Moments = field(default_factory=Moments)
+    genuine: Moments = field(default_factory=Moments)
+    impostors: Distribution = field(default_factory=Distribution)
+    genuines: Distribution = field(default_factory=Distribution)
+
+    def __add__(self, other: GroupScores) -> GroupScores:
+        return GroupScores(
+            self.impostor + other.impostor,
+            self.genuine + other.genuine,
+            self.impostors + other.impostors,
+            self.genuines + other.genuines,
+        )
+
+
+class Curve(ABC):
+    """One group's map from raw scores to normalized ones. Subclasses are frozen dataclasses."""
+
+    kind: ClassVar[str]  # its name in a model file
+
+    @abstractmethod
+    def decision(self, scores: Floats) -> Floats:
+        """The values that thresholds are found and applied on.
+
+        They never fall as the score rises, are finite for every score up to `limits.MAX_SCORE` in
+        size, and depend on a score's value alone, not on its place in the array.
+        """
+
+    def output(self, decisions: Floats) -> Floats:
+        """The normalized scores that users see. The same function for every group of a method."""
+        return decisions
+
+    def llr(self, decisions: Floats) -> Floats | None:
+        """Natural log-likelihood ratios, if the method claims that its scores are calibrated."""
+        return None
+
+
+@dataclass(frozen=True)
+class FitContext:
+    options: FitOptions
+    pooled: GroupScores  # the pairs of all groups together
+    warn: Warn  # the text completes "method M, group G: ..."
+
+
+@dataclass(frozen=True)
+class GroupMethod:
+    """A method that fits one curve for each group, and applies the curve of the gallery's group.
+
+    `needs` is `moments` or `distributions` of the cohort's pairs, or `nothing`. For `gallery_profiles`
+    and `probe_profiles`, `GroupScores.impostor` holds the moments of the scores of all test samples of
+    that role in the group against the cohort's samples of the other role in it.
+    """
+
+    name: str
+    description: str
+    needs: Callable[
+        [FitOptions], Literal["nothing", "moments", "distributions", "gallery_profiles", "probe_profiles"]
+    ]
+    fit: Callable[[GroupScores, FitContext], Curve]  # raises UnfitError
+    # A last step over all the fitted groups at once. The key None is the pooled fallback, if one is used.
+    refine: (
+        Callable[[Mapping[str | None, Curve], Mapping[str, GroupScores], FitContext], dict[str | None, Curve]]
+        | None
+    ) = None
+    uses_fit_fmr: bool = False
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How a sample gets its own centre and scale.
+
+    `cohort`: from its scores against the cohort's samples of the other role; `group`: against those of
+    its own group; `top`: from the highest of the former; `cluster`: from the cluster that it lies in.
+    """
+
+    kind: Literal["cohort", "group", "top", "cluster"]
+    role: Role
+
+    @property
+    def key(self) -> str:
+        return f"{self.role}_{self.kind}"
+
+
+@dataclass(frozen=True)
+class SampleMethod:
+    """A method that takes the mean of (score − centre) / scale over one or both samples of a pair."""
+
+    name: str
+    description: str
+    profiles: tuple[Profile, ...]
+    uses_fit_fmr: bool = False
+
+
+Method = GroupMethod | SampleMethod

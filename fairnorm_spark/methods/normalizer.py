@@ -1,0 +1,168 @@
+"""Fitted methods as the engine and a service use them: on arrays of pairs, forwards and backwards."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairnorm_spark.limits import MAX_SCORE
+from fairnorm_spark.methods.base import Curve, Profile
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code
+from fairnorm_spark.stats.float_order import from_order, to_order
+
+# Relative room for rounding when a threshold is mapped back to a raw score.
+_ROUNDING = 1e-11
+# Beyond every score, yet finite, so that cut-offs can be added and subtracted.
+NEVER = 4 * MAX_SCORE
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What normalizers know of some samples: their group codes, and `[centre, scale]` by profile key."""
+
+    group: Ints
+    profiles: Mapping[str, Floats] = field(default_factory=dict)
+
+
+class Gate(ABC):
+    """A normalized threshold, turned into raw cut-offs, so that most pairs need no normalizing."""
+
+    @abstractmethod
+    def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
+        """For each pair, raw scores below which it is surely rejected and above which surely accepted."""
+
+    @abstractmethod
+    def floors(self, sides: Sides) -> tuple[Floats, Floats]:
+        """For each sample, as gallery and as probe, a cut-off. An accepted pair reaches one of its two."""
+
+
+class Normalizer(ABC):
+    """Pairs are given as raw scores and two rows of `Sides`."""
+
+    @abstractmethod
+    def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
+        """The values that thresholds are found and applied on."""
+
+    @abstractmethod
+    def gate(self, threshold: float) -> Gate: ...
+
+    def covers(self, sides: Sides, gallery: Ints, probe: Ints) -> Bools:
+        """Which pairs count towards this normalizer's thresholds."""
+        return np.ones(len(gallery), bool)
+
+    def output(self, decisions: Floats) -> Floats:
+        return decisions
+
+    def llr(self, decisions: Floats) -> Floats | None:
+        return None
+
+
+def raw_threshold(curve: Curve, threshold: float) -> float:
+    """The lowest raw score that the curve takes to the threshold or above; ±NEVER beyond all scores."""
+    low, high = (int(end) for end in to_order(np.array([-MAX_SCORE, MAX_SCORE])))
+    reached = curve.decision(np.array([-MAX_SCORE, MAX_SCORE])) >= threshold
+    if reached[0] or not reached[1]:
+        return -NEVER if reached[0] else NEVER
+    while high - low > 1:
+        steps = [low + (high - low) * step // 64 for step in range(65)]
+        first = int(np.argmax(curve.decision(from_order(np.array(steps))) >= threshold))
+        low, high = steps[first - 1], steps[first]
+    return float(from_order(np.array([high]))[0])
+
+
+@dataclass(frozen=True)
+class GroupGate(Gate):
+    low: Floats
+    high: Floats
+
+    def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
+        groups = sides.group[gallery]
+        return self.low[groups], self.high[groups]
+
+    def floors(self, sides: Sides) -> tuple[Floats, Floats]:
+        return self.low[sides.group], np.full(len(sides.group), NEVER)
+
+
+@dataclass(frozen=True)
+class GroupNormalizer(Normalizer):
+    """A curve for each group code. The gallery's group picks the curve."""
+
+    curves: Sequence[Curve]
+
+    def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
+        decisions = np.empty(len(scores))
+        for group, positions in positions_by_code(sides.group[gallery]):
+            decisions[positions] = self.curves[group].decision(scores[positions])
+        return decisions
+
+    def raw_thresholds(self, threshold: float) -> Floats:
+        distinct = {id(curve): curve for curve in self.curves}
+        found = {key: raw_threshold(curve, threshold) for key, curve in distinct.items()}
+        return np.array([found[id(curve)] for curve in self.curves])
+
+    def gate(self, threshold: float) -> Gate:
+        # Special functions may fall by an ulp where they should rise, so the band is a little wide.
+        room = _ROUNDING * abs(threshold) if np.isfinite(threshold) else 0.0
+        low, high = self.raw_thresholds(threshold - room), self.raw_thresholds(threshold + room)
+        return GroupGate(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high))
+
+    def output(self, decisions: Floats) -> Floats:
+        return self.curves[0].output(decisions)
+
+    def llr(self, decisions: Floats) -> Floats | None:
+        return self.curves[0].llr(decisions)
+
+
+@dataclass(frozen=True)
+class SampleGate(Gate):
+    profiles: tuple[Profile, ...]
+    threshold: float
+
+    def _cutoff(self, centre: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        reach = scale * self.threshold
+        return centre + reach, _ROUNDING * (np.abs(centre) + np.abs(reach))
+
+    def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
+        (centre, scale), *others = _pair_profiles(self.profiles, sides, gallery, probe)
+        cutoff, room = self._cutoff(centre, scale)
+        for other_centre, other_scale in others:
+            # The mean of two z-scores crosses the threshold at a weighted mean of their cut-offs.
+            other_cutoff, other_room = self._cutoff(other_centre, other_scale)
+            cutoff = cutoff + (other_cutoff - cutoff) * (scale / (scale + other_scale))
+            room = room + other_room
+        return cutoff - room, cutoff + room
+
+    def floors(self, sides: Sides) -> tuple[Floats, Floats]:
+        floors = dict.fromkeys(("gallery", "probe"), np.full(len(sides.group), NEVER))
+        for profile in self.profiles:
+            cutoff, room = self._cutoff(*sides.profiles[profile.key])
+            floors[profile.role] = cutoff - room
+        return floors["gallery"], floors["probe"]
+
+
+def _pair_profiles(
+    profiles: tuple[Profile, ...], sides: Sides, gallery: Ints, probe: Ints
+) -> list[tuple[Floats, Floats]]:
+    rows = {"gallery": gallery, "probe": probe}
+    found = [(sides.profiles[profile.key], rows[profile.role]) for profile in profiles]
+    return [(values[0][samples], values[1][samples]) for values, samples in found]
+
+
+@dataclass(frozen=True)
+class SampleNormalizer(Normalizer):
+    """The mean of the z-scores of a pair's score under the profiles of one or both of its samples."""
+
+    profiles: tuple[Profile, ...]
+
+    def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
+        z = [
+            (scores - centre) / scale
+            for centre, scale in _pair_profiles(self.profiles, sides, gallery, probe)
+        ]
+        return z[0] if len(z) == 1 else (z[0] + z[1]) / 2
+
+    def gate(self, threshold: float) -> Gate:
+        return SampleGate(self.profiles, float(np.clip(threshold, -1e150, 1e150)))

@@ -1,0 +1,1 @@
+"""The stages of an audit, wired together. No maths lives here."""

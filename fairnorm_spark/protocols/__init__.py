@@ -1,0 +1,1 @@
+"""Builders of the samples and pair lists that a protocol compares."""

@@ -1,0 +1,1 @@
+"""Tables, figures and the page, drawn from a result. Nothing here needs Spark."""

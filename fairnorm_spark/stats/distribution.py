@@ -1,0 +1,76 @@
+"""A mergeable summary of any number of scores: narrow bins that each keep their exact moments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats, Ints, sum_by_code
+from fairnorm_spark.stats.moments import Moments
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The occupied bins of a grid, rising, and the exact extremes of the scores.
+
+    Two points at a bin's mean ± its standard deviation have the bin's first two moments, so a sum of
+    a smooth function over them is right to the third order in the bin's width.
+    """
+
+    bins: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    means: Floats = field(default_factory=lambda: np.empty(0))
+    scatters: Floats = field(default_factory=lambda: np.empty(0))
+    lowest: float = np.inf
+    highest: float = -np.inf
+
+    @classmethod
+    def of(cls, scores: Floats, edges: Floats | None = None) -> Distribution:
+        """Bin scores from each edge up to the next. With no edges, each distinct score is a bin."""
+        if not len(scores):
+            return cls()
+        scores = np.sort(scores)
+        grid = np.unique(scores) if edges is None else edges
+        bins, starts, counts = np.unique(
+            np.searchsorted(grid, scores, side="right"), return_index=True, return_counts=True
+        )
+        # Offsets from a bin's first score are exactly 0 in a bin of ties.
+        offsets = scores - np.repeat(scores[starts], counts)
+        shifts = np.add.reduceat(offsets, starts) / counts
+        scatters = np.add.reduceat(np.square(offsets - np.repeat(shifts, counts)), starts)
+        return cls(bins, counts, scores[starts] + shifts, scatters, float(scores[0]), float(scores[-1]))
+
+    def __add__(self, other: Distribution) -> Distribution:
+        """Merge two summaries that were made on the same grid."""
+        if not (len(self.bins) and len(other.bins)):
+            return self if len(self.bins) else other
+        both = np.concatenate([self.bins, other.bins])
+        bins, first, place = np.unique(both, return_index=True, return_inverse=True)
+        sizes, centres = (
+            np.concatenate([self.counts, other.counts]),
+            np.concatenate([self.means, other.means]),
+        )
+        counts = sum_by_code(place, sizes, len(bins))
+        means = centres[first] + np.bincount(place, sizes * (centres - centres[first][place])) / counts
+        within = np.concatenate([self.scatters, other.scatters])
+        scatters = np.bincount(place, within + sizes * np.square(centres - means[place]))
+        extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
+        return Distribution(bins, counts, means, scatters, *extremes)
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def moments(self) -> Moments:
+        if not self.count:
+            return Moments()
+        mean = float(self.counts @ self.means) / self.count
+        between = float(self.counts @ np.square(self.means - mean))
+        return Moments(self.count, mean, float(self.scatters.sum()) + between)
+
+    def weighted_points(self) -> tuple[Floats, Floats]:
+        """Points and weights that stand in for the scores in a sum of a smooth function."""
+        spread = np.sqrt(self.scatters / self.counts)
+        return np.concatenate([self.means - spread, self.means + spread]), np.tile(self.counts / 2, 2)

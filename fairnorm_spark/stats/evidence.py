@@ -1,0 +1,73 @@
+"""What the engine counts at each threshold, and so all that an interval may rest on.
+
+Axes: P operating points (one method at one threshold); C cells, which are the G groups followed by one
+cell for all pairs across groups; R rows of the table of subject buckets.
+"""
+
+import math
+from dataclasses import dataclass
+
+from fairnorm_spark.stats.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Counts:
+    impostors: Ints  # [C]
+    genuines: Ints  # [C]
+    false_matches: Ints  # [P, C]
+    false_non_matches: Ints  # [P, C]
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Sums over clusters of e², e·n and n², for clusters with e errors among n pairs.
+
+    They give Σ(e − p·n)² for any rate p.
+    """
+
+    errors_errors: Floats  # [P, C]
+    errors_pairs: Floats  # [P, C]
+    pairs_pairs: Floats  # [C]
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Per-subject counts, summed over subjects that hash to one bucket, so that their size is bounded.
+
+    A row is one bucket in one cell, and a subject has the same bucket in every cell. An impostor pair
+    counts once for each of its two subjects, and a genuine pair once.
+    """
+
+    bucket: Ints  # [R]
+    cell: Ints  # [R]
+    impostors: Ints  # [R]
+    genuines: Ints  # [R]
+    false_matches: Ints  # [P, R]
+    false_non_matches: Ints  # [P, R]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    counts: Counts
+    # Counts at a threshold on either side of each point's, for about `neighbour_factor` times as many
+    # false matches and that many times fewer. Ties may put either further away, or on the point itself.
+    looser: Counts
+    stricter: Counts
+    subjects: Ints  # [C], with any pair in the cell
+    impostor_subjects: Ints  # [C], with an impostor pair in the cell
+    genuine_subjects: Ints  # [C], with a genuine pair in the cell
+    impostors_by_subject_pair: Squares  # a cluster is an unordered pair of subjects
+    impostors_by_subject: Squares  # a cluster is a subject; a pair lies in two
+    genuines_by_subject: Squares
+    buckets: Buckets
+    # The input has no subject ids: each pair was dealt to arbitrary subjects, and counts as independent.
+    independent: bool = False
+
+
+def neighbour_factor(false_matches: float) -> float:
+    """How far from an operating point, as a factor on its false matches, its slopes are measured."""
+    return 1.15 + 6 / math.sqrt(max(false_matches, 1))
+
+
+def bucket_count(groups: int) -> int:
+    return min(4096, max(64, 32_768 // groups))

@@ -1,0 +1,62 @@
+"""Fairness figures from the groups' error rates. NaN stands for a figure that is not defined."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats
+
+PAPER_EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class Fairness:
+    werm: float = math.nan
+    fmr_ratio: float = math.nan
+    fnmr_ratio: float = math.nan
+    delta: float = math.nan
+    fdr: float = math.nan
+    inequity_rate: float = math.nan
+    garbe: float = math.nan
+
+
+def auto_epsilon(operating_fmr: float) -> float:
+    """The paper's ε, lowered where it would swamp the rates that it is added to."""
+    return min(PAPER_EPSILON, operating_fmr / 100)
+
+
+def worst_to_mean(rates: Floats, epsilon: float) -> float:
+    """The highest rate over the geometric mean of the rates, with ε added to each."""
+    if not rates.any() or not (rates + epsilon).all():
+        return math.nan
+    return float(rates.max() / np.exp(np.log(rates + epsilon).mean()))
+
+
+def werm(fmr_ratio: float, fnmr_ratio: float, alpha: float) -> float:
+    return float(fmr_ratio**alpha * fnmr_ratio ** (1 - alpha))
+
+
+def _gini(rates: Floats) -> float:
+    groups = len(rates)
+    return float(np.abs(rates[:, None] - rates).sum() / (2 * groups * (groups - 1) * rates.mean()))
+
+
+def fairness(fmr: Floats, fnmr: Floats, alpha: float, epsilon: float) -> Fairness:
+    """Every figure, over the groups that have both rates."""
+    rated = ~(np.isnan(fmr) | np.isnan(fnmr))
+    fmr, fnmr = fmr[rated], fnmr[rated]
+    if len(fmr) < 2 or not fmr.any() or not fnmr.any():
+        return Fairness()
+    fmr_ratio, fnmr_ratio = worst_to_mean(fmr, epsilon), worst_to_mean(fnmr, epsilon)
+    combined = werm(fmr_ratio, fnmr_ratio, alpha)
+    all_err = fmr.all() and fnmr.all()
+    return Fairness(
+        werm=combined,
+        fmr_ratio=fmr_ratio,
+        fnmr_ratio=fnmr_ratio,
+        delta=(fmr_ratio**alpha - fnmr_ratio ** (1 - alpha)) / combined,
+        fdr=float(1 - alpha * np.ptp(fmr) - (1 - alpha) * np.ptp(fnmr)),
+        inequity_rate=werm(fmr.max() / fmr.min(), fnmr.max() / fnmr.min(), alpha) if all_err else math.nan,
+        garbe=alpha * _gini(fmr) + (1 - alpha) * _gini(fnmr),
+    )

@@ -1,0 +1,31 @@
+"""The threshold rule. A pair is accepted if its score is >= the threshold, and ties stay together."""
+
+import math
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats
+
+
+def allowed_false_matches(impostors: int, target_fmr: float) -> int:
+    """The largest count whose share of the impostors, as a float, does not exceed the target."""
+    allowed = min(math.floor(target_fmr * impostors) + 1, impostors)
+    while allowed > 0 and allowed / impostors > target_fmr:
+        allowed -= 1
+    return allowed
+
+
+def just_above(score: float) -> float:
+    return math.nextafter(score, math.inf)
+
+
+def fmr_threshold(impostors: Floats, target_fmr: float) -> float:
+    """The lowest impostor score at which the FMR does not exceed the target.
+
+    If there is none, the next float above the highest. This is the rule for scores held in memory;
+    `stats.bracket` finds the same value for scores that are not.
+    """
+    values, counts = np.unique(impostors, return_counts=True)
+    accepted = np.cumsum(counts[::-1])[::-1]
+    within = values[accepted <= allowed_false_matches(len(impostors), target_fmr)]
+    return float(within[0]) if len(within) else just_above(float(values[-1]))

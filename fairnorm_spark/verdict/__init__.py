@@ -1,0 +1,1 @@
+"""Decisions drawn from result tables: policies, recommendations and comparisons of runs."""
