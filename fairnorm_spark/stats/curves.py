@@ -1,0 +1,232 @@
+"""One group's scores described apart from any operating point: EER, d′, Cllr, DET, quantiles, histograms.
+
+Every array of scores here is sorted, rising.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.moments import Moments
+
+Columns = dict[str, NDArray[Any]]
+
+QUANTILES = np.array([0, 0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999, 1])
+DET_POINTS_PER_TAIL = 56
+BINS = 60
+# On a finer grid than this, one grid value more or less in a bin does not show.
+_MAX_GRID_STEPS = 50 * BINS
+
+
+@dataclass(frozen=True)
+class Description:
+    separation: dict[str, float]
+    det: Columns
+    quantiles: Columns
+    histograms: Columns
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """The error counts of a group at any threshold."""
+
+    impostors: Floats
+    genuines: Floats
+    failed_genuines: int
+
+    @property
+    def attempts(self) -> int:
+        return len(self.genuines) + self.failed_genuines
+
+    def at(self, thresholds: Floats | float) -> tuple[Any, Any]:
+        """False matches and false non-matches."""
+        return (
+            len(self.impostors) - self.impostors.searchsorted(thresholds),
+            self.failed_genuines + self.genuines.searchsorted(thresholds),
+        )
+
+
+def describe(
+    impostors: Floats,
+    genuines: Floats,
+    *,
+    failed_genuines: int,
+    output: Callable[[Floats], Floats],
+    llr: Callable[[Floats], Floats | None],
+) -> Description:
+    """Describe sorted decision values, where higher means more alike.
+
+    `failed_genuines` have no score: they are non-matches in the EER and the DET curve, and absent from
+    the rest. `output` maps decision values to the scores that users see, and may rise or fall.
+    """
+    errors = _Errors(impostors, genuines, failed_genuines)
+    cost = lowest_cost = math.nan
+    if len(impostors) and len(genuines):
+        impostor_llrs, genuine_llrs = llr(impostors), llr(genuines)
+        if impostor_llrs is not None and genuine_llrs is not None:
+            cost, lowest_cost = cllr(impostor_llrs, genuine_llrs), min_cllr(impostor_llrs, genuine_llrs)
+    classes = {"impostor": impostors, "genuine": genuines}
+    shown = {pairs: _rising(output(values)) for pairs, values in classes.items() if len(values)}
+    return Description(
+        separation={
+            "eer": _equal_error_rate(errors),
+            "d_prime": d_prime(impostors, genuines),
+            "cllr": cost,
+            "min_cllr": lowest_cost,
+        },
+        det=_det(errors, output),
+        quantiles=_by_class(shown, _quantiles, ("quantile", "score")),
+        histograms=_by_class(shown, _histogram, ("low", "high", "share")),
+    )
+
+
+def _equal_error_rate(errors: _Errors) -> float:
+    """The mean of FMR and FNMR where they are closest; of two such thresholds, at the higher."""
+    impostors, attempts = len(errors.impostors), errors.attempts
+    if not (impostors and attempts):
+        return math.nan
+
+    def excess(threshold: float) -> int:
+        """FNMR − FMR times both denominators, so that it is exact. It never falls."""
+        false_matches, false_non_matches = errors.at(threshold)
+        return int(false_non_matches) * impostors - int(false_matches) * attempts
+
+    candidates = [math.inf]
+    for scores in (errors.impostors, errors.genuines):
+        crossing = bisect_left(scores, 0, key=excess)
+        candidates += scores[max(crossing - 1, 0) : crossing + 1].tolist()
+    closest = min(candidates, key=lambda threshold: (abs(excess(threshold)), -threshold))
+    false_matches, false_non_matches = errors.at(closest)
+    return float(false_matches / impostors + false_non_matches / attempts) / 2
+
+
+def d_prime(impostors: Floats, genuines: Floats) -> float:
+    """The distance from the impostor mean up to the genuine mean, in root mean variances."""
+    if not (len(impostors) and len(genuines)):
+        return math.nan
+    impostor, genuine = Moments.of(impostors), Moments.of(genuines)
+    spread = math.hypot(impostor.std(ddof=0), genuine.std(ddof=0)) / math.sqrt(2)
+    return (genuine.mean - impostor.mean) / spread if spread else math.nan
+
+
+def cllr(impostor_llrs: Floats, genuine_llrs: Floats) -> float:
+    """The cost of natural log-likelihood ratios in bits, with equal weight on the two classes."""
+    nats = np.logaddexp(0, impostor_llrs).mean() + np.logaddexp(0, -genuine_llrs).mean()
+    return float(nats / (2 * math.log(2)))
+
+
+def min_cllr(impostors: Floats, genuines: Floats) -> float:
+    """Cllr after the best rising recalibration, which gives one ratio to each edge of the ROC's hull."""
+    # The hull can turn only at a threshold that is a genuine score.
+    starts = np.flatnonzero(np.r_[True, genuines[1:] != genuines[:-1]])
+    impostors_below = np.r_[0, impostors.searchsorted(genuines[starts]), len(impostors)]
+    genuines_below = np.r_[0, starts, len(genuines)]
+    corners = _lower_hull(impostors_below, genuines_below)
+    impostor = np.diff(impostors_below[corners]) / len(impostors)
+    genuine = np.diff(genuines_below[corners]) / len(genuines)
+    mixed = (impostor > 0) & (genuine > 0)  # an edge of one class costs nothing
+    impostor, genuine = impostor[mixed], genuine[mixed]
+    nats = impostor @ np.log1p(genuine / impostor) + genuine @ np.log1p(impostor / genuine)
+    return float(nats / (2 * math.log(2)))
+
+
+def _lower_hull(x: Ints, y: Ints) -> list[int]:
+    """The positions of the corners of the lower convex hull of a rising path, by quickhull."""
+    corners, chords = [0], [(0, len(x) - 1)]
+    while chords:
+        first, last = chords.pop()
+        across, up = x[first:last] - x[first], y[first:last] - y[first]
+        sag = across * (y[last] - y[first]) - up * (x[last] - x[first])
+        deepest = first + int(sag.argmax())  # `first` itself if nothing lies below the chord
+        if deepest == first:
+            corners.append(last)
+        else:
+            chords += [(deepest, last), (first, deepest)]
+    return corners
+
+
+def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
+    """Points from the loosest threshold to the strictest, evenly spaced in the log of each error count."""
+    impostors, genuines = errors.impostors, errors.genuines
+    clear_of_impostors = genuines[genuines.searchsorted(impostors[-1], "right") :] if len(impostors) else []
+    thresholds = np.unique(np.r_[_tail(impostors[::-1]), _tail(genuines), clear_of_impostors[:1]])
+    false_matches, false_non_matches = errors.at(thresholds)
+    return {
+        "threshold": output(thresholds) if len(thresholds) else thresholds,
+        "fmr": false_matches / (len(impostors) or math.nan),
+        "fnmr": false_non_matches / (errors.attempts or math.nan),
+    }
+
+
+def _tail(scores: Floats) -> Floats:
+    """Scores at ranks that grow by a constant factor from the first to the last."""
+    if not len(scores):
+        return scores
+    return scores[np.geomspace(1, len(scores), DET_POINTS_PER_TAIL).round().astype(np.int64) - 1]
+
+
+def _rising(scores: Floats) -> Floats:
+    return np.ascontiguousarray(scores[::-1]) if scores[0] > scores[-1] else scores
+
+
+def _by_class(
+    classes: dict[str, Floats], tabulate: Callable[[Floats], tuple[Floats, ...]], names: tuple[str, ...]
+) -> Columns:
+    """The classes' rows one after the other, with the class in the column `pairs`."""
+    tables = [np.array(tabulate(scores)) for scores in classes.values()]
+    pairs = np.repeat(np.array(list(classes), object), [table.shape[1] for table in tables])
+    return {"pairs": pairs, **dict(zip(names, np.hstack([np.empty((len(names), 0)), *tables]), strict=True))}
+
+
+def _quantiles(scores: Floats) -> tuple[Floats, Floats]:
+    """Linear between neighbours, as in `numpy.quantile`, which would partition the scores again."""
+    ranks = QUANTILES * (len(scores) - 1)
+    below, above = scores[np.floor(ranks).astype(np.int64)], scores[np.ceil(ranks).astype(np.int64)]
+    return QUANTILES, below + (above - below) * (ranks % 1)
+
+
+def _histogram(scores: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each bin holds `low <= score < high`, and the last its `high` too. Shares are of all the scores."""
+    core = _without_outliers(scores)
+    edges = _edges(core)
+    below = np.r_[scores.searchsorted(edges[:-1]), scores.searchsorted(edges[-1], "right")]
+    return edges[:-1], edges[1:], np.diff(below) / len(scores)
+
+
+def _without_outliers(scores: Floats) -> Floats:
+    """The scores no further from the central 98% than that range is wide."""
+    trimmed = min(math.ceil(len(scores) / 100), len(scores) // 10)
+    low, high = scores[trimmed], scores[-1 - trimmed]
+    if low == high:
+        return scores
+    return scores[scores.searchsorted(low - (high - low)) : scores.searchsorted(high + (high - low), "right")]
+
+
+def _edges(scores: Floats) -> Floats:
+    low, high = float(scores[0]), float(scores[-1])
+    if low == high:
+        return low + np.array([-1, 1]) * max(abs(low), 1) / (2 * BINS)
+    step = _grid_step(scores)
+    if step is None:
+        return np.unique(np.linspace(low, high, BINS + 1))
+    # Each bin takes equally many of the grid's values, or the histogram would look like a comb.
+    values = round((high - low) / step) + 1
+    per_bin = math.ceil(values / BINS)
+    return np.unique(low + step * (per_bin * np.arange(math.ceil(values / per_bin) + 1) - 0.5))
+
+
+def _grid_step(scores: Floats) -> float | None:
+    """The spacing of scores that are integers or were rounded; None for any others."""
+    gaps = np.diff(scores)
+    gaps = gaps[gaps > 0]
+    span, least = float(scores[-1] - scores[0]), float(gaps.min())
+    if len(gaps) < 2 or span > least * _MAX_GRID_STEPS:
+        return None
+    steps = np.round(gaps / least)
+    return span / float(steps.sum()) if np.allclose(gaps / least, steps, rtol=1e-3) else None
