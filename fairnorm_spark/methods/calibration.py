@@ -1,0 +1,130 @@
+"""M4, `probability` and `llr`: scores as probabilities that a pair is genuine, and as likelihood ratios.
+
+Throughout, probability = sigmoid(llr + prior log-odds). Scores that are already bounded keep their raw
+values as decisions, so that no conversion makes ties.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fairnorm_spark.methods.base import Curve, FitContext, FitOptions, GroupScores
+from fairnorm_spark.methods.curves import CheckedCurve
+from fairnorm_spark.methods.logistic import fit_log_odds
+from fairnorm_spark.stats.arrays import Floats
+
+# The ends of a range move to the nearest floats inside it, so that certainty has finite log-odds.
+_ABOVE_ZERO, _BELOW_ONE = 5e-324, 1 - 2.0**-53
+
+
+def _logit(probabilities: Floats) -> Floats:
+    log_odds: Floats = logit(np.clip(probabilities, _ABOVE_ZERO, _BELOW_ONE))
+    return log_odds
+
+
+def _arctanh(scores: Floats) -> Floats:
+    stretched: Floats = np.arctanh(np.clip(scores, -_BELOW_ONE, _BELOW_ONE))
+    return stretched
+
+
+@dataclass(frozen=True)
+class LinearLlr(CheckedCurve):
+    kind = "linear-llr"
+    positive = ("slope",)
+
+    slope: float
+    intercept: float
+
+    def decision(self, scores: Floats) -> Floats:
+        return self.slope * scores + self.intercept
+
+    def llr(self, decisions: Floats) -> Floats:
+        return decisions
+
+
+@dataclass(frozen=True)
+class Logistic(LinearLlr):
+    kind = "logistic"
+
+    prior_log_odds: float = 0.0
+
+    def output(self, decisions: Floats) -> Floats:
+        probabilities: Floats = expit(decisions + self.prior_log_odds)
+        return probabilities
+
+
+@dataclass(frozen=True)
+class Probability(CheckedCurve):
+    """Scores that are probabilities already, under the given prior."""
+
+    kind = "probability"
+
+    prior_log_odds: float = 0.0
+
+    def decision(self, scores: Floats) -> Floats:
+        return scores
+
+    def llr(self, decisions: Floats) -> Floats:
+        return _logit(decisions) - self.prior_log_odds
+
+
+@dataclass(frozen=True)
+class ProbabilityToLlr(Probability):
+    kind = "probability-to-llr"
+
+    def output(self, decisions: Floats) -> Floats:
+        return self.llr(decisions)
+
+
+@dataclass(frozen=True)
+class TanhToProbability(Probability):
+    kind = "tanh-to-probability"
+
+    def output(self, decisions: Floats) -> Floats:
+        return (1 + decisions) / 2
+
+    def llr(self, decisions: Floats) -> Floats:
+        return 2 * _arctanh(decisions) - self.prior_log_odds  # the logit of the output
+
+
+@dataclass(frozen=True)
+class TanhToLlr(ProbabilityToLlr):
+    kind = "tanh-to-llr"
+
+    def llr(self, decisions: Floats) -> Floats:
+        return _arctanh(decisions) - self.prior_log_odds
+
+
+def conversion_needs(options: FitOptions) -> Literal["nothing", "distributions"]:
+    return "nothing" if options.score_type in ("llr", "probability", "tanh") else "distributions"
+
+
+def fit_platt(scores: GroupScores, context: FitContext) -> Logistic:
+    return Logistic(*fit_log_odds(scores, context))
+
+
+def fit_probability(scores: GroupScores, context: FitContext) -> Curve:
+    prior = context.options.prior_log_odds
+    match context.options.score_type:
+        case "llr":
+            return Logistic(1.0, 0.0, prior)
+        case "probability":
+            return Probability(prior)
+        case "tanh":
+            return TanhToProbability(prior)
+    return Logistic(*fit_log_odds(scores, context), prior)
+
+
+def fit_llr(scores: GroupScores, context: FitContext) -> Curve:
+    match context.options.score_type:
+        case "llr":
+            return LinearLlr(1.0, 0.0)
+        case "probability":
+            return ProbabilityToLlr(context.options.prior_log_odds)
+        case "tanh":
+            return TanhToLlr(context.options.prior_log_odds)
+    return LinearLlr(*fit_log_odds(scores, context))

@@ -1,0 +1,92 @@
+"""Class-balanced logistic regression on one score, solved by Newton's method on the cohort's bins."""
+
+import math
+
+import numpy as np
+from scipy.special import expit
+
+from fairnorm_spark.methods.base import FitContext, GroupScores, UnfitError
+from fairnorm_spark.methods.requirements import require_gap
+from fairnorm_spark.stats.arrays import Floats
+
+MAX_STEPS = 1_000
+# Newton's method doubles its digits at each step, so the step after one this small is lost in rounding.
+TOLERANCE = 1e-9
+# The bins' error in the fit is of the order of (slope × spread)³, averaged near the boundary.
+MAX_COARSENESS = 1e-3
+
+
+def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float]:
+    """The slope and intercept of the log-odds that a pair is genuine, at even prior odds."""
+    impostors, genuines = scores.impostors, scores.genuines
+    # The loss is convex, and at slope 0 it falls towards the gap's sign: so the slope is positive.
+    require_gap(impostors.moments, genuines.moments)
+    low, low_weights = impostors.weighted_points()
+    high, high_weights = genuines.weighted_points()
+
+    doubts = 0.0, 0.0
+    apart = impostors.highest <= genuines.lowest
+    if not context.options.platt_l2 and (apart or low.max() <= high.min()):
+        doubts = 1 / (impostors.count + 2), 1 / (genuines.count + 2)
+        context.warn(
+            f"the cohort's genuine and impostor scores do not overlap{'' if apart else ' beyond one bin'}, "
+            "so Platt's smoothed targets were fitted"
+        )
+
+    sizes = [len(low), len(high)]
+    slope, intercept = _minimize(
+        points=np.r_[low, high],
+        signs=np.repeat([-1.0, 1.0], sizes),
+        doubts=np.repeat(doubts, sizes),
+        weights=np.r_[low_weights / impostors.count, high_weights / genuines.count] / 2,
+        l2=context.options.platt_l2 / (impostors.count + genuines.count),
+    )
+    if _coarseness(scores, slope, intercept) > MAX_COARSENESS:
+        context.warn(
+            f"the cohort's scores were binned too coarsely for a slope of {slope:.4g}, so the fit is "
+            "approximate; a `platt_l2` above 0 flattens it"
+        )
+    return slope, intercept
+
+
+def _minimize(
+    points: Floats, signs: Floats, doubts: Floats, weights: Floats, l2: float
+) -> tuple[float, float]:
+    """`signs` gives each point's class, and `doubts` the share of its target that goes to the other."""
+
+    def loss(slope: float, log_odds: Floats) -> float:
+        margins = signs * log_odds
+        return float(weights @ (np.logaddexp(0, -margins) + doubts * margins)) + l2 * slope * slope / 2
+
+    slope = height = centre = 0.0  # log-odds = slope × (point − centre) + height
+    for _ in range(MAX_STEPS):
+        log_odds = slope * (points - centre) + height
+        wrong = expit(-signs * log_odds)
+        residuals = weights * signs * (doubts - wrong)
+        curvatures = weights * wrong * expit(signs * log_odds)
+
+        # About the curvature's own centre the Hessian is diagonal, however narrow the scores' range.
+        moved = float(curvatures @ points / curvatures.sum())
+        centre, height, offsets = moved, height + slope * (moved - centre), points - moved
+        slope_step = -float((residuals @ offsets + l2 * slope) / (curvatures @ np.square(offsets) + l2))
+        height_step = -float(residuals.sum() / curvatures.sum())
+        if abs(slope_step) <= TOLERANCE * slope and abs(height_step) <= TOLERANCE:
+            return slope + slope_step, height + height_step - (slope + slope_step) * centre
+        if not math.isfinite(slope_step + height_step):
+            break
+
+        ceiling = loss(slope, log_odds) * (1 + 1e-12)  # room for rounding in the sum
+        while loss(slope + slope_step, log_odds + slope_step * offsets + height_step) > ceiling:
+            slope_step, height_step = slope_step / 2, height_step / 2
+        slope, height = slope + slope_step, height + height_step
+    raise UnfitError("has scores on which logistic regression does not converge")
+
+
+def _coarseness(scores: GroupScores, slope: float, intercept: float) -> float:
+    """The mean cube of the bins' spreads in log-odds, weighted by how much each can bear on the fit."""
+    classes = scores.impostors, scores.genuines
+    spreads = np.concatenate([slope * np.sqrt(each.scatters / each.counts) for each in classes])
+    distances = np.concatenate([np.abs(slope * each.means + intercept) for each in classes])
+    shares = np.concatenate([each.counts / each.count for each in classes])
+    bearings = shares * expit(-np.maximum(distances - 2 * spreads, 0))
+    return float(np.average(np.minimum(spreads, 1e30) ** 3, weights=bearings))
