@@ -1,0 +1,106 @@
+"""Draws of what the true rates may be, from random multipliers on the subjects' residuals.
+
+The multipliers set only how the draws move together: across cells, kinds of error and methods. Each
+rate's own spread comes from its exact variance. Draws are on the last axis.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Bools, Floats
+from fairnorm_spark.stats.tally import Tally
+from fairnorm_spark.stats.wilson import quotient, wilson_bound
+
+# The weight, in errors, that the slope of all pairs has beside a group's own.
+_BORROWED_ERRORS = 5
+# Stands in for a rate of 0 in a logarithm: far below any rate that can be counted.
+TINY = 1e-30
+
+
+def draw_count(groups: int) -> int:
+    """Fewer with many groups, to bound the time. Always even."""
+    return 2 * min(1000, max(200, 100_000 // groups))
+
+
+class Multipliers:
+    """Normal multipliers for each bucket of subjects, the same for every method."""
+
+    def __init__(self, buckets: int, cells: int, seed: int) -> None:
+        random, half = np.random.default_rng(seed), draw_count(cells) // 2
+        self._shared = random.standard_normal((buckets, half), np.float32)
+        self._unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
+
+    def deviates(self, kinds: tuple[Tally, Tally], *, baseline: bool) -> Floats:
+        """Standard normal draws, [kind, cell, draw], with a last cell for all pairs.
+
+        Each cell gets one more error, which the baseline and a method do not share. Cells with no errors
+        then vary too, and methods that happen to agree on a few errors are not held to be the same.
+        """
+        residuals = np.stack([np.vstack([kind.residuals.T, kind.pooled.residuals.T]) for kind in kinds])
+        lengths = np.sqrt(np.square(residuals).sum(axis=2, keepdims=True) + 1).astype(np.float32)
+        sums = residuals.reshape(-1, len(self._shared)).astype(np.float32) @ self._shared
+        half = (sums.reshape(*residuals.shape[:2], -1) + self._unseen[int(baseline)]) / lengths
+        return np.concatenate([half, -half], axis=2)
+
+
+def _gamma(shape: Floats, z: Floats) -> Floats:
+    """The gamma distribution's quantile at a normal deviate, by Wilson and Hilferty's cube."""
+    shape = np.maximum(shape, 1e-6).astype(z.dtype)
+    root = z / (3 * np.sqrt(shape)) + (1 - 1 / (9 * shape))
+    quantile: Floats = shape * root * root * root
+    return quantile
+
+
+def fmr_drift(false_matches: Tally, z: Floats) -> Floats:
+    """The log of the true FMR of all pairs at a threshold, over the FMR that was counted there."""
+    pooled = false_matches.pooled
+    count = np.nan_to_num(pooled.rate) * pooled.cautious_trials + 0.5
+    spread = np.sqrt(1 - count / (pooled.cautious_trials + 1))
+    drift: Floats = np.log(np.maximum(_gamma(count, z * spread) / count, 1e-3))
+    return drift
+
+
+def _log_step(start: Floats, end: Floats) -> Floats:
+    """The distance between two thresholds, as the log of the ratio of their false matches."""
+    step: Floats = np.log((end.sum() + 0.5) / (start.sum() + 0.5))
+    return step
+
+
+def tmr_draws(false_matches: Tally, misses: Tally, z: Floats, shift: Floats) -> Floats:
+    """The TMR, at a threshold that is moved to change the log of the FMR by `shift`."""
+    pooled = misses.pooled
+    up = _log_step(false_matches.errors, false_matches.looser)
+    down = _log_step(false_matches.stricter, false_matches.errors)
+    overall = quotient(pooled.stricter - pooled.looser, up + down, 0)
+    gain = quotient(pooled.errors - pooled.looser, up, overall)
+    loss = quotient(pooled.stricter - pooled.errors, down, overall)
+    moved = shift * np.where(shift > 0, gain, loss) / pooled.pairs
+    tmr: Floats = np.clip(1 - wilson_bound(pooled.rate, pooled.cautious_trials, z) + moved, 0, 1)
+    return tmr
+
+
+@dataclass(frozen=True)
+class RateDraws:
+    """Groups' rates, [group, draw]. A count of k leaves a rate's quantiles between those of gamma
+    distributions of shapes k and k + 1, as in an exact Poisson interval. With many errors they agree."""
+
+    low: Floats
+    middle: Floats
+    high: Floats
+
+
+def rate_draws(false_matches: Tally, kind: Tally, rated: Bools, z: Floats, shift: Floats) -> RateDraws:
+    """The rates of the `rated` cells, at a threshold that is moved as in `tmr_draws`."""
+    pooled = kind.pooled
+    borrowed = _BORROWED_ERRORS / (pooled.errors + 0.5)
+    looser = kind.looser + borrowed * (pooled.looser + 0.5)
+    stricter = kind.stricter + borrowed * (pooled.stricter + 0.5)
+    step = _log_step(false_matches.stricter, false_matches.looser)
+    slopes = quotient(np.log(looser / stricter), step, 0)[rated, None]
+
+    trials = kind.cautious_trials[rated, None]
+    count = kind.rate[rated, None] * trials
+    scale = np.exp(slopes.astype(np.float32) * shift.astype(np.float32)) / trials.astype(np.float32)
+    z = z[:-1][rated] * np.sqrt(1 - count / (trials + 1)).astype(np.float32)
+    return RateDraws(*(np.clip(_gamma(count + extra, z) * scale, TINY, 1) for extra in (0, 0.5, 1)))

@@ -1,0 +1,154 @@
+"""One kind of error at one operating point: its rates, and how much the data say about each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.evidence import Evidence, Squares
+from fairnorm_spark.stats.wilson import TAIL, Z, effective_trials, quotient, wilson
+
+# The weight, in independent errors, that all cells' clustering has beside one cell's own.
+_BORROWED_ERRORS = 10
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Arrays have an item for each cell."""
+
+    errors: Floats
+    pairs: Floats
+    looser: Floats  # errors at the neighbouring thresholds
+    stricter: Floats
+    subjects: Floats
+    variance: Floats  # of the error count: N²·V
+    cluster_squares: Floats
+    residuals: Floats  # [bucket, cell]: errors − rate·pairs
+    independent: bool
+
+    @cached_property
+    def rate(self) -> Floats:
+        return quotient(self.errors, self.pairs, np.nan)
+
+    @cached_property
+    def trials(self) -> Floats:
+        if self.independent:
+            return self.pairs
+        return effective_trials(self.errors, self.pairs, self.variance, self.cluster_squares)
+
+    @cached_property
+    def _binomial_variance(self) -> Floats:
+        return quotient(self.errors * (self.pairs - self.errors), self.pairs, 0)
+
+    @cached_property
+    def design_effect(self) -> Floats:
+        """Pairs for each effective trial, raised toward that of all cells where a cell has few errors.
+
+        A group that happens to lack its few error-prone subjects shows both too low a rate and too
+        little clustering, and would otherwise pass for a sure sign of bias.
+        """
+        own, binomial = quotient(self.pairs, self.trials, 1), self._binomial_variance
+        shared = quotient(own @ binomial, binomial.sum(), 1)
+        weight = binomial / own
+        blend = (weight * own + _BORROWED_ERRORS * shared) / (weight + _BORROWED_ERRORS)
+        return np.where(binomial > 0, np.maximum(own, blend), shared)
+
+    @cached_property
+    def cautious_trials(self) -> Floats:
+        """Effective trials, cut by Student's t because a variance from few subjects is itself uncertain."""
+        if self.independent:
+            return np.maximum(self.pairs, 1)
+        student = stdtrit(np.maximum(self.subjects - 1, 1), 1 - TAIL)
+        trials = np.minimum(self.trials, self.pairs / self.design_effect)
+        cautious: Floats = np.maximum(trials * (Z / student) ** 2, 1)
+        return cautious
+
+    @cached_property
+    def _covariance_with_rest(self) -> Floats:
+        """Of each cell's errors with all the others'. Cells share no pair, so none is counted twice."""
+        rest = self.residuals.sum(axis=1, keepdims=True) - self.residuals
+        covariance: Floats = (self.residuals * rest).sum(axis=0) * (not self.independent)
+        return covariance
+
+    @cached_property
+    def pooled(self) -> Tally:
+        """All pairs as one cell."""
+
+        def total(values: Floats) -> Floats:
+            return np.asarray(values.sum(axis=-1, keepdims=True))
+
+        within = total(self._binomial_variance * quotient(self.pairs, self.trials, 0))
+        # Subjects of the last cell are mostly those of the groups again.
+        subjects = np.maximum(total(self.subjects[:-1]), self.subjects[-1])
+        return Tally(
+            errors=total(self.errors),
+            pairs=total(self.pairs),
+            looser=total(self.looser),
+            stricter=total(self.stricter),
+            subjects=np.minimum(subjects, len(self.residuals)),
+            variance=within + np.maximum(total(self._covariance_with_rest), 0),
+            cluster_squares=total(self.cluster_squares),
+            residuals=total(self.residuals),
+            independent=self.independent,
+        )
+
+    def interval(self) -> tuple[Floats, Floats]:
+        return wilson(self.rate, self.trials)
+
+    def relative_interval(self) -> tuple[Floats, Floats]:
+        """Each cell's rate over that of all pairs, from Wilson's interval for its share of the errors."""
+        errors, pairs, trials = self.errors.sum(), self.pairs.sum(), self.cautious_trials
+        if not errors:
+            return np.full_like(self.rate, np.nan), np.full_like(self.rate, np.nan)
+        share = self.errors / errors
+        # Dispersion is a count's variance over its mean. One added success keeps it above 0.
+        own = self.pairs / trials * (1 - np.nan_to_num(self.rate) * trials / (trials + 1))
+        variance, covariance = own * self.errors, self._covariance_with_rest
+        others = variance.sum() - variance + np.maximum(covariance.sum() - 2 * covariance, 0)
+        unseen = quotient(own @ self.pairs - own * self.pairs, pairs - self.pairs, 1)
+        apart = (1 - share) * own + share * quotient(others, errors - self.errors, unseen)
+        # The covariance comes from buckets, and its noise must not cancel the exact variances.
+        dispersion = np.maximum(apart - 2 * covariance / errors, apart / 4)
+        low, high = wilson(share, errors / np.where(dispersion > 0, dispersion, 1))
+        relative, scale = self.rate / self.pooled.rate, quotient(pairs, self.pairs, np.nan)
+        low = np.where(self.pairs == pairs, 1, low * scale)
+        return np.minimum(low, relative), np.maximum(high * scale, relative)
+
+
+def tallies(evidence: Evidence, point: int) -> tuple[Tally, Tally]:
+    """The false matches and the false non-matches at one point."""
+    counts, buckets = evidence.counts, evidence.buckets
+    shape = int(buckets.bucket.max(initial=0)) + 1, len(counts.impostors)
+    places = np.ravel_multi_index((buckets.bucket, buckets.cell), shape)
+
+    def tally(kind: str, pairs: Ints, bucket_pairs: Ints, subjects: Ints, *levels: Squares) -> Tally:
+        errors, looser, stricter, bucket_errors = (
+            getattr(source, kind)[point].astype(float)
+            for source in (counts, evidence.looser, evidence.stricter, buckets)
+        )
+        rate = quotient(errors, pairs.astype(float), 0)
+        residuals = np.bincount(places, bucket_errors - rate[buckets.cell] * bucket_pairs, np.prod(shape))
+        variance, *by_subject = (_squared_residuals(squares, point, rate) for squares in levels)
+        if by_subject:
+            variance = variance + np.maximum(by_subject[0] - 2 * variance, 0)  # B + max(A − 2B, 0)
+        return Tally(
+            errors, pairs.astype(float), looser, stricter, subjects.astype(float), variance,
+            levels[0].pairs_pairs.astype(float), residuals.reshape(shape).astype(float), evidence.independent,
+        )  # fmt: skip
+
+    impostors = counts.impostors, buckets.impostors, evidence.impostor_subjects
+    genuines = counts.genuines, buckets.genuines, evidence.genuine_subjects
+    return (
+        tally("false_matches", *impostors, evidence.impostors_by_subject_pair, evidence.impostors_by_subject),
+        tally("false_non_matches", *genuines, evidence.genuines_by_subject),
+    )
+
+
+def _squared_residuals(squares: Squares, point: int, rate: Floats) -> Floats:
+    crossed = 2 * rate * squares.errors_pairs[point]
+    total: Floats = np.maximum(squares.errors_errors[point] - crossed + rate**2 * squares.pairs_pairs, 0)
+    return total
