@@ -1,0 +1,134 @@
+"""A result's tables as CSV, Markdown and LaTeX files."""
+
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.result import AuditResult, as_arrow
+from fairnorm_spark.report import markup, tables
+from fairnorm_spark.report.cases import Case, Row, by_protocol, cases_of
+from fairnorm_spark.report.tables import Cell, Table, estimate
+from fairnorm_spark.report.wording import count, decimal, hundredths, percent, significant, visible
+
+ExportFormat = Literal["csv", "markdown", "latex"]
+
+SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
+PAPER_PLACES = 4
+
+_WRITERS: dict[str, Callable[[Table], str]] = {"markdown": markup.markdown, "latex": markup.latex}
+_COMPARED = ["tmr", "tmr_low", "tmr_high", "werm", "werm_low", "werm_high", "werm_noise_floor"]
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+
+
+def export_tables(result: AuditResult, folder: Location, formats: Sequence[ExportFormat]) -> list[Location]:
+    """Write `table4-PROTOCOL`, `summary` and `groups` in each format, and return the files."""
+    if unknown := [name for name in formats if name not in SUFFIXES]:
+        raise InputError(
+            f"There is no table format {examples(unknown)}. Choose from csv, markdown and latex."
+        )
+    folder.make_folder()
+    written = []
+    for name in dict.fromkeys(formats):
+        texts = _as_csv(result) if name == "csv" else _as_markup(result, _WRITERS[name])
+        for stem, text in texts.items():
+            written.append(folder / f"{stem}.{SUFFIXES[name]}")
+            written[-1].write_bytes(text.encode())
+    return written
+
+
+def _comparison_stem(protocol: str) -> str:
+    """A name that any file system takes. A hash keeps apart those that had to change, even in case."""
+    safe = re.sub(r"[^a-z0-9_]+", "-", protocol.lower())[:60].strip("-")
+    if safe == protocol:
+        return f"table4-{safe}"
+    return f"table4-{safe}-{hashlib.sha256(protocol.encode()).hexdigest()[:8]}"
+
+
+def _as_csv(result: AuditResult) -> dict[str, str]:
+    texts = {
+        _comparison_stem(protocol): _comparison_csv(points)
+        for protocol, points in by_protocol(cases_of(result)).items()
+    }
+    for name in ("summary", "groups"):
+        table = as_arrow(name, result.tables[name])
+        texts[name] = _csv([table.column_names, *zip(*table.to_pydict().values(), strict=True)])
+    return texts
+
+
+def _comparison_csv(points: dict[float | None, list[Case]]) -> str:
+    rows: dict[tuple[float | None, str], Row] = {}
+    for target, systems in points.items():
+        for case in systems:
+            for method, row in case.methods.items():
+                wide = rows.setdefault((target, method), {"target_fmr": target, "method": method})
+                wide.update({f"{case.system} {column}": row[column] for column in _COMPARED})
+    header = list(dict.fromkeys(column for row in rows.values() for column in row))
+    return _csv([header, *([row.get(column) for column in header] for row in rows.values())])
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    def field(value: object) -> object:
+        if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running text as a formula
+            return f"'{visible(value)}" if _FORMULA.match(value) else visible(value)
+        return None if value != value else value  # NaN is written as a null is: empty
+
+    text = io.StringIO()
+    # A spreadsheet set to split at semicolons must not find a formula after one.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(field, row) for row in rows)
+    return text.getvalue()
+
+
+def _as_markup(result: AuditResult, write: Callable[[Table], str]) -> dict[str, str]:
+    texts = {
+        _comparison_stem(protocol): "\n".join(
+            write(tables.comparison(systems, PAPER_PLACES)) for systems in points.values()
+        )
+        for protocol, points in by_protocol(cases_of(result)).items()
+    }
+    return {**texts, "summary": write(_summary(result)), "groups": write(_groups(result))}
+
+
+def _records(result: AuditResult, name: str) -> list[tuple[list[Cell], Row]]:
+    """Each row of a result table, with the cells that say which it is."""
+    records = []
+    for row in as_arrow(name, result.tables[name]).to_pandas().to_dict("records"):
+        target = f"{significant(100 * row['target_fmr'], 6)}%" if row["target_fmr"] >= 0 else "fixed"
+        keys = [row["system"], row["protocol"], row["method"], target]
+        records.append(([Cell(visible(key)) for key in keys], row))
+    return records
+
+
+def _summary(result: AuditResult) -> Table:
+    rows = [
+        [
+            *keys,
+            Cell(percent(row["fmr"])),
+            estimate(row, "tmr", hundredths),
+            estimate(row, "werm", decimal),
+            Cell(decimal(row["werm_noise_floor"])),
+        ]
+        for keys, row in _records(result, "summary")
+    ]
+    header = ["System", "Protocol", "Method", "Target FMR", "FMR", "TMR %", "WERM", "Noise floor"]
+    return Table("Accuracy and fairness of each method", header, rows, labels=4)
+
+
+def _groups(result: AuditResult) -> Table:
+    rows = [
+        [
+            *keys,
+            Cell(visible(row["group"])),
+            Cell(count(row["false_matches"]), f"of {count(row['impostors'])}"),
+            estimate(row, "fmr", percent),
+            Cell(count(row["false_non_matches"]), f"of {count(row['genuines'])}"),
+            estimate(row, "fnmr", percent),
+        ]
+        for keys, row in _records(result, "groups")
+    ]
+    header = ["System", "Protocol", "Method", "Target FMR", "Group", "Errors", "FMR", "Errors", "FNMR"]
+    return Table("Error rates of each group", header, rows, labels=5)

@@ -1,0 +1,179 @@
+"""What an audit found, in plain sentences that claim no more than the intervals support."""
+
+import math
+from typing import Literal
+
+from fairnorm_spark.errors import counted
+from fairnorm_spark.report import wording
+from fairnorm_spark.report.cases import BASELINE, Case, Row
+from fairnorm_spark.report.wording import Format, decimal, listed, percent, quoted, visible
+
+Gap = Literal["clear", "borderline", "within noise", "not assessed", "not defined"]
+
+HEADLINES: dict[Gap, str] = {
+    "clear": "The groups are served unequally, by more than chance explains.",
+    "borderline": "The groups may be served unequally: the evidence is borderline.",
+    "within noise": "The overall gap between the groups is within what chance alone could produce.",
+    "not assessed": "This audit does not say whether the gap between the groups is more than chance.",
+    "not defined": "No overall figure for fairness can be given.",
+}
+
+_ERRORS = {
+    "fmr": ("false_matches", "False matches (two different people taken for one)"),
+    "fnmr": ("false_non_matches", "False non-matches (a person not recognized)"),
+}
+_OUTCOMES = ("fail", "inconclusive", "pass")
+
+
+def gap(row: Row) -> Gap:
+    """Clear only if WERM is above the noise floor and its interval is above 1."""
+    if math.isnan(row["werm"]):
+        return "not defined"
+    if math.isnan(row["werm_noise_floor"]):
+        return "not assessed"
+    signs = [row["werm"] > row["werm_noise_floor"], row["werm_low"] > 1]
+    return "clear" if all(signs) else "borderline" if any(signs) else "within noise"
+
+
+def _with_interval(row: Row, column: str, write: Format, unit: str = "") -> str:
+    span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], write)
+    return f"{write(row[column])}{unit}" + (f" (95% interval {span})" if span else "")
+
+
+def _overall(case: Case) -> str:
+    row = case.baseline
+    tmr = _with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
+    return (
+        f"At {case.point}, with no normalization, the system accepts {percent(row['fmr'])} of "
+        f"{counted(row['impostors'], 'pair')} of different people, and {tmr} of "
+        f"{counted(row['genuines'], 'pair')} of the same person."
+    )
+
+
+def highest(case: Case, rate: str) -> list[str]:
+    """The groups that share the highest baseline rate; none if no group has an error."""
+    rates = case.rates[BASELINE][rate]
+    return list(rates.index[(rates == rates.max()) & (rates > 0)])
+
+
+def _worst_group(case: Case, rate: str) -> str:
+    errors, subject = _ERRORS[rate]
+    groups, worst = case.rates[BASELINE], highest(case, rate)
+    if not worst:
+        return f"{subject} were not seen within any group."
+    row, lowest = groups.loc[worst[0]].to_dict(), groups[rate].idxmin()
+    if lowest in worst:
+        return f"{subject} have the same rate, {percent(row[rate])}, in each group where it can be measured."
+    level = percent(row[rate])
+    if len(worst) == 1:
+        level = f"{_with_interval(row, rate, percent)}, from {counted(int(row[errors]), 'error')}"
+    relative = row[f"{rate}_relative"]
+    times = f"That is {decimal(relative, 2)} times the rate over all pairs; the" if relative > 0 else "The"
+    sentences = [
+        f"{subject} are most frequent for {listed(worst)}, at {level}.",
+        f"{times} lowest rate is {percent(groups[rate].min())}, for {quoted(lowest)}.",
+    ]
+    # The ratio's bound allows for the worst group having been picked after looking; its own interval does not.
+    bound = case.baseline[f"{rate}_ratio_low"]
+    if bound > 1:
+        sentences.append("The groups differ in this rate by more than chance explains.")
+    elif not math.isnan(bound):
+        sentences.append("The data do not establish that the groups differ in this rate.")
+    return " ".join(sentences)
+
+
+def _werm(case: Case) -> str:
+    row, reading = case.baseline, gap(case.baseline)
+    if reading == "not defined":
+        return "WERM needs two or more groups with both kinds of pair, and some errors of each kind."
+    figure = (
+        "WERM, which sums up both gaps and is about 1 when all groups fare alike, is "
+        f"{_with_interval(row, 'werm', decimal)}."
+    )
+    if reading == "not assessed":
+        return f"{figure} No noise floor was computed, so part or all of the gap may be chance."
+    floor = (
+        f"A perfectly fair system tested on this much data would score up to "
+        f"{decimal(row['werm_noise_floor'])} in 95 of 100 audits: that is the noise floor."
+    )
+    meaning = {
+        "clear": "The gap is clear of the noise.",
+        "borderline": "WERM is above the floor, but its interval does not rule out 1."
+        if row["werm"] > row["werm_noise_floor"]
+        else "WERM is not above the floor, although its interval lies above 1.",
+        "within noise": "This does not show that the system is fair: a real gap may be hidden in the noise.",
+    }
+    return f"{figure} {floor} {meaning[reading]}"
+
+
+def sentences(case: Case) -> list[str]:
+    """The baseline's accuracy, its worst-served groups, and whether the gap is clear of the noise."""
+    if case.group_count < 2:
+        return [_overall(case), "Everyone is in one group, so there are no groups to compare."]
+    return [_worst_group(case, "fmr"), _worst_group(case, "fnmr"), _werm(case), _overall(case)]
+
+
+def cautions(case: Case) -> list[str]:
+    """What limits those findings."""
+    groups, found = case.rates[BASELINE], []
+    if thin := list(groups.index[groups["supported"].eq(False)]):
+        found.append(f"There are too few comparisons to measure so low an FMR well for {listed(thin)}.")
+    spotless = list(groups.index[(groups["fmr"] == 0) | (groups["fnmr"] == 0)])
+    if spotless and not math.isnan(case.baseline["werm"]):
+        found.append(
+            f"No errors of one kind were seen for {listed(spotless)}, so the size of WERM depends on the "
+            "small constant added to each rate. Rely on the groups' own rates."
+        )
+    if case.facts["independent"] and not math.isnan(case.baseline["tmr_low"]):
+        found.append(
+            "The input does not say who is in each pair, so the intervals assume that pairs are independent. "
+            "If people appear in several pairs, the intervals are too narrow and the noise floor too low."
+        )
+    return found
+
+
+def effect(case: Case) -> str:
+    """What the method shown as "after" changes on the test set."""
+    if case.after is None:
+        return "No normalization method was run."
+    method, why = case.after
+    row = case.methods[method]
+    parts = [f'"After" is {visible(method)} ({why}).']
+    if not math.isnan(row["werm"] - case.baseline["werm"]):
+        parts.append(f"It takes WERM from {decimal(case.baseline['werm'])} to {decimal(row['werm'])}.")
+        low, high = row["werm_difference_low"], row["werm_difference_high"]
+        if span := wording.interval(low, high, wording.signed):
+            reading = "a gain" if high < 0 else "a loss" if low > 0 else "no change"
+            parts.append(f"The change has a 95% interval of {span}: {reading} that is clear of the noise.")
+    if not math.isnan(row["tmr_difference"]):
+        change = _with_interval(row, "tmr_difference", wording.points, " percentage points")
+        parts.append(f"TMR changes by {change}.")
+    if "lowest WERM" in why and len(case.methods) > 2:
+        parts.append("A method picked on the data that it is judged on tends to look better than it is.")
+    return " ".join(parts)
+
+
+def advice_headline(advice: Row) -> str:
+    return f"Normalize with {visible(advice['method'])}." if advice["method"] else "Do not normalize."
+
+
+def verdict_sentence(verdict: Row) -> str:
+    policy = f"the policy {quoted(verdict['policy'])}" if verdict["policy"] else "the policy"
+    scores = (
+        "With no normalization" if verdict["method"] == BASELINE else f"With {visible(verdict['method'])}"
+    )
+    opening = {
+        "pass": f"{scores}, the results meet {policy}.",
+        "fail": f"{scores}, the results do not meet {policy}.",
+        "inconclusive": f"{scores}, the data cannot settle whether the results meet {policy}.",
+    }
+    outcomes = [rule["outcome"] for rule in verdict["rules"]]
+    failed, open_, passed = (outcomes.count(outcome) for outcome in _OUTCOMES)
+    tally = (
+        f"Of {counted(len(outcomes), 'check')}: {failed:,} failed, {open_:,} inconclusive, {passed:,} passed."
+    )
+    return f"{opening[verdict['outcome']]} {tally}"
+
+
+def gravest_first(verdict: Row) -> list[Row]:
+    return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))

@@ -1,0 +1,200 @@
+"""The tables that people read, as cells of plain text. Each output format escapes and lays them out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from fairnorm_spark.report import findings, wording
+from fairnorm_spark.report.cases import BASELINE, Case, Row
+from fairnorm_spark.report.wording import Format, count, decimal, hundredths, percent, visible
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""  # an interval, or a remark
+    rank: int = 0  # 1 for the best of a column, 2 for the runner-up
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[Cell]]
+    labels: int = 1  # how many columns at the left hold words, not numbers
+    spans: list[tuple[str, int]] = field(default_factory=list)  # headings over several columns each
+    note: str = ""
+
+
+def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
+    span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], write)
+    return Cell(write(row[column]), "" if math.isnan(row[column]) else span, rank)
+
+
+def ranks(case: Case, column: str) -> dict[str, int]:
+    """The best and the runner-up methods in `tmr` or `werm`. Equal values share a place."""
+    values = {method: row[column] for method, row in case.methods.items() if not math.isnan(row[column])}
+    order = sorted(set(values.values()), reverse=column == "tmr")
+    places = dict(zip(order, (1, 2), strict=False)) if len(order) > 1 else {}
+    return {method: places.get(values.get(method), 0) for method in case.methods}
+
+
+def comparison(systems: Sequence[Case], places: int = 3) -> Table:
+    """The paper's Table 4: methods against systems, for one protocol and operating point."""
+    write_werm = partial(decimal, places=places)
+    methods = dict.fromkeys(method for case in systems for method in case.methods)
+    rows = {method: [Cell(visible(method))] for method in methods}
+    floor = [Cell("Noise floor")]
+    for case in systems:
+        for column, write in (("tmr", hundredths), ("werm", write_werm)):
+            placed = ranks(case, column)
+            for method, cells in rows.items():
+                row = case.methods.get(method)
+                cells.append(estimate(row, column, write, placed[method]) if row else Cell("not run"))
+        floor += [Cell(""), Cell(write_werm(case.baseline["werm_noise_floor"]))]
+    has_floor = any(not math.isnan(case.baseline["werm_noise_floor"]) for case in systems)
+    return Table(
+        f"Protocol {wording.quoted(systems[0].protocol)}, at {systems[0].point}",
+        ["Method", *["TMR %", "WERM"] * len(systems)],
+        [*rows.values(), *([floor] if has_floor else [])],
+        spans=[("", 1), *((visible(case.system), 2) for case in systems)],
+    )
+
+
+def overview(cases: Sequence[Case]) -> Table:
+    def worst(case: Case, rate: str) -> Cell:
+        names = findings.highest(case, rate)
+        if not names or case.group_count < 2:
+            return Cell(wording.UNDEFINED)
+        tied = f", tied with {len(names) - 1:,} more" if len(names) > 1 else ""
+        return Cell(visible(names[0]), percent(case.rates[BASELINE][rate].max()) + tied)
+
+    rows = [
+        [
+            Cell(case.name, case.point),
+            worst(case, "fmr"),
+            worst(case, "fnmr"),
+            Cell(findings.gap(case.baseline)),
+            Cell(" ".join(map(findings.advice_headline, case.recommendations)) or "not asked for"),
+            estimate(case.baseline, "werm", decimal),
+            Cell(decimal(case.baseline["werm_noise_floor"])),
+        ]
+        for case in cases
+    ]
+    header = ["System, protocol", "Highest FMR", "Highest FNMR", "Gap", "Advice", "WERM", "Noise floor"]
+    return Table("Each system under each protocol, with no normalization", header, rows, labels=5)
+
+
+def group_rates(case: Case) -> Table:
+    shown = case.worst_served()
+    stages = [rates.loc[shown].to_dict("index") for rates in case.rates.values()]
+    rows = []
+    for group in shown:
+        before = stages[0][group]
+        remarks = [] if math.isnan(before["subjects"]) else [f"{count(before['subjects'])} people"]
+        if before["comparisons_needed"] > 0:
+            remarks.append(f"needs about {count(before['comparisons_needed'])} more impostor pairs")
+        cells = [Cell(visible(group), "; ".join(remarks))]
+        for rate, errors, pairs in (
+            ("fmr", "false_matches", "impostors"),
+            ("fnmr", "false_non_matches", "genuines"),
+        ):
+            cells.append(Cell(count(before[errors]), f"of {count(before[pairs])}"))
+            cells += [estimate(stage[group], rate, percent) for stage in stages]
+        rows.append(cells)
+    columns = ["Errors before", "Before", "After"] if case.after else ["Errors", "Rate"]
+    return Table(
+        f"Error rates by group, at {case.point}",
+        ["Group", *columns, *columns],
+        rows,
+        spans=[("", 1), ("False matches (FMR)", len(columns)), ("False non-matches (FNMR)", len(columns))],
+        note=case.shortened(shown),
+    )
+
+
+def changes(case: Case) -> Table:
+    def reading(row: Row) -> str:
+        if row["method"] == BASELINE or math.isnan(row["werm_difference_high"]):
+            return ""
+        worse = row["werm_difference_low"] > 0
+        return "smaller" if row["werm_difference_high"] < 0 else "larger" if worse else "no clear change"
+
+    rows = [
+        [
+            Cell(visible(method)),
+            Cell(reading(row)),
+            Cell("") if method == BASELINE else estimate(row, "werm_difference", wording.signed),
+            Cell("") if method == BASELINE else estimate(row, "tmr_difference", wording.points),
+            estimate(row, "fmr_ratio", decimal),
+            estimate(row, "fnmr_ratio", decimal),
+            Cell(f"{row['accept']} {wording.exact(row['threshold'])}"),
+        ]
+        for method, row in case.methods.items()
+    ]
+    header = [
+        "Method",
+        "Gap",
+        "WERM change",
+        "TMR change, points",
+        "FMR ratio",
+        "FNMR ratio",
+        "Accepts scores",
+    ]
+    note = "Changes are from the baseline. A ratio is the worst group's rate over the groups' geometric mean."
+    return Table(f"What each method changes, at {case.point}", header, rows, labels=2, note=note)
+
+
+def separation(case: Case) -> Table | None:
+    shown = case.worst_served()
+    stages = [case.rows("separation", method).set_index("group").reindex(shown) for method in case.compared]
+    figures: list[tuple[str, str, Format]] = [
+        ("eer", "EER", percent),
+        ("d_prime", "d′", partial(decimal, places=2)),
+        ("cllr", "Cllr", decimal),
+        ("min_cllr", "minCllr", decimal),
+    ]
+    known = [[figure for figure in figures if stage[figure[0]].notna().any()] for stage in stages]
+    columns = [(stage, *figure) for stage, some in zip(stages, known, strict=True) for figure in some]
+    if not columns:
+        return None
+    sampled = stages[0]["sampled"].eq(True)
+    used = stages[0][["impostor_sample", "genuine_sample"]]
+    rows = [
+        [
+            Cell(visible(group)),
+            *(Cell(count(pairs)) for pairs in used.loc[group]),
+            *(Cell(write(stage.at[group, column])) for stage, column, _, write in columns),
+        ]
+        for group in shown
+    ]
+    spans = [(title, len(some)) for title, some in zip(("Before", "After"), known, strict=False) if some]
+    basis = "a seeded sample of pairs, of the size given" if sampled.any() else "all of each group's pairs"
+    return Table(
+        "How well scores separate the two kinds of pair, whatever the threshold",
+        ["Group", "Impostor", "Genuine", *(title for _, _, title, _ in columns)],
+        rows,
+        spans=[("", 1), ("Pairs used", 2), *spans],
+        note=f"These figures and the curves above rest on {basis}. {case.shortened(shown)}".strip(),
+    )
+
+
+def repeats(case: Case) -> Table | None:
+    if case.tables["repeats"].empty:
+        return None
+    rows = [
+        [
+            Cell(visible(row["method"])),
+            Cell(count(row["splits"])),
+            *(Cell(hundredths(row[column])) for column in ("tmr_mean", "tmr_std")),
+            *(Cell(decimal(row[column])) for column in ("werm_mean", "werm_std")),
+        ]
+        for method in case.methods
+        for row in case.rows("repeats", method).to_dict("records")
+    ]
+    return Table(
+        f"Over repeated draws of the pairs, at {case.point}",
+        ["Method", "Draws", "TMR % mean", "TMR % std", "WERM mean", "WERM std"],
+        rows,
+        note="std is the standard deviation over draws. All other figures come from the first draw.",
+    )
