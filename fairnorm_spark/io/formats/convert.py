@@ -1,0 +1,107 @@
+"""From any format to Parquet: for one run, or for keeps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from fairnorm_spark.errors import InputError, Warn
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.formats.csv_table import read_csv
+from fairnorm_spark.io.formats.detect import detect
+from fairnorm_spark.io.formats.folders import is_hidden, read_parts
+from fairnorm_spark.io.formats.headers import OWN_COLUMNS, Kind
+from fairnorm_spark.io.formats.lists import read_list
+from fairnorm_spark.io.formats.matrix import read_matrix
+from fairnorm_spark.io.formats.numbers import Numbers
+from fairnorm_spark.io.formats.parquet import check_parquet, read_parquet, write_parquet
+from fairnorm_spark.io.formats.request import Request, reading
+from fairnorm_spark.io.formats.sample_files import read_sample_files
+from fairnorm_spark.io.formats.standard import standardized
+from fairnorm_spark.io.formats.target import new_file
+
+_ARRAY_FORMATS = ("npy", "sample-files")
+
+
+def as_parquet(
+    source: Location,
+    kind: Kind,
+    staging: Location,
+    *,
+    table: str,
+    columns: Mapping[str, str],
+    attributes: Sequence[str] = (),
+    format: str | None = None,
+    metadata: Location | None = None,
+    warn: Warn,
+) -> Location:
+    """`source` if it is sound Parquet, else the folder `staging` with its rows as Parquet.
+
+    A CSV or a metadata table keeps its own column names. The field's formats get fairnorm's.
+    """
+    request = Request(kind, columns, lambda text: warn(f"{table}: {text}"), attributes, metadata)
+    try:
+        format, files = _inspect(source, request, format)
+        # Spark passes over a file with a hidden name, even one that it is given outright.
+        if format == "parquet" and not is_hidden(files[0].name):
+            return source
+        write_parquet(source, _read(source, files, format, request), staging / "part-0.parquet")
+    except InputError as error:
+        raise InputError(f"{table}: {error}") from error
+    return staging
+
+
+def import_table(
+    source: str,
+    out: str,
+    *,
+    kind: Kind | None,
+    format: str | None,
+    metadata: str | None,
+    columns: Mapping[str, str],
+    overwrite: bool,
+    warn: Warn,
+) -> int:
+    """Write `source` as one Parquet file with fairnorm's column names, and count its rows."""
+    if kind not in (None, *OWN_COLUMNS):
+        raise InputError(f"There is no kind of table {kind!r}. Choose from: {', '.join(OWN_COLUMNS)}.")
+    origin, labels = Location.of(source), Location.of(metadata) if metadata else None
+    target = new_file(out, overwrite, inputs=[origin, labels] if labels else [origin])
+    request = Request(kind, columns, warn, metadata=labels)
+    format, files = _inspect(origin, request, format)
+    if format in _ARRAY_FORMATS:
+        request = replace(request, kind=kind or "embeddings")
+    pieces = standardized(origin, _read(origin, files, format, request), request)
+    try:
+        return write_parquet(origin, pieces, target)
+    except OSError as error:
+        raise InputError(f"{target} cannot be written: {error}") from error
+
+
+def _inspect(source: Location, request: Request, format: str | None) -> tuple[str, list[Location]]:
+    format, files = detect(source, request, format)
+    if format in _ARRAY_FORMATS and request.kind in ("pairs", "scores"):
+        raise InputError(f"{source} holds arrays, which are read as embeddings, not as {request.kind}.")
+    if format not in _ARRAY_FORMATS and request.metadata:
+        raise InputError(f"{source} has format {format}. `metadata` goes only with .npy and .h5 files.")
+    if format == "parquet":
+        check_parquet(source, files)
+    return format, files
+
+
+def _read(source: Location, files: list[Location], format: str, request: Request) -> Iterator[pa.Table]:
+    numbers = Numbers()
+    with reading(source):
+        if format == "npy":
+            yield from read_matrix(files[0], request)
+        elif format == "sample-files":
+            yield from read_sample_files(source, files, request)
+        elif format == "parquet":
+            yield from read_parts(source, files, read_parquet)
+        elif format in ("csv", "bob-csv"):
+            yield from read_parts(source, files, partial(read_csv, request=request, numbers=numbers))
+        else:
+            read = partial(read_list, request=request, numbers=numbers, format=format)
+            yield from read_parts(source, files, read)
+        numbers.finish()

@@ -1,0 +1,90 @@
+"""Checking, reading and writing Parquet files."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.formats.folders import different_columns
+from fairnorm_spark.io.formats.request import FileError
+
+ROW_GROUP_BYTES = 32 << 20
+_BATCH_BYTES = 8 << 20
+_FOOTER_THREADS = 16
+
+
+def _footer(file: Location) -> tuple[int, list[str]]:
+    try:
+        with file.open() as stream:
+            parquet = pq.ParquetFile(stream)
+            return parquet.metadata.num_rows, parquet.schema_arrow.names
+    except (pa.ArrowException, OSError) as error:
+        raise FileError(
+            f"{file} is not a whole Parquet file: it is cut short, damaged or of another format. "
+            f"Copy or write it again. ({error})"
+        ) from error
+
+
+def check_parquet(source: Location, files: list[Location]) -> None:
+    """Refuse what Spark would meet with a stack trace, or with a column of nulls."""
+    with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
+        counts, headers = zip(*pool.map(_footer, files), strict=True)
+    for file, names in zip(files, headers, strict=True):
+        if set(names) != set(headers[0]):
+            raise different_columns(files[0], headers[0], file, names)
+    if not any(counts):
+        raise InputError(f"{source} is empty: it has no rows.")
+
+
+def read_parquet(file: Location) -> Iterator[pa.Table]:
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+        for index in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(index)
+            # Dictionaries make rows look smaller than they are, hence the cap.
+            size = min(1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1 << 16)
+            for batch in parquet.iter_batches(size, row_groups=[index]):
+                yield pa.Table.from_batches([batch]).replace_schema_metadata()
+
+
+def _row_groups(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        size += piece.nbytes
+        if size >= ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def write_parquet(source: Location, pieces: Iterator[pa.Table], out: Location) -> int:
+    """Write the rows read from `source` as one file, whole or not at all, and count them."""
+    pieces = filter(len, pieces)
+    first = next(pieces, None)
+    if first is None:
+        raise InputError(f"{source} is empty: it has no rows.")
+    schema = pa.schema([field.with_nullable(True) for field in first.schema])
+
+    def conformed(piece: pa.Table) -> pa.Table:
+        for ours, theirs in zip(schema, piece.schema, strict=True):
+            if ours.type != theirs.type:
+                raise InputError(
+                    f"The parts of {source} hold {ours.name!r} both as {ours.type} and as {theirs.type}. "
+                    "Write them with one type."
+                )
+        return pa.Table.from_arrays(piece.columns, schema=schema)
+
+    count = 0
+    text = [field.name for field in schema if pa.types.is_string(field.type)]
+    out.parent.make_folder()
+    with out.create() as stream, pq.ParquetWriter(stream, schema, use_dictionary=text) as writer:
+        for group in _row_groups(map(conformed, chain([first], pieces))):
+            writer.write_table(group, row_group_size=len(group))
+            count += len(group)
+    return count
