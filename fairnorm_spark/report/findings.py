@@ -1,6 +1,8 @@
 """What an audit found, in plain sentences that claim no more than the intervals support."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from fairnorm_spark.errors import counted
@@ -177,3 +179,15 @@ def verdict_sentence(verdict: Row) -> str:
 
 def gravest_first(verdict: Row) -> list[Row]:
     return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))
+
+
+def across_cases(cases: Sequence[Case]) -> str:
+    """One reading of many cases, for the head of a page."""
+    readings = Counter(gap(case.baseline) for case in cases)
+    tally = ", ".join(f"{reading} in {readings[reading]:,}" for reading in HEADLINES if readings[reading])
+    return (
+        f"This audit covers {len(cases):,} combinations of a system and a protocol (a way to choose pairs and "
+        f"group people). The gap between the groups is {tally}. A clear gap is more than chance explains; one "
+        "within noise does not show that a system is fair. FMR is how often two different people are taken for "
+        "one, FNMR how often a person is not recognized, and WERM sums up the gaps in both: about 1 is equal."
+    )

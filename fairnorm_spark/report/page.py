@@ -1,15 +1,71 @@
 """report.html, and the shorter form that a notebook shows."""
 
-from html import escape
+import uuid
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from fairnorm_spark.io.result import AuditResult
-from fairnorm_spark.report import findings
-from fairnorm_spark.report.cases import cases_of
+from fairnorm_spark.report import findings, provenance, tables, wording
+from fairnorm_spark.report.cases import by_protocol, cases_of
+from fairnorm_spark.report.charts import canvas, groups, methods, scores
 
+MAX_CASES_IN_DETAIL = 30
+MAX_CASES_IN_SENTENCES = 2  # beyond that, the page opens with a table
+SYSTEMS_PER_TABLE = 5
 
-def notebook_html(result: AuditResult) -> str:
-    return "".join(f"<p>{escape(text)}</p>" for case in cases_of(result) for text in findings.sentences(case))
+_TEMPLATES = Environment(
+    loader=PackageLoader("fairnorm_spark.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(visible=wording.visible, thousands=wording.count, point_name=wording.point_name)
+_TEMPLATES.globals.update(
+    findings=findings,
+    provenance=provenance,
+    tables=tables,
+    group_charts=groups,
+    method_charts=methods,
+    score_charts=scores,
+    max_in_detail=MAX_CASES_IN_DETAIL,
+    max_in_sentences=MAX_CASES_IN_SENTENCES,
+    systems_per_table=SYSTEMS_PER_TABLE,
+)
 
 
 def render(result: AuditResult) -> str:
-    return f'<!doctype html><meta charset="utf-8"><title>Fairness audit</title>{notebook_html(result)}'
+    """The whole report as one file, which runs no script and fetches nothing."""
+    return _fill("report.html.j2", result, salt="report")
+
+
+def notebook_html(result: AuditResult) -> str:
+    """The findings, the comparison of methods and one figure, with styles that reach nothing else."""
+    return _fill("notebook.html.j2", result, salt=uuid.uuid4().hex)  # a notebook may show several results
+
+
+def _fill(template: str, result: AuditResult, salt: str) -> str:
+    numbers = count(1)
+
+    def draw(chart: Callable[[Any], canvas.Chart | None], subject: object) -> tuple[int, Markup] | None:
+        with canvas.style():
+            figure = chart(subject)
+        if figure is None:
+            return None
+        number = next(numbers)
+        return number, Markup(canvas.svg(figure, f"{salt}-{number}"))  # matplotlib has escaped its text
+
+    cases = cases_of(result)
+    return _TEMPLATES.get_template(template).render(
+        manifest=result.manifest,
+        title=wording.visible(result.manifest["config"].get("title") or "Demographic fairness audit"),
+        cases=cases,
+        points=[case.at(target) for case in cases for target in case.summary],
+        protocols=by_protocol(cases),
+        has_intervals=bool(result.summary.filter(like="_low").notna().any(axis=None)),
+        draw=draw,
+    )

@@ -1,0 +1,125 @@
+"""The error rates of each group, and of each pair of groups."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from fairnorm_spark.report.cases import Case
+from fairnorm_spark.report.charts import names
+from fairnorm_spark.report.charts.canvas import INK, MUTED, NOISE, Chart, as_rows, key, label_rows, panels
+from fairnorm_spark.report.charts.scales import bars, log_axis, log_limits
+from fairnorm_spark.report.wording import percent, significant
+
+MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
+
+
+def group_rates(case: Case) -> Chart:
+    """Each group's FMR and FNMR with their intervals, before and after normalization."""
+    shown, looks = case.worst_served(), names.looks(case)
+    labels, colours = names.short(shown), [looks[group].colour for group in shown]
+    stages = [rates.loc[shown] for rates in case.rates.values()]
+    titles = names.stage_titles(case)
+    legend = [key(titles[0], marker="o", markerfacecolor="white")]
+    legend += [key(titles[1], marker="o")] if case.after else []
+    legend += [key("All pairs, before" if case.after else "All pairs", MUTED, linestyle="--", linewidth=0.9)]
+    if any(stage[["fmr", "fnmr"]].eq(0).any(axis=None) for stage in stages):
+        legend.append(key("No errors seen", marker="<", markerfacecolor="white"))
+    figure, row = panels(
+        ["False match rate (FMR)", "False non-match rate (FNMR)"],
+        max(0.7, len(shown) * (0.42 if len(shown) <= 8 else 0.21)),
+        left=names.margin(labels),
+        legend=legend,
+        note=case.shortened(shown),
+    )
+    overall = {"fmr": case.baseline["fmr"], "fnmr": 1 - case.baseline["tmr"]}
+    for axes, rate in zip(row, overall, strict=True):
+        values = pd.concat(stages)[[rate, f"{rate}_low", f"{rate}_high"]].to_numpy(float)
+        low, high = log_limits([*values.ravel(), overall[rate]])
+        # Room at the left, so that a group with no errors is not taken for the lowest rate.
+        log_axis(axes, "x", (low / 2 if (values[:, 0] == 0).any() else low, high))
+        as_rows(axes, len(shown))
+        axes.set_xlabel("Lower is better (log scale)")
+        between = np.arange(1, len(shown)) - 0.5
+        axes.hlines(between, *axes.get_xlim(), colors=NOISE, linewidth=0.6, zorder=0)
+        if overall[rate] > 0:
+            axes.axvline(overall[rate], color=MUTED, linestyle="--", linewidth=0.9)
+        for stage, shift in zip(stages, (-0.2, 0.2) if case.after else (0.0,), strict=True):
+            _draw_rates(axes, stage, rate, shift, np.array(colours))
+    label_rows(row[0], labels)
+    return figure
+
+
+def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colours: np.ndarray) -> None:
+    places, values = np.arange(len(stage)) + shift, stage[rate].to_numpy(float)
+    bars(axes, "x", places, stage[f"{rate}_low"], stage[f"{rate}_high"], list(colours), linewidth=1.3)
+    for marker, which in (("o", values > 0), ("<", values == 0)):
+        if which.any():
+            axes.scatter(
+                np.maximum(values[which], axes.get_xlim()[0]),
+                places[which],
+                s=34 if len(stage) <= 8 else 18,
+                marker=marker,
+                edgecolors=colours[which],
+                facecolors=colours[which] if shift > 0 else "white",
+                linewidths=1.2,
+                zorder=3,
+                clip_on=False,
+            )
+    for place in np.flatnonzero(np.isnan(values)) if shift <= 0 else ():
+        axes.text(
+            0.02, place, "no such pairs", transform=axes.get_yaxis_transform(), color=MUTED, va="center"
+        )
+
+
+def cross_group(case: Case) -> Chart | None:
+    """The FMR for each gallery group and probe group, before and after normalization."""
+    stages = [case.rows("cross_group", method) for method in case.compared]
+    if stages[0].empty:
+        return None
+    shown = case.worst_served(MATRIX_GROUPS)
+    labels = names.short(shown, 20)
+    grids = [
+        stage[stage["gallery_group"].isin(shown) & stage["probe_group"].isin(shown)]
+        .pivot(index="gallery_group", columns="probe_group", values="fmr")
+        .reindex(index=shown, columns=shown)
+        .to_numpy(float)
+        for stage in stages
+    ]
+    room = names.margin(labels)
+    figure, row = panels(
+        names.stage_titles(case),
+        min(2.7, 0.5 + 0.42 * len(shown)),
+        left=room + 0.25,
+        right=1.0 if case.after else 3.2,
+        gap=0.2,
+        below=0.72 * room + 0.25,
+        note=f"0: no false match was seen. A dash: no such pairs were compared. {case.shortened(shown)}",
+    )
+    scale = LogNorm(*log_limits(grids, pad=1.3))
+    edges = np.arange(len(shown) + 1) - 0.5
+    for axes, grid in zip(row, grids, strict=True):
+        cells = np.ma.masked_where(~(grid > 0), grid)
+        mesh = axes.pcolormesh(
+            edges, edges, cells, norm=scale, cmap="Purples", edgecolors=NOISE, linewidth=0.3
+        )
+        axes.set(ylim=edges[[-1, 0]], yticks=[], xlabel="Group of the probe")
+        axes.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor", color=INK)
+        for (gallery, probe), fmr in np.ndenumerate(grid):
+            if len(shown) <= MATRIX_GROUPS_WITH_NUMBERS or not fmr > 0:
+                text = f"{significant(100 * fmr, 2)}%" if fmr > 0 else "0" if fmr == 0 else "–"
+                colour = "white" if fmr > 0 and scale(fmr) > 0.6 else INK
+                size = 8 if len(shown) <= 4 else 6
+                axes.text(
+                    probe, gallery, text, ha="center", va="center_baseline", color=colour, fontsize=size
+                )
+    label_rows(row[0], labels)
+    box = row[-1].get_position()
+    figure.text(0.01, box.y0 + box.height / 2, "Group of the gallery", rotation=90, va="center")
+    bar = figure.colorbar(mesh, cax=figure.add_axes((box.x1 + 0.015, box.y0, 0.015, box.height)))
+    if bar.solids:
+        bar.solids.set(rasterized=True)
+    log_axis(bar.ax, "y", (scale.vmin, scale.vmax), percent)
+    bar.ax.grid(False)
+    bar.ax.set_title("FMR", fontweight="normal", fontsize=8.5)
+    return figure

@@ -1,0 +1,193 @@
+"""The methods side by side: fairness against accuracy, across operating points, and what drives it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from fairnorm_spark.report.cases import BASELINE, Case
+from fairnorm_spark.report.charts import names
+from fairnorm_spark.report.charts.canvas import (
+    ACCENT,
+    FAINT,
+    INK,
+    MUTED,
+    NOISE,
+    Chart,
+    as_rows,
+    key,
+    label_rows,
+    panels,
+)
+from fairnorm_spark.report.charts.scales import bars, log_axis
+from fairnorm_spark.report.wording import percent, significant
+
+_LABEL_HEIGHT = 0.17  # inches
+
+
+def _role(case: Case, method: str) -> dict[str, Any]:
+    if method == BASELINE:
+        return {"color": INK, "marker": "o", "markerfacecolor": "white", "markersize": 7, "zorder": 4}
+    if method in case.compared:
+        return {"color": ACCENT, "marker": "o", "markersize": 7, "zorder": 5}
+    return {"color": MUTED, "marker": "s", "markersize": 3.5, "zorder": 3}
+
+
+def _werm_panel(case: Case, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes]:
+    """One panel with WERM up the side, and room at the right for the methods' names."""
+    methods = list(rows["method"].unique())
+    floors = rows.loc[rows["method"] == BASELINE, "werm_noise_floor"].dropna()
+    legend: list[Artist] = [
+        key(label, **_role(case, method))
+        for label, method in zip(names.stage_titles(case), case.compared, strict=True)
+    ]
+    if set(methods) - set(case.compared):
+        legend.append(key("Other methods", **_role(case, "")))
+    if len(floors):
+        legend.append(Patch(color=NOISE, label="Below the baseline's noise floor"))
+    top = max([rows["werm"].max(), *floors, 1.1])
+    # One very wide interval must not flatten the rest.
+    highs = rows["werm_high"].dropna()
+    top = max([top, *highs[highs <= top**1.5]])
+    bottom = min(1.0, rows["werm"].min())
+    pad = (top / bottom) ** 0.05
+    figure, (axes,) = panels(
+        [title],
+        max(2.4, _LABEL_HEIGHT * len(methods)),
+        right=0.3 + names.margin(names.short(methods)),
+        legend=legend,
+        note="An interval that reaches the top runs on beyond it." if (highs > top * pad).any() else "",
+    )
+    log_axis(axes, "y", (bottom / pad, top * pad), significant, most=7)
+    if top < 1.5:
+        ticks = [
+            tick for tick in np.arange(0, 1.5, 0.1 if top > 1.25 else 0.05) if bottom / pad < tick < top * pad
+        ]
+        axes.set_yticks(ticks, [significant(tick) for tick in ticks])
+    axes.set_ylabel("WERM (lower is fairer)")
+    return figure, axes
+
+
+def _spread(wanted: np.ndarray, step: float) -> np.ndarray:
+    """Rising places in [0, 1], near the wanted ones and at least a step apart."""
+    steps = step * np.arange(len(wanted))
+    pushed_up = np.maximum.accumulate(wanted - steps)
+    pushed_down = np.minimum.accumulate((wanted - steps)[::-1])[::-1]
+    places: np.ndarray = np.clip((pushed_up + pushed_down) / 2, step / 2, 1 - step / 2 - steps[-1]) + steps
+    return places
+
+
+def _label_points(case: Case, axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+    """Names in a column at the right, each tied to its point: beside the points they would collide."""
+    methods = sorted(points, key=lambda method: points[method][1])
+    spots = (axes.transData + axes.transAxes.inverted()).transform([points[method] for method in methods])
+    places = _spread(
+        spots[:, 1], min(0.9 * _LABEL_HEIGHT * axes.figure.dpi / axes.bbox.height, 1 / len(methods))
+    )
+    ties = []
+    for method, label, (x, y), place in zip(methods, names.short(methods), spots, places, strict=True):
+        look = {
+            "color": _role(case, method)["color"],
+            "fontweight": "bold" if method in case.compared else "normal",
+        }
+        axes.text(1.045, place, label, transform=axes.transAxes, va="center_baseline", **look)
+        ties += [(x, y), (1, y), (1.04, place), (math.nan, math.nan)]
+    axes.plot(*np.transpose(ties), ":", color=MUTED, linewidth=0.6, transform=axes.transAxes, clip_on=False)
+
+
+def werm_against_tmr(case: Case) -> Chart | None:
+    """Every method's WERM against its TMR, with their intervals and the noise floor."""
+    rows = pd.DataFrame(case.methods.values()).dropna(subset=["werm", "tmr"])
+    if rows.empty:
+        return None
+    figure, axes = _werm_panel(case, "Fairness against accuracy: the lower right is best", rows)
+    shares = 100 * rows[["tmr", "tmr_low", "tmr_high"]]
+    low, high = shares.min().min(), shares.max().max()
+    pad = max(0.05 * (high - low), 0.01)
+    axes.set(xlim=(low - pad, min(high + pad, 100)), xlabel="TMR in percent (higher is more accurate)")
+    if not math.isnan(floor := case.baseline["werm_noise_floor"]):
+        axes.axhspan(axes.get_ylim()[0], floor, color=NOISE, linewidth=0, zorder=0)
+    colours = [
+        _role(case, method)["color"] if method in case.compared else FAINT for method in rows["method"]
+    ]
+    widths = [1.3 if method in case.compared else 0.7 for method in rows["method"]]
+    bars(axes, "x", rows["werm"], shares["tmr_low"], shares["tmr_high"], colours, linewidths=widths)
+    bars(axes, "y", shares["tmr"], rows["werm_low"], rows["werm_high"], colours, linewidths=widths)
+    points = dict(zip(rows["method"], zip(shares["tmr"], rows["werm"], strict=True), strict=True))
+    for method, point in points.items():
+        axes.plot(*point, **_role(case, method))
+    _label_points(case, axes, points)
+    return figure
+
+
+def werm_across_points(case: Case) -> Chart | None:
+    """Every method's WERM at each operating point, with the noise floor."""
+
+    def fmr(target: float | None) -> float:
+        return float(case.at(target).baseline["fmr"] if target is None else target)
+
+    targets = sorted(case.summary, key=fmr)
+    rows = pd.DataFrame(
+        {**row, "place": place}
+        for place, target in enumerate(targets)
+        for row in case.summary[target].values()
+    )
+    rated = rows.dropna(subset=["werm"])
+    if rated["place"].nunique() < 2:
+        return None
+    figure, axes = _werm_panel(case, "Fairness at each operating point", rated)
+    labels = [percent(fmr(target)) + (" (fixed)" if target is None else "") for target in targets]
+    every = math.ceil(len(targets) / 8)
+    axes.set_xticks(range(len(targets))[::every], labels[::every])
+    axes.set(xlim=(-0.3, len(targets) - 0.7), xlabel="FMR of the operating point (stricter to the left)")
+    floors = [case.at(target).baseline["werm_noise_floor"] for target in targets]
+    edges = np.repeat(np.arange(len(targets) + 1) - 0.5, 2)[1:-1]
+    axes.fill_between(edges, axes.get_ylim()[0], np.repeat(floors, 2), color=NOISE, linewidth=0, zorder=0)
+    ends = {}
+    for method, own in rows[rows["method"].isin(rated["method"])].groupby("method", sort=False):
+        look, places = _role(case, method), own["place"].to_numpy(float)
+        if method in case.compared:
+            places = places + (-0.008 if method == BASELINE else 0.008) * len(targets)
+            bars(axes, "y", places, own["werm_low"], own["werm_high"], look["color"], linewidth=1.0)
+        axes.plot(places, own["werm"], linewidth=1.7 if method in case.compared else 0.5, **look)
+        last = np.flatnonzero(own["werm"].notna())[-1]
+        ends[method] = (places[last], own["werm"].iloc[last])
+    _label_points(case, axes, ends)
+    return figure
+
+
+def delta_by_method(points: Sequence[Case], only: str | None = None) -> Chart | None:
+    """A dot for each of the cases given, each at its own operating point."""
+    deltas: dict[str, list[float]] = {}
+    for case in points:
+        for method, row in case.methods.items():
+            if not math.isnan(row["delta"]) and (only is None or method in (BASELINE, only)):
+                deltas.setdefault(method, []).append(row["delta"])
+    if not deltas:
+        return None
+    labels, several = names.short(list(deltas)), len(points) > 1
+    legend = [key("One system, protocol and operating point", MUTED, marker="o", markersize=4)]
+    figure, (axes,) = panels(
+        ["Which kind of error drives WERM"],
+        max(0.7, 0.22 * len(deltas)),
+        left=names.margin(labels),
+        legend=[*legend, key("Median", marker="|", markersize=10, markeredgewidth=2)] if several else [],
+    )
+    as_rows(axes, len(deltas))
+    label_rows(axes, labels)
+    reach = 1.1 * max(0.05, *(abs(delta) for own in deltas.values() for delta in own))
+    axes.set(xlim=(-reach, reach), xlabel="δ: below 0 the gap in FNMR weighs more, above 0 the gap in FMR")
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.hlines(range(len(deltas)), -reach, reach, colors=NOISE, linewidth=0.6, zorder=0)
+    places = [place for place, own in enumerate(deltas.values()) for _ in own]
+    opacity = 0.3 if len(points) > 10 else 0.8
+    axes.plot(np.concatenate(list(deltas.values())), places, "o", color=MUTED, markersize=4.5, alpha=opacity)
+    if several:
+        medians = [np.median(own) for own in deltas.values()]
+        axes.plot(medians, range(len(deltas)), "|", color=INK, markersize=11, markeredgewidth=2)
+    return figure

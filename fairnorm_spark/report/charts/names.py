@@ -1,0 +1,77 @@
+"""How a group looks in every figure: its colour, its line, and its name cut to fit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from rich.cells import cell_len
+
+from fairnorm_spark.report.cases import Case
+from fairnorm_spark.report.wording import visible
+
+# Okabe and Ito's colours for colour-blind readers, without the yellow, which is faint on white.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", (0, (5, 2)), (0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 2.5)), (0, (10, 2)))
+_MARKERS = "osD^vP"
+_LETTER = 0.07  # inches
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    dashes: Any
+    marker: str
+
+
+def looks(case: Case) -> dict[str, Look]:
+    """By a group's place in the whole result, so that it is the same for every system and method."""
+    return {
+        group: Look(
+            COLOURS[place % len(COLOURS)],
+            _DASHES[place // len(COLOURS) % len(_DASHES)],
+            _MARKERS[place % len(_MARKERS)],
+        )
+        for place, group in enumerate(case.result.groups["group"].unique())
+    }
+
+
+def _width(text: str) -> float:
+    """About how many average letters wide."""
+    return sum(
+        1.7 if letter in "MWmw@%" else 1.2 if letter.isupper() else cell_len(letter) for letter in text
+    )
+
+
+def _start(text: str, room: float) -> str:
+    return text[: sum(used <= room for used in accumulate(map(_width, text)))]
+
+
+def cut(name: str, room: int = 28) -> str:
+    """Both ends of a long name: intersections often differ only at one."""
+    text = visible(name)
+    return (
+        text if _width(text) <= room else f"{_start(text, room / 2)}…{_start(text[::-1], room / 2 - 2)[::-1]}"
+    )
+
+
+def short(names: Sequence[str], room: int = 28) -> list[str]:
+    """Names that were cut to the same text are told apart by their place in sorted order."""
+    labels = [cut(name, room) for name in names]
+    repeated, order = Counter(labels), sorted(names)
+    return [
+        f"{label} ({order.index(name) + 1})" if repeated[label] > 1 else label
+        for name, label in zip(names, labels, strict=True)
+    ]
+
+
+def margin(labels: Sequence[str]) -> float:
+    """The inches that labels need beside an axis."""
+    return 0.25 + _LETTER * max(map(_width, labels), default=0)
+
+
+def stage_titles(case: Case) -> list[str]:
+    return (
+        ["Before: no normalization", f"After: {cut(case.after[0])}"] if case.after else ["No normalization"]
+    )

@@ -1,0 +1,138 @@
+"""The tables that let a reader trace an audit: its checks, choices, inputs, omissions and settings."""
+
+import math
+from collections.abc import Sequence
+
+from fairnorm_spark.errors import counted
+from fairnorm_spark.io.schema import MANIFEST
+from fairnorm_spark.methods.registry import METHODS
+from fairnorm_spark.report import findings, wording
+from fairnorm_spark.report.cases import Case, Row
+from fairnorm_spark.report.tables import Cell, Table
+from fairnorm_spark.report.wording import count, decimal, percent, quoted, visible
+
+MAX_ROWS = 100
+
+# Named one by one: the rest of a config may hold anything.
+_SETTINGS = ("alpha", "epsilon", "ddof", "platt_l2", "seed", "intervals", "on_invalid", "on_missing_cohort")
+
+
+def _table(caption: str, header: list[str], rows: Sequence[Sequence[object]], labels: int) -> Table | None:
+    if not rows:
+        return None
+    cells = [[Cell(visible(value)) for value in row] for row in rows[:MAX_ROWS]]
+    note = f"The other {len(rows) - MAX_ROWS:,} rows are in {MANIFEST}." if len(rows) > MAX_ROWS else ""
+    return Table(caption, header, cells, labels, note=note)
+
+
+def _merged(
+    cases: Sequence[Case], rows_of: Sequence[Sequence[tuple[object, ...]]]
+) -> list[tuple[object, ...]]:
+    """Each case's rows, led by its name if there are several cases; a row that all share stands once."""
+    owners: dict[tuple[object, ...], list[Case]] = {}
+    for case, rows in zip(cases, rows_of, strict=True):
+        for row in rows:
+            owners.setdefault(row, []).append(case)
+    if len(cases) == 1:
+        return list(owners)
+    return [
+        ("all" if len(own) == len(cases) else "; ".join(case.name for case in own), *row)
+        for row, own in owners.items()
+    ]
+
+
+def _where(cases: Sequence[Case]) -> list[str]:
+    return ["System, protocol"] if len(cases) > 1 else []
+
+
+def checks(verdict: Row, cases: Sequence[Case]) -> Table | None:
+    rows = [
+        [rule["outcome"], *(f"{rule['system']}, {rule['protocol']}" for _ in _where(cases)), rule["text"]]
+        for rule in findings.gravest_first(verdict)
+    ]
+    return _table("Each check, the gravest first", ["Outcome", *_where(cases), "Finding"], rows, labels=3)
+
+
+def candidates(advice: Row) -> Table | None:
+    def number(candidate: Row, name: str) -> float:
+        return math.nan if candidate[name] is None else float(candidate[name])
+
+    rows = [
+        [
+            one["method"],
+            "; ".join(filter(None, ["eligible" if one["eligible"] else "not eligible", one["reason"]])),
+            decimal(number(one, "werm")),
+            wording.signed(number(one, "werm_difference")),
+            wording.signed(number(one, "werm_difference_high")),
+            wording.points(number(one, "tmr_difference")),
+        ]
+        for one in advice["candidates"]
+    ]
+    header = ["Method", "Standing", "WERM", "WERM change", "Its upper bound", "TMR change, points"]
+    caption = "How the advice was reached: cross-validation inside the cohort, not on the test set"
+    return _table(caption, header, rows, labels=2)
+
+
+def worse_groups(advice: Row) -> Table | None:
+    methods = sorted(advice["worse_groups"], key=lambda method: method != advice["method"])
+    rows = []
+    for method in methods:
+        harms = [
+            f"{quoted(one['group'])} {one['rate'].upper()} {percent(one['before'])} → {percent(one['after'])}"
+            for one in advice["worse_groups"][method]
+        ]
+        more = [f"{len(harms) - 10:,} more in {MANIFEST}"] if len(harms) > 10 else []
+        rows += [[method, "; ".join(harms[:10] + more)]] if harms else []
+    return _table("Groups that a method makes worse", ["Method", "Group and rate"], rows, labels=2)
+
+
+def left_out(cases: Sequence[Case]) -> Table | None:
+    def rows(case: Case) -> list[tuple[object, ...]]:
+        data = [
+            (
+                f"{counted(one['count'], one['unit'])} of {one['table']}"
+                + ("" if one["group"] is None else f", in group {quoted(one['group'])}"),
+                one["reason"],
+            )
+            for one in case.facts["left_out"]
+        ]
+        return [*data, *((f"method {name}", why) for name, why in case.facts["skipped_methods"].items())]
+
+    return _table(
+        "", [*_where(cases), "What", "Why"], _merged(cases, [rows(case) for case in cases]), labels=3
+    )
+
+
+def warnings(manifest: Row) -> Table | None:
+    return _table("", ["Warnings"], [[text] for text in manifest["warnings"]], labels=1)
+
+
+def inputs(cases: Sequence[Case]) -> Table | None:
+    rows = [
+        [
+            (one["table"], one["source"], one["fingerprint"], count(one["rows"]))
+            for one in case.facts["inputs"]
+        ]
+        for case in cases
+    ]
+    header = [*_where(cases), "Table", "Source", "Fingerprint", "Rows"]
+    return _table("Inputs", header, _merged(cases, rows), labels=len(header) - 1)
+
+
+def methods(cases: Sequence[Case]) -> Table | None:
+    rows = [
+        [name, METHODS[name].description if name in METHODS else "not known to this version of fairnorm"]
+        for name in dict.fromkeys(method for case in cases for method in case.methods)
+    ]
+    return _table("Methods", ["Method", "Its score"], rows, labels=2)
+
+
+def run(manifest: Row) -> Table | None:
+    config = manifest["config"]
+    rows = [
+        ["Run", manifest["run_id"]],
+        ["Started", manifest["started"]],
+        ["Settings", ", ".join(f"{name}: {config[name]}" for name in _SETTINGS if name in config)],
+        ["Software", ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())],
+    ]
+    return _table("This run", [], rows, labels=2)
