@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
-from fairnorm_spark.methods import calibration, gaussian, linear
+from fairnorm_spark.methods import calibration, gaussian, linear, nonlinear, tail
+from fairnorm_spark.methods.balanced import balance, fit_no_offset
 from fairnorm_spark.methods.base import Curve, FitOptions, GroupMethod, Method, Profile, SampleMethod
 from fairnorm_spark.methods.calibration import conversion_needs
 from fairnorm_spark.methods.curves import IDENTITY, Identity, Linear, Polyline
@@ -38,8 +39,13 @@ _ALL: tuple[Method, ...] = (
     SampleMethod("FSN", "thresholds by cluster of embeddings", _both_sides("cluster"), uses_fit_fmr=True),
     SampleMethod("snorm", "the mean of M1 and M2", _both_sides("cohort")),
     SampleMethod("asnorm", "snorm on each sample's highest cohort scores", _both_sides("top")),
+    GroupMethod("tail", "−log₁₀ of each group's cohort FMR", _BINS, tail.fit_tail),
+    GroupMethod("balanced", "offsets for the lowest WERM", _BINS, fit_no_offset, balance, uses_fit_fmr=True),
     GroupMethod("probability", "the chance of a genuine pair", conversion_needs, calibration.fit_probability),
     GroupMethod("llr", "the natural log-likelihood ratio", conversion_needs, calibration.fit_llr),
+    GroupMethod("frr-far", "FNMR − FMR of each group, as counted", _BINS, nonlinear.fit_frr_far),
+    GroupMethod("double-sigmoid", "a sigmoid over the classes' overlap", _BINS, nonlinear.fit_double_sigmoid),
+    GroupMethod("tanh-estimator", "a robust genuine z-score, squashed", _BINS, nonlinear.fit_tanh_estimator),
     GroupMethod("decimal", "division by a power of ten", _BINS, linear.fit_decimal),
     GroupMethod("minmax", "each group's range taken to [0, 1]", _BINS, linear.fit_minmax),
     GroupMethod("z-all", "Z-norm on all of each group's scores", _MOMENTS, linear.fit_unconditioned_z),
@@ -61,6 +67,8 @@ _CURVES: tuple[type[Curve], ...] = (
     calibration.ProbabilityToLlr,
     calibration.TanhToProbability,
     calibration.TanhToLlr,
+    nonlinear.DoubleSigmoid,
+    nonlinear.TanhEstimator,
 )
 
 CURVES: dict[str, type[Curve]] = {curve.kind: curve for curve in _CURVES}

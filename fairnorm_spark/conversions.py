@@ -1,0 +1,186 @@
+"""Bring a matcher's scores to a common scale, on plain arrays and without Spark.
+
+Each function converts `scores`, of any shape, with what it learns from `genuine` and `impostor` scores
+of the same matcher, best taken from other people. All three are in the matcher's own units: pass
+`score_type="distance"` where lower means more alike. In every result, higher means more alike.
+
+These are the curves of the methods of the same names, fitted on one group. Bad input raises
+`InputError`, and a fit that had to depart from its formula issues a `UserWarning`.
+"""
+
+import math
+import warnings
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairnorm_spark.errors import InputError, counted
+from fairnorm_spark.limits import MAX_SCORE
+from fairnorm_spark.methods.base import (
+    FitContext,
+    FitOptions,
+    GroupMethod,
+    GroupScores,
+    ScoreType,
+    UnfitError,
+)
+from fairnorm_spark.methods.registry import METHODS
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.distribution import Distribution
+from fairnorm_spark.stats.moments import Moments
+
+__all__ = [
+    "decimal_scaling",
+    "double_sigmoid",
+    "f_norm",
+    "frr_far",
+    "min_max",
+    "tanh_estimator",
+    "to_llr",
+    "to_probability",
+    "z_all",
+    "z_norm",
+]
+
+_RANGES = {"probability": (0.0, 1.0), "tanh": (-1.0, 1.0)}
+
+
+def to_probability(
+    scores: ArrayLike,
+    *,
+    score_type: ScoreType = "similarity",
+    genuine: ArrayLike = (),
+    impostor: ArrayLike = (),
+    prior_log_odds: float = 0.0,
+) -> Floats:
+    """The probability that each pair is genuine: sigmoid(LLR + `prior_log_odds`).
+
+    A `probability` stays as it is and a `tanh` score y becomes (1 + y) / 2. Those two and `llr` need no
+    `genuine` or `impostor` scores; the other types get their LLR as in `to_llr`.
+    """
+    return _convert("probability", scores, genuine, impostor, score_type, prior_log_odds)
+
+
+def to_llr(
+    scores: ArrayLike,
+    *,
+    score_type: ScoreType = "similarity",
+    genuine: ArrayLike = (),
+    impostor: ArrayLike = (),
+    prior_log_odds: float = 0.0,
+) -> Floats:
+    """The natural log-likelihood ratio of genuine to impostor, by class-balanced logistic regression.
+
+    Three types need no `genuine` or `impostor` scores. An `llr` stays as it is. A `probability` p becomes
+    logit(p) and a `tanh` score y becomes artanh(y), less the `prior_log_odds` that they were stated
+    under. artanh(y) is half the logit of `to_probability`'s (1 + y) / 2. Certainty stays finite.
+    """
+    return _convert("llr", scores, genuine, impostor, score_type, prior_log_odds)
+
+
+def frr_far(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """FRR(s) − FAR(s), in [−1, 1]: counted at the given scores, with straight lines between them.
+
+    Where thousands of scores are given, one line spans those over which neither rate's odds change by 2%.
+    """
+    return _convert("frr-far", scores, genuine, impostor, score_type)
+
+
+def double_sigmoid(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """1 / (1 + exp(−2(s − t) / r)), with t the equal-error threshold and r the overlap on that side."""
+    return _convert("double-sigmoid", scores, genuine, impostor, score_type)
+
+
+def tanh_estimator(scores: ArrayLike, *, genuine: ArrayLike, score_type: ScoreType = "similarity") -> Floats:
+    """½(tanh(0.01(s − μ) / σ) + 1), with μ the genuine median and σ 1.4826 median absolute deviations."""
+    return _convert("tanh-estimator", scores, genuine, (), score_type)
+
+
+def decimal_scaling(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """s over the power of ten above the largest size of a genuine or impostor score."""
+    return _convert("decimal", scores, genuine, impostor, score_type)
+
+
+def min_max(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """(s − min) / (max − min), over both classes. Scores outside that range are not clipped."""
+    return _convert("minmax", scores, genuine, impostor, score_type)
+
+
+def z_all(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """The unconditioned Z-norm: (s − mean) / standard deviation, over both classes together."""
+    return _convert("z-all", scores, genuine, impostor, score_type)
+
+
+def z_norm(scores: ArrayLike, *, impostor: ArrayLike, score_type: ScoreType = "similarity") -> Floats:
+    """The impostor-conditioned Z-norm, M3: (s − mean) / standard deviation, over the impostor scores."""
+    return _convert("M3", scores, (), impostor, score_type)
+
+
+def f_norm(
+    scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
+) -> Floats:
+    """(s − impostor mean) / (genuine mean − impostor mean)."""
+    return _convert("fnorm", scores, genuine, impostor, score_type)
+
+
+def _oriented(values: ArrayLike, name: str, score_type: ScoreType) -> Floats:
+    """A checked copy, in which higher means more alike."""
+    try:
+        scores = np.array(values, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"`{name}` must be an array of numbers.") from None
+    low, high = _RANGES.get(score_type, (-MAX_SCORE, MAX_SCORE))
+    if invalid := int(np.count_nonzero(~((scores >= low) & (scores <= high)))):
+        raise InputError(
+            f"`{name}` holds {counted(invalid, 'value')} missing or outside [{low:g}, {high:g}], the range "
+            f"of a {score_type} score.\nLeave such values out, or check `score_type`."
+        )
+    return -scores if score_type == "distance" else scores
+
+
+def _convert(
+    name: str,
+    scores: ArrayLike,
+    genuine: ArrayLike,
+    impostor: ArrayLike,
+    score_type: ScoreType,
+    prior_log_odds: float = 0.0,
+) -> Floats:
+    if score_type not in get_args(ScoreType):
+        raise InputError(f"`score_type` must be one of {', '.join(get_args(ScoreType))}, not {score_type!r}.")
+    if not math.isfinite(prior_log_odds):
+        raise InputError("`prior_log_odds` must be finite.")
+    raw = _oriented(scores, "scores", score_type)
+    low = _oriented(impostor, "impostor", score_type).ravel()
+    high = _oriented(genuine, "genuine", score_type).ravel()
+    if len(low) and len(high) and high.mean() < low.mean():
+        raise InputError(
+            f"For a {score_type} score, the `genuine` pairs are less alike than the `impostor` pairs.\n"
+            'Check `score_type`: "distance" is the one for which lower means more alike.'
+        )
+    cohort = GroupScores(Moments.of(low), Moments.of(high), Distribution.of(low), Distribution.of(high))
+
+    method = METHODS[name]
+    assert isinstance(method, GroupMethod)
+    notes: list[str] = []
+    options = FitOptions(score_type=score_type, prior_log_odds=prior_log_odds)
+    try:
+        curve = method.fit(cohort, FitContext(options, cohort, notes.append))
+    except UnfitError as error:
+        raise InputError(
+            f"Cannot fit {name} to {score_type} scores: the cohort (`genuine` and `impostor`) {error}."
+        ) from None
+    for note in notes:
+        warnings.warn(f"{name}: {note}", stacklevel=3)
+    return curve.output(curve.decision(raw.ravel())).reshape(raw.shape)

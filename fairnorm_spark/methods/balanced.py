@@ -1,0 +1,182 @@
+"""`balanced`: the offsets that give the cohort its lowest WERM at one FMR, within a loss of TMR.
+
+The search moves each group's log FMR along its smoothed error trade-off. SciPy's solvers are slow to
+import and only fitting needs them, so they are imported where they are used.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.methods.base import Curve, FitContext, FitOptions, GroupScores
+from fairnorm_spark.methods.curves import MIN_SCALE, Linear, Polyline
+from fairnorm_spark.methods.ranks import Ranks
+from fairnorm_spark.methods.tail import own_levels, scores_at, shrunk_levels, varied_ranks
+from fairnorm_spark.stats.arrays import Floats
+
+LN10 = math.log(10)
+# The search's time grows with the cube of the number of groups.
+MAX_BALANCED_GROUPS = 200
+# In natural log FMR: how far below the target a group may go, and the spacing of its trade-off's knots.
+DEPTH, KNOT_STEP = 15.0, 0.5
+TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True)
+class SmoothedRates:
+    """A group's error rates, as `tail` estimates them for each class."""
+
+    impostor_levels: Polyline
+    genuine_levels: Polyline  # of the negated scores
+
+    def log_fmr(self, thresholds: Floats) -> Floats:
+        return -LN10 * np.maximum(self.impostor_levels.decision(thresholds), 0)
+
+    def fnmr(self, thresholds: Floats) -> Floats:
+        return np.exp(-LN10 * np.maximum(self.genuine_levels.decision(-thresholds), 0))
+
+    def thresholds(self, log_fmr: Floats) -> Floats:
+        return scores_at(self.impostor_levels, -log_fmr / LN10)
+
+
+def smoothed_rates(groups: Sequence[GroupScores], pooled: GroupScores) -> list[SmoothedRates]:
+    impostors, genuines = (
+        own_levels(Ranks.of(pooled.impostors)),
+        own_levels(Ranks.of(pooled.genuines).negated()),
+    )
+    return [
+        SmoothedRates(
+            shrunk_levels(Ranks.of(group.impostors), impostors),
+            shrunk_levels(Ranks.of(group.genuines).negated(), genuines),
+        )
+        for group in groups
+    ]
+
+
+def fit_no_offset(scores: GroupScores, context: FitContext) -> Linear:
+    """Only checks the group: its offset depends on all the others."""
+    own_levels(varied_ranks(scores.impostors, "impostor"))
+    own_levels(varied_ranks(scores.genuines, "genuine").negated())
+    return Linear(0.0, 1.0)
+
+
+def balance(
+    curves: Mapping[str | None, Curve], cohort: Mapping[str, GroupScores], context: FitContext
+) -> dict[str | None, Curve]:
+    options, groups = context.options, list(cohort.values())
+    if not 0 < options.fit_fmr < 1:
+        raise InputError(f"Method balanced needs a `fit_fmr` between 0 and 1, not {options.fit_fmr:g}.")
+    if len(groups) > MAX_BALANCED_GROUPS:
+        raise InputError(
+            f"Method balanced takes at most {MAX_BALANCED_GROUPS} groups; the cohort has {len(groups):,}.\n"
+            "Group by fewer attributes, or use `tail`."
+        )
+    if len(groups) < 2:
+        return dict(curves)
+
+    rates = smoothed_rates(groups, context.pooled)
+    search = _Search(groups, rates, options)
+    shared = _shared_threshold(rates, search.impostor_shares, options.fit_fmr)
+    best, converged = search.best(baseline=np.concatenate([each.log_fmr(shared) for each in rates]))
+    if not converged:
+        context.warn("the search for offsets stopped early, so they may not give the cohort's lowest WERM")
+    offsets = [(each.thresholds(best[[place]]) - shared)[0] for place, each in enumerate(rates)]
+    return {**curves, **{group: Linear(offset, 1.0) for group, offset in zip(cohort, offsets, strict=True)}}
+
+
+def _shared_threshold(rates: Sequence[SmoothedRates], shares: Floats, fmr: float) -> Floats:
+    """The one threshold that gives this FMR over all groups."""
+    from scipy.optimize import brentq
+
+    def surplus(threshold: float) -> float:
+        return float(shares @ np.exp([each.log_fmr(np.array([threshold]))[0] for each in rates])) - fmr
+
+    ends = np.concatenate([each.thresholds(np.array([0.0, math.log(fmr) - 1])) for each in rates])
+    return np.array([brentq(surplus, ends.min(), ends.max(), xtol=MIN_SCALE, maxiter=2_000)])
+
+
+class _Search:
+    """WERM as a smooth programme. Its variables: each group's log FMR, then caps on log FMR and log FNMR."""
+
+    def __init__(self, groups: Sequence[GroupScores], rates: Sequence[SmoothedRates], options: FitOptions):
+        from scipy.interpolate import PchipInterpolator
+
+        impostors = np.array([group.impostors.count for group in groups], float)
+        genuines = np.array([group.genuines.count for group in groups], float)
+        self.impostor_shares, self.genuine_shares = impostors / impostors.sum(), genuines / genuines.sum()
+        self.options, self.target = options, math.log(options.fit_fmr)
+        knots = np.r_[np.arange(self.target - DEPTH, -KNOT_STEP / 2, KNOT_STEP), 0.0]
+        # Below one error in the whole cohort an FNMR is guesswork, and must not steer the search.
+        floor = 1 / genuines.sum()
+        self.trade_offs = [
+            PchipInterpolator(knots, np.log(each.fnmr(each.thresholds(knots)) + floor)) for each in rates
+        ]
+
+    def log_fnmr(self, log_fmr: Floats, derivative: int = 0) -> Floats:
+        return np.array([curve(x, derivative) for curve, x in zip(self.trade_offs, log_fmr, strict=True)])
+
+    def fmr_surplus(self, log_fmr: Floats) -> float:
+        return float(self.impostor_shares @ np.exp(log_fmr - self.target)) - 1
+
+    def fnmr(self, log_fmr: Floats) -> float:
+        return float(self.genuine_shares @ np.exp(self.log_fnmr(log_fmr)))
+
+    def with_caps(self, log_fmr: Floats) -> Floats:
+        return np.append(log_fmr, [log_fmr.max(), self.log_fnmr(log_fmr).max()])
+
+    def log_werm(self, point: Floats) -> tuple[float, Floats]:
+        """The objective and its gradient."""
+        log_fmr, alpha = point[:-2], self.options.alpha
+        ratios = point[-2] - log_fmr.mean(), point[-1] - self.log_fnmr(log_fmr).mean()
+        slopes = -(alpha + (1 - alpha) * self.log_fnmr(log_fmr, 1)) / len(log_fmr)
+        return float(alpha * ratios[0] + (1 - alpha) * ratios[1]), np.r_[slopes, alpha, 1 - alpha]
+
+    def solve(self, start: Floats, max_fnmr: float) -> tuple[Floats, bool]:
+        from scipy.optimize import minimize
+
+        def slack(point: Floats) -> Floats:
+            log_fmr = point[:-2]
+            spare_tmr = 1 - self.fnmr(log_fmr) / max_fnmr
+            return np.concatenate([point[-2] - log_fmr, point[-1] - self.log_fnmr(log_fmr), [spare_tmr]])
+
+        def slack_slopes(point: Floats) -> Floats:
+            log_fmr, size = point[:-2], len(start)
+            slopes, matrix = self.log_fnmr(log_fmr, 1), np.zeros((2 * size + 1, size + 2))
+            tmr_slopes = self.genuine_shares * np.exp(self.log_fnmr(log_fmr)) * slopes / max_fnmr
+            matrix[:, :size] = -np.vstack([np.eye(size), np.diag(slopes), tmr_slopes])
+            matrix[:size, -2] = matrix[size:-1, -1] = 1
+            return matrix
+
+        on_target = {
+            "type": "eq",
+            "fun": lambda point: self.fmr_surplus(point[:-2]),
+            "jac": lambda point: np.r_[self.impostor_shares * np.exp(point[:-2] - self.target), 0, 0],
+        }
+        found = minimize(
+            self.log_werm,
+            self.with_caps(start),
+            jac=True,
+            method="SLSQP",
+            bounds=[(self.target - DEPTH, 0)] * len(start) + [(None, None)] * 2,
+            constraints=[on_target, {"type": "ineq", "fun": slack, "jac": slack_slopes}],
+            options={"maxiter": 300, "ftol": TOLERANCE},
+        )
+        return found.x[:-2], bool(found.success)
+
+    def best(self, baseline: Floats) -> tuple[Floats, bool]:
+        """The best of the searches from the baseline and from equal FMRs, and whether one converged."""
+        baseline = np.maximum(baseline, self.target - DEPTH)
+        max_fnmr = self.fnmr(baseline) + self.options.max_tmr_loss
+        found = [self.solve(start, max_fnmr) for start in (baseline, np.full(len(baseline), self.target))]
+        allowed = [
+            log_fmr
+            for log_fmr, _ in found
+            if max(abs(self.fmr_surplus(log_fmr)), self.fnmr(log_fmr) / max_fnmr - 1) <= 100 * TOLERANCE
+        ]
+        best = min([baseline, *allowed], key=lambda log_fmr: self.log_werm(self.with_caps(log_fmr))[0])
+        return best, any(converged for _, converged in found)

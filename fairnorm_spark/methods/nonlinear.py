@@ -1,0 +1,94 @@
+"""Conversions that squash scores into a fixed range: `frr-far`, `double-sigmoid` and `tanh-estimator`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from fairnorm_spark.methods.base import FitContext, GroupScores, UnfitError
+from fairnorm_spark.methods.curves import MIN_SCALE, CheckedCurve, Linear, Polyline
+from fairnorm_spark.methods.ranks import Ranks, worth_keeping
+from fairnorm_spark.methods.requirements import require_gap, require_pairs
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.threshold import just_above
+
+# Between the knots of `frr-far` the odds of each rate change by less than 2%, or a single score lies.
+KNOT_STEP = 0.02
+# The median absolute deviation of a normal distribution, in standard deviations.
+NORMAL_MAD = 0.6744897501960817
+
+
+@dataclass(frozen=True)
+class DoubleSigmoid(CheckedCurve):
+    kind = "double-sigmoid"
+    positive = ("width_below", "width_above")
+
+    threshold: float
+    width_below: float
+    width_above: float
+
+    def decision(self, scores: Floats) -> Floats:
+        offsets = scores - self.threshold
+        return 2 * offsets / np.where(offsets < 0, self.width_below, self.width_above)
+
+    def output(self, decisions: Floats) -> Floats:
+        squashed: Floats = expit(decisions)
+        return squashed
+
+
+@dataclass(frozen=True)
+class TanhEstimator(Linear):
+    kind = "tanh-estimator"
+
+    def output(self, decisions: Floats) -> Floats:
+        squashed: Floats = expit(0.02 * decisions)  # ½(tanh(x) + 1) = sigmoid(2x)
+        return squashed
+
+
+def _error_rates(scores: GroupScores) -> tuple[Floats, Floats, Floats]:
+    """Each of the cohort's scores as a threshold, with the FRR and the FAR there."""
+    require_gap(scores.impostors.moments, scores.genuines.moments)
+    impostors, genuines = Ranks.of(scores.impostors), Ranks.of(scores.genuines)
+    thresholds = np.union1d(impostors.scores, genuines.scores)
+    return thresholds, genuines.share_below(thresholds), 1 - impostors.share_below(thresholds)
+
+
+def fit_frr_far(scores: GroupScores, context: FitContext) -> Polyline:
+    thresholds, frr, far = _error_rates(scores)
+    knots = worth_keeping(frr, KNOT_STEP) | worth_keeping(far, KNOT_STEP)
+    return Polyline((*thresholds[knots], just_above(thresholds[-1])), (*(frr - far)[knots], 1.0))
+
+
+def fit_double_sigmoid(scores: GroupScores, context: FitContext) -> DoubleSigmoid:
+    thresholds, frr, far = _error_rates(scores)
+    lowest_genuine, highest_impostor = scores.genuines.lowest, scores.impostors.highest
+    if highest_impostor < lowest_genuine:
+        context.warn(
+            "the cohort's genuine and impostor scores do not overlap, so the gap between them sets the widths"
+        )
+        threshold = (highest_impostor + lowest_genuine) / 2
+        below = above = (lowest_genuine - highest_impostor) / 2
+    else:
+        threshold = float(thresholds[np.argmin(np.abs(frr - far))])
+        below, above = threshold - lowest_genuine, highest_impostor - threshold
+    if max(below, above) < MIN_SCALE:
+        raise UnfitError("has genuine and impostor scores that meet in a single value, which has no width")
+    if min(below, above) < MIN_SCALE:
+        context.warn(
+            "the cohort's genuine and impostor scores overlap on only one side of the equal-error "
+            "threshold, so that side's width serves both"
+        )
+        below = above = max(below, above)
+    return DoubleSigmoid(threshold, below, above)
+
+
+def fit_tanh_estimator(scores: GroupScores, context: FitContext) -> TanhEstimator:
+    require_pairs(scores.genuines.count, "genuine")
+    genuines = Ranks.of(scores.genuines)
+    median = genuines.median()
+    deviation = Ranks.tally(np.abs(genuines.scores - median), genuines.counts).median()
+    if deviation < MIN_SCALE:
+        raise UnfitError("has no variance in most of its genuine scores")
+    return TanhEstimator(median, deviation / NORMAL_MAD)

@@ -1,0 +1,89 @@
+"""`tail`: a score's level, which is −log₁₀ of the share of its group's impostors that reach it."""
+
+import math
+
+import numpy as np
+
+from fairnorm_spark.methods.base import FitContext, GroupScores
+from fairnorm_spark.methods.curves import Polyline
+from fairnorm_spark.methods.ranks import Ranks, worth_keeping
+from fairnorm_spark.methods.requirements import PairKind, require_pairs, require_spread
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.distribution import Distribution
+
+# A rate counted from 100 scores is right to about 10%. The fitted tail starts where fewer are left.
+TAIL_SCORES = 100
+MAX_TAIL_SHARE = 0.1
+# The pooled cohort weighs as much as this many of a group's own scores; and of those in its tail.
+POOLED_SCORES = 100
+POOLED_TAIL_SCORES = POOLED_SCORES * MAX_TAIL_SHARE
+KNOT_STEP = 0.05
+
+# Evenly spaced quantiles of how far past a level the scores lie that pass it.
+_FURTHER_LEVELS = -np.log10((np.arange(1_000) + 0.5) / 1_000)
+
+
+def fit_tail(scores: GroupScores, context: FitContext) -> Polyline:
+    return shrunk_levels(
+        varied_ranks(scores.impostors, "impostor"), own_levels(Ranks.of(context.pooled.impostors))
+    )
+
+
+def varied_ranks(distribution: Distribution, kind: PairKind) -> Ranks:
+    require_pairs(distribution.count, kind)
+    require_spread(distribution.moments.std(ddof=0), kind)
+    return Ranks.of(distribution)
+
+
+def own_levels(ranks: Ranks) -> Polyline:
+    """Counted levels where scores are dense, and beyond them an exponential tail."""
+    reaching = ranks.count - ranks.count_below(ranks.scores)
+    last = max(int(np.count_nonzero(reaching[1:] >= _tail_size(ranks))) - 1, 0)
+    excess, counts = ranks.scores[last:] - ranks.scores[last], ranks.counts[last:]
+    # With heavy ties, the mean excess is too low if it counts those at its start, and too high if not.
+    mean_excess = float(excess @ counts * (1 / counts.sum() + 1 / counts[1:].sum()) / 2)
+    slope = 1 / (math.log(10) * require_spread(mean_excess))
+
+    rates = reaching[: last + 1] / ranks.count
+    knots = worth_keeping(rates, KNOT_STEP)
+    return _rising(ranks.scores[: last + 1][knots], np.log10(1 / rates[knots]), slope, ranks.count)
+
+
+def shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
+    """A group's own levels, continued in the shape of the pooled cohort's, and drawn towards them.
+
+    An exponential tail alone would misjudge a small group more than a large one, as it is extrapolated
+    further. The pooled cohort shows how the tail really bends over that stretch.
+    """
+    own = own_levels(ranks)
+    last_score, last_level = own.scores[-1], own.values[-1]
+    pooled_start = scores_at(pooled, np.array([last_level]))[0]
+    pooled_excess = scores_at(pooled, last_level + _FURTHER_LEVELS).mean() - pooled_start
+    own_excess = _FURTHER_LEVELS.mean() / own.slope_above
+    tail_size = _tail_size(ranks)
+    stretch = (own_excess / require_spread(pooled_excess)) ** (tail_size / (tail_size + POOLED_TAIL_SCORES))
+
+    deeper = np.array([level for level in pooled.values if level > last_level])
+    levels = np.r_[own.values, deeper]
+    scores = np.r_[own.scores, last_score + stretch * (scores_at(pooled, deeper) - pooled_start)]
+
+    pull = POOLED_SCORES / (ranks.count + POOLED_SCORES)
+    scores += pull * (scores_at(pooled, levels) - scores)
+    return _rising(scores, levels, pooled.slope_above / (stretch + pull * (1 - stretch)), ranks.count)
+
+
+def scores_at(curve: Polyline, levels: Floats) -> Floats:
+    """The scores that have these levels, of 0 or more."""
+    beyond = np.maximum(levels - curve.values[-1], 0) / curve.slope_above
+    scores: Floats = np.interp(levels, curve.values, curve.scores) + beyond
+    return scores
+
+
+def _tail_size(ranks: Ranks) -> float:
+    return min(TAIL_SCORES, MAX_TAIL_SHARE * ranks.count)
+
+
+def _rising(scores: Floats, levels: Floats, slope: float, count: float) -> Polyline:
+    distinct = np.r_[True, np.diff(np.maximum.accumulate(scores)) > 0]  # rounding can merge close knots
+    # Below the lowest score the level dips just under 0, so that the curve still rises.
+    return Polyline(tuple(scores[distinct]), tuple(levels[distinct]), slope / count, slope)
