@@ -66,10 +66,11 @@ class NpyFile:
 
 def vector_length(shape: tuple[int, ...]) -> int:
     """The length of one embedding, which may come as (512,), (1, 512) or (512, 1, 1)."""
-    if not shape or (sum(size > 1 for size in shape) > 1 and prod(shape)):
+    length: int = prod(shape)
+    if not shape or (length > 0 and sum(size > 1 for size in shape) > 1):
         raise InputError(f"A sample has shape {shape}, which is not one vector. Save one embedding for each.")
-    check_length(prod(shape))
-    return prod(shape)
+    check_length(length)
+    return length
 
 
 def read_vector(file: Location) -> NDArray[np.float64]:

@@ -28,7 +28,8 @@ def _row_at(lines: list[str], start: int, delimiter: str) -> Header:
         cells = next(reader)
     except csv.Error:  # a cell too long for any header
         cells = []
-    return Header([cell.strip() for cell in cells], delimiter, start, start + reader.line_num)
+    names = [cell.strip().removeprefix("# ") for cell in cells]  # numpy.savetxt starts a header so
+    return Header(names, delimiter, start, start + reader.line_num)
 
 
 def find_header(lines: list[str], request: Request) -> Header | None:

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fairnorm_spark.errors import counted
+from fairnorm_spark.errors import InputError, counted
 from fairnorm_spark.io.files import Location
 from fairnorm_spark.io.formats import bob
 from fairnorm_spark.io.formats.csv_cells import read_cells
 from fairnorm_spark.io.formats.csv_header import find_header, no_header, title_lines
 from fairnorm_spark.io.formats.headers import dimension_columns
-from fairnorm_spark.io.formats.numbers import Numbers, as_lists
+from fairnorm_spark.io.formats.numbers import Numbers, as_lists, first_true
 from fairnorm_spark.io.formats.request import Request
 from fairnorm_spark.io.formats.text import HEAD_LINES, Where, head
 
@@ -53,7 +54,21 @@ def read_csv(file: Location, request: Request, numbers: Numbers) -> Iterator[pa.
             cells = pa.concat_arrays([columns.pop(name) for name in dimensions])
             values = numbers.parse(cells, _in_columns(where, dimensions, count))
             columns["embedding"] = as_lists(values.to_numpy(zero_copy_only=False).reshape(-1, count).T)
+        if score or dimensions:
+            _refuse_totals(columns, where)
         yield pa.table(bob.from_bob(columns, request) if bob.is_bob(names, request) else columns)
+
+
+def _refuse_totals(columns: dict[str, pa.Array], where: Where) -> None:
+    """A spreadsheet's last row, with `Total` and sums, would pass for a pair or a sample."""
+    text = [values for values in columns.values() if pa.types.is_string(values.type)]
+    if len(text) < 2 or not all(values.null_count for values in text[1:]):
+        return
+    is_total = pc.match_substring_regex(text[0], r"(?i)^(grand |sub)?(totals?|sum|average|mean):?$")
+    for values in text[1:]:
+        is_total = pc.and_(is_total, values.is_null())
+    if (index := first_true(is_total)) is not None:
+        raise InputError(f"{where(index)} is a row of totals, not of data. Remove it.")
 
 
 def _in_columns(where: Where, names: list[str], count: int) -> Where:

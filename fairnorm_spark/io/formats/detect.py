@@ -23,7 +23,9 @@ def detect(source: Location, request: Request, format: str | None) -> tuple[str,
     if not exists:
         raise InputError(f"{source} does not exist.")
     files = visible(source, everything)
-    if is_folder and format in (None, "npy", "sample-files") and (arrays := array_files(source, everything)):
+    parquet = [file for file in files if file.name.lower().endswith(_PARQUET_SUFFIXES)]
+    arrays = array_files(source, everything) if is_folder else []
+    if arrays and (format in ("npy", "sample-files") or (format is None and len(arrays) > len(parquet))):
         return "sample-files", arrays
     if format == "sample-files" or (format == "npy" and is_folder):
         raise InputError(f"{source} is not a folder with .npy or .h5 files in it.")
@@ -36,7 +38,7 @@ def detect(source: Location, request: Request, format: str | None) -> tuple[str,
         )
     if format:
         return format, files
-    if any(file.name.lower().endswith(_PARQUET_SUFFIXES) for file in files):
+    if parquet:
         return "parquet", files
     for file in files:  # Spark leaves empty parts
         with reading(file):

@@ -71,6 +71,10 @@ def _locate(numbers: NDArray[np.int64], index: int) -> str:
     return f"Line {numbers[index]}"
 
 
+def _count(mask: pa.Array) -> int:
+    return int(pc.sum(mask, min_count=0).as_py())  # `true_count` can crash pyarrow 14
+
+
 def _lines(file: Location, warn: Warn) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
     """Blocks of trimmed lines, with their numbers, less the blank ones and the comments."""
     whole_lines = csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False)
@@ -78,11 +82,11 @@ def _lines(file: Location, warn: Warn) -> Iterator[tuple[pa.Array, NDArray[np.in
     for lines in blocks(file, 1, 0, whole_lines):
         lines = pc.utf8_trim_whitespace(pc.utf8_ltrim(lines, "\ufeff"))
         is_comment = pc.starts_with(lines, "#")
-        keep = pc.and_not(pc.not_equal(lines, ""), is_comment)
-        if keep.true_count:
-            yield lines.filter(keep), seen + 1 + np.flatnonzero(keep.to_numpy(zero_copy_only=False))
+        keep = pc.and_not(pc.not_equal(lines, ""), is_comment).to_numpy(zero_copy_only=False)
+        if keep.any():
+            yield lines.filter(keep), seen + 1 + np.flatnonzero(keep)
         seen += len(lines)
-        comments += is_comment.true_count
+        comments += _count(is_comment)
     if comments:
         warn(f"passed over {counted(comments, 'comment line')} (#) in {file.name}.")
 
@@ -143,8 +147,8 @@ def _read_lfw(file: Location, warn: Warn) -> Iterator[pa.Table]:
         genuine = pc.equal(pc.list_value_length(fields), 3)
         name, number, third = (pc.list_element(fields, index) for index in range(3))
         last = fields.values.take(fields.offsets.to_numpy()[1:] - 1)
-        genuines += genuine.true_count
-        impostors += genuine.false_count
+        genuines += _count(genuine)
+        impostors += len(genuine) - _count(genuine)
         yield pa.table(
             {
                 "gallery_id": _lfw_id(name, number),

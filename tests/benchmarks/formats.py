@@ -1,0 +1,62 @@
+"""How fast files become Parquet, and in how much memory: `python -m tests.benchmarks.formats`."""
+
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.formats import as_parquet
+
+
+def repeat(path, header, lines, times):
+    block = "".join(f"{line}\n" for line in lines)
+    with path.open("w") as file:
+        file.write(header)
+        file.writelines(block for _ in range(times))
+    return path
+
+
+def cases(folder):
+    rng = np.random.default_rng(0)
+    scores = [f"g{i},p{i},s{i // 9},s{i // 7},female,female,{rng.normal()}" for i in range(100_000)]
+    header = "gallery_id,probe_id,gallery_subject_id,probe_subject_id,gallery_sex,probe_sex,score\n"
+    for millions in (2, 10):
+        yield (
+            f"CSV, {millions} million scores",
+            repeat(folder / "s.csv", header, scores, millions * 10),
+            "scores",
+        )
+    lines = [f"s{i // 9} s{i // 7} p{i} {rng.normal()}" for i in range(100_000)]
+    yield "bob-4, 10 million scores", repeat(folder / "s.txt", "", lines, 100), "scores"
+    vectors = rng.normal(size=(1000, 512)).astype(np.float32)
+    lines = [f"a{i},s," + ",".join(map(str, vector)) for i, vector in enumerate(vectors)]
+    header = "sample_id,subject_id," + ",".join(map(str, range(512))) + "\n"
+    yield "CSV, 50,000 × 512 columns", repeat(folder / "e.csv", header, lines, 50), "embeddings"
+    repeat(folder / "m.csv", "sample_id,subject_id\n", ["a,s"] * 1000, 200)
+    np.save(folder / "m.npy", np.tile(vectors, (200, 1)))
+    yield ".npy, 200,000 × 512", folder / "m.npy", "embeddings"
+
+
+def measure(path, kind):
+    staging = Location.of(path.parent / "staging")
+    wall, cpu = time.perf_counter(), time.process_time()
+    as_parquet(Location.of(path), kind, staging, table=kind, columns={}, warn=print)
+    return time.perf_counter() - wall, time.process_time() - cpu, pa.default_memory_pool().max_memory()
+
+
+def main():
+    print("| Input | MB | Seconds | CPU seconds | Peak Arrow memory, MB |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, path, kind in cases(Path(folder)):
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # for a peak of its own
+                wall, cpu, peak = fresh.submit(measure, path, kind).result()
+            print(f"| {name} | {path.stat().st_size / 1e6:.0f} | {wall:.1f} | {cpu:.1f} | {peak / 1e6:.0f} |")
+
+
+if __name__ == "__main__":
+    main()
