@@ -1,6 +1,7 @@
 """Evidence built by brute force from pairs in memory: the reference for the engine's counts."""
 
 import numpy as np
+import pandas as pd
 
 from fairnorm_spark.stats.evidence import Buckets, Counts, Evidence, Squares, bucket_count, neighbour_factor
 from fairnorm_spark.stats.threshold import fmr_threshold
@@ -27,7 +28,7 @@ def evidence_of(
     integers or text. `neighbours` holds each point's (looser, stricter) thresholds, and `bucket_of` maps
     an array of subjects to their buckets; by default subjects are dealt to buckets in sorted order.
     """
-    names, codes = np.unique(np.concatenate([gallery_subject, probe_subject]), return_inverse=True)
+    codes, names = pd.factorize(np.concatenate([gallery_subject, probe_subject]), sort=True)
     gallery, probe = np.split(codes, 2)
     cell, cells = np.asarray(cell, np.int64), groups + 1
     bucket = np.arange(len(names)) % bucket_count(groups) if bucket_of is None else bucket_of(names)
@@ -52,7 +53,7 @@ def evidence_of(
 
     def clusters(*keys):
         """Each cluster's key, cell and four counts. A pair counts in the cluster of each of its keys."""
-        found, places = np.unique(np.concatenate([key * cells + cell for key in keys]), return_inverse=True)
+        places, found = pd.factorize(np.concatenate([key * cells + cell for key in keys]), sort=True)
         sides = np.split(places, len(keys))
         totals = [
             sum(count(side, marked, len(found)) for side in (sides if of_impostors else sides[:1]))

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from fairnorm_spark.stats.arrays import Floats, positions_by_code
 from fairnorm_spark.stats.evidence import Evidence
-from fairnorm_spark.stats.fairness import fairness
+from fairnorm_spark.stats.fairness import werm, worst_to_mean
 from fairnorm_spark.stats.resampling import Multipliers, fmr_drift, rate_draws, tmr_draws
 from fairnorm_spark.stats.tally import Tally, tallies
-from fairnorm_spark.stats.werm_bounds import LogRatio, difference_interval, log_ratios, noise_floor
+from fairnorm_spark.stats.werm_bounds import Estimate, LogRatio, log_ratios, noise_floor, werm_difference
 from fairnorm_spark.stats.wilson import TAIL, wilson
 
 # The "rule of 30": this many independent errors place a rate within about a third of its value.
@@ -56,8 +56,12 @@ class _Figures:
     noise_floor: float = math.nan
 
     def record(self, name: str, estimate: float, low: float, high: float) -> None:
-        self.estimates[name] = estimate
-        self.bounds[name] = min(low, estimate), max(high, estimate)
+        if not math.isnan(estimate):
+            self.estimates[name] = estimate
+            self.bounds[name] = min(low, estimate), max(high, estimate)
+
+    def estimate(self, name: str) -> Estimate:
+        return Estimate(self.estimates[name], *self.bounds[name], self.draws[name])
 
 
 def intervals(evidence: Evidence, points: Sequence[Point], *, alpha: float, seed: int) -> Intervals:
@@ -105,6 +109,11 @@ def _group_columns(false_matches: Tally, misses: Tally, operating_fmr: float) ->
     return columns
 
 
+def _cautious_interval(pooled: Tally) -> tuple[float, float]:
+    low, high = wilson(pooled.rate, pooled.cautious_trials)
+    return low.item(), high.item()
+
+
 def _figures(
     kinds: tuple[Tally, Tally], z: Floats, point: Point, target_drift: Floats | float, alpha: float, seed: int
 ) -> _Figures:
@@ -116,13 +125,13 @@ def _figures(
 
     if false_matches.pairs.any():
         pooled = false_matches.pooled
-        figures.record("fmr", pooled.rate.item(), *(end.item() for end in pooled.interval()))
+        figures.record("fmr", pooled.rate.item(), *_cautious_interval(pooled))
 
     if misses.pairs.any():
         pooled = misses.pooled
         figures.draws["tmr"] = tmr_draws(false_matches, misses, z[1, -1], shift)
         if point.fixed:
-            high, low = (1 - end.item() for end in wilson(pooled.rate, pooled.cautious_trials))
+            high, low = (1 - end for end in _cautious_interval(pooled))
         else:
             low, high = np.quantile(figures.draws["tmr"], [TAIL, 1 - TAIL])
         tmr = ((pooled.pairs - pooled.errors) / pooled.pairs).item()
@@ -131,16 +140,17 @@ def _figures(
 
     rated = (false_matches.pairs > 0) & (misses.pairs > 0)
     rated[-1] = False
-    estimate = fairness(false_matches.rate[rated], misses.rate[rated], alpha, point.epsilon)
-    if not math.isnan(estimate.werm):
-        ratios, logs = [], []
-        for kind, deviates in zip(kinds, z, strict=True):
-            draws = rate_draws(false_matches, kind, rated, deviates, shift)
-            ratios.append(LogRatio.of(kind, rated, draws, point.epsilon))
-            logs.append(log_ratios(draws.middle, point.epsilon).astype(float))
-        figures.record("fmr_ratio", estimate.fmr_ratio, *ratios[0].interval())
-        figures.record("fnmr_ratio", estimate.fnmr_ratio, *ratios[1].interval())
-        figures.record("werm", estimate.werm, *ratios[0].mixed(ratios[1], alpha).interval())
+    if rated.sum() < 2 or not all(kind.errors[rated].any() for kind in kinds):
+        return figures
+    values, ratios, logs = [], [], []
+    for name, kind, deviates in zip(("fmr_ratio", "fnmr_ratio"), kinds, z, strict=True):
+        draws = rate_draws(false_matches, kind, rated, deviates, shift)
+        values.append(worst_to_mean(kind.rate[rated], point.epsilon))
+        ratios.append(LogRatio.of(kind, rated, draws, point.epsilon))
+        logs.append(log_ratios(draws.middle, point.epsilon).astype(float))
+        figures.record(name, values[-1], *ratios[-1].interval())
+    figures.record("werm", werm(values[0], values[1], alpha), *ratios[0].mixed(ratios[1], alpha).interval())
+    if "werm" in figures.bounds:
         figures.draws["werm"] = np.exp(alpha * logs[0] + (1 - alpha) * logs[1])
         figures.noise_floor = noise_floor(kinds, rated, alpha, point.epsilon, seed)
     return figures
@@ -148,14 +158,13 @@ def _figures(
 
 def _add_differences(method: _Figures, baseline: _Figures) -> None:
     for name in method.draws.keys() & baseline.draws.keys():
-        estimate = method.estimates[name] - baseline.estimates[name]
-        draws = method.draws[name] - baseline.draws[name]
+        new, old = method.estimate(name), baseline.estimate(name)
         if method is baseline:
             low = high = 0.0
         elif name == "werm":
-            low, high = difference_interval(estimate, draws)
+            low, high = werm_difference(new, old)
         elif method.pinned and baseline.pinned:
-            low, high = np.quantile(draws, [TAIL, 1 - TAIL])
+            low, high = np.quantile(new.draws - old.draws, [TAIL, 1 - TAIL])
         else:
-            low, high = np.subtract(method.bounds[name], baseline.bounds[name][::-1])
-        method.record(f"{name}_difference", estimate, low, high)
+            low, high = new.low - old.high, new.high - old.low
+        method.record(f"{name}_difference", new.value - old.value, low, high)

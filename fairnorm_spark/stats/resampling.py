@@ -14,13 +14,15 @@ from fairnorm_spark.stats.wilson import quotient, wilson_bound
 
 # The weight, in errors, that the slope of all pairs has beside a group's own.
 _BORROWED_ERRORS = 5
+# Buckets beyond this many share multipliers. More would cost time and barely sharpen a correlation.
+_MULTIPLIERS = 1024
 # Stands in for a rate of 0 in a logarithm: far below any rate that can be counted.
 TINY = 1e-30
 
 
 def draw_count(groups: int) -> int:
     """Fewer with many groups, to bound the time. Always even."""
-    return 2 * min(1000, max(200, 100_000 // groups))
+    return 2 * min(1000, max(125, 100_000 // groups))
 
 
 class Multipliers:
@@ -28,7 +30,7 @@ class Multipliers:
 
     def __init__(self, buckets: int, cells: int, seed: int) -> None:
         random, half = np.random.default_rng(seed), draw_count(cells) // 2
-        self._shared = random.standard_normal((buckets, half), np.float32)
+        self._shared = random.standard_normal((min(buckets, _MULTIPLIERS), half), np.float32)
         self._unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
 
     def deviates(self, kinds: tuple[Tally, Tally], *, baseline: bool) -> Floats:
@@ -38,6 +40,8 @@ class Multipliers:
         then vary too, and methods that happen to agree on a few errors are not held to be the same.
         """
         residuals = np.stack([np.vstack([kind.residuals.T, kind.pooled.residuals.T]) for kind in kinds])
+        residuals = np.pad(residuals, [(0, 0), (0, 0), (0, -residuals.shape[2] % len(self._shared))])
+        residuals = residuals.reshape(*residuals.shape[:2], -1, len(self._shared)).sum(axis=2)
         lengths = np.sqrt(np.square(residuals).sum(axis=2, keepdims=True) + 1).astype(np.float32)
         sums = residuals.reshape(-1, len(self._shared)).astype(np.float32) @ self._shared
         half = (sums.reshape(*residuals.shape[:2], -1) + self._unseen[int(baseline)]) / lengths

@@ -24,7 +24,7 @@ class Tally:
     pairs: Floats
     looser: Floats  # errors at the neighbouring thresholds
     stricter: Floats
-    subjects: Floats
+    subjects: Floats  # how many the variance rests on
     variance: Floats  # of the error count: N²·V
     cluster_squares: Floats
     residuals: Floats  # [bucket, cell]: errors − rate·pairs
@@ -82,15 +82,20 @@ class Tally:
             return np.asarray(values.sum(axis=-1, keepdims=True))
 
         within = total(self._binomial_variance * quotient(self.pairs, self.trials, 0))
+        variance = within + np.maximum(total(self._covariance_with_rest), 0)
         # Subjects of the last cell are mostly those of the groups again.
         subjects = np.maximum(total(self.subjects[:-1]), self.subjects[-1])
+        # Satterthwaite's count: a few subjects may supply most of the variance beyond the binomial.
+        squares = np.square(self.residuals.sum(axis=1))
+        excess = np.maximum(1 - quotient(total(self._binomial_variance), variance, 1), 0)
+        telling = 1 + quotient(2 * total(squares) ** 2, total(squares**2) * excess**2, np.inf)
         return Tally(
             errors=total(self.errors),
             pairs=total(self.pairs),
             looser=total(self.looser),
             stricter=total(self.stricter),
-            subjects=np.minimum(subjects, len(self.residuals)),
-            variance=within + np.maximum(total(self._covariance_with_rest), 0),
+            subjects=np.minimum(subjects, telling),
+            variance=variance,
             cluster_squares=total(self.cluster_squares),
             residuals=total(self.residuals),
             independent=self.independent,

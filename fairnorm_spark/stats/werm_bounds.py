@@ -11,10 +11,7 @@ import numpy as np
 from fairnorm_spark.stats.arrays import Bools, Floats
 from fairnorm_spark.stats.resampling import TINY, RateDraws, draw_count
 from fairnorm_spark.stats.tally import Tally
-from fairnorm_spark.stats.wilson import TAIL, wilson
-
-# Far enough out that the least ratio, which rests on it, adds nothing to the chance of a miss.
-_SURE_Z = 4.0
+from fairnorm_spark.stats.wilson import TAIL
 
 
 def _upper(draws: Floats) -> float:
@@ -55,10 +52,8 @@ class LogRatio:
         high = _contrasts(draws.high, draws.low, epsilon)
         worst = high[np.argmax(np.quantile(high, 1 - TAIL, axis=1))]
 
-        # The worst group's rate is at least that of the groups together.
-        together = kind.errors[rated].sum() / kind.pairs[rated].sum()
-        trials = kind.pairs[rated].sum() / (kind.pairs / kind.cautious_trials)[rated].max()
-        rate = max(float(wilson(together, trials, _SURE_Z)[0]), TINY)
+        # The worst rate is at least the mean rate, whose lowest draw adds next to no chance of a miss.
+        rate = float(draws.low.mean(axis=0).min())
         return cls(float(band.max()), (band - low).max(axis=0), worst, float(np.log(rate / (rate + epsilon))))
 
     def mixed(self, other: "LogRatio", alpha: float) -> "LogRatio":
@@ -75,10 +70,34 @@ class LogRatio:
         return float(np.exp(low)), float(np.exp(_upper(self.worst)))
 
 
-def difference_interval(estimate: float, draws: Floats) -> tuple[float, float]:
-    """The hull of the percentile interval and the basic one, which is its mirror image in the estimate."""
-    reach = float(np.abs(np.quantile(draws, [TAIL, 1 - TAIL]) - estimate).max())
-    return estimate - reach, estimate + reach
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, its interval and its draws."""
+
+    value: float
+    low: float
+    high: float
+    draws: Floats
+
+
+def werm_difference(method: Estimate, baseline: Estimate) -> tuple[float, float]:
+    """The hull of three intervals: percentile, basic, and one recovered from the two WERMs' own.
+
+    The first two are mirror images. Both miss where noise inflates one WERM far more than the other, as
+    with many groups. Each WERM's own interval allows for that, so the third adds their margins as one
+    adds correlated errors.
+    """
+    difference = method.value - baseline.value
+    reach = np.abs(np.quantile(method.draws - baseline.draws, [TAIL, 1 - TAIL]) - difference).max()
+    covariance = np.cov(method.draws, baseline.draws)
+    correlation = covariance[0, 1] / max(np.sqrt(covariance[0, 0] * covariance[1, 1]), TINY)
+
+    def margin(first: float, second: float) -> float:
+        return float(np.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, reach**2)))
+
+    below = margin(method.value - method.low, baseline.high - baseline.value)
+    above = margin(method.high - method.value, baseline.value - baseline.low)
+    return difference - below, difference + above
 
 
 def noise_floor(kinds: tuple[Tally, Tally], rated: Bools, alpha: float, epsilon: float, seed: int) -> float:

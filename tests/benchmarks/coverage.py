@@ -150,6 +150,7 @@ def outcomes(scenario, seed):
     werm = fairness(fmr, fnmr, 0.5, auto_epsilon(scenario.fmr)).werm
     seen["above_floor"].append(werm > found.overall["werm_noise_floor"][0])
     seen["gap_found"].append(found.overall["fmr_ratio_low"][0] > 1)
+    seen["gain_found"].append(found.overall["werm_difference_high"][1] < 0)
     seen["false_matches"].append(counts.false_matches[0].sum())
     return seen
 
@@ -169,14 +170,15 @@ def biased(scenario):
 
 SMALL_LISTED = Scenario("listed, RFW's size", subjects=1000, samples=3, listed=2900, fmr=1e-3)
 LARGE_LISTED = Scenario("listed, larger", subjects=1000, samples=3, listed=12_500, fmr=2e-2)
-ALL_PAIRS = Scenario("all pairs", subjects=100, samples=3, fmr=5.62e-3)
+ALL_PAIRS = Scenario("all pairs, 100 subjects", subjects=100, samples=3, fmr=5.62e-3)
 SCENARIOS = [
     SMALL_LISTED,
     replace(SMALL_LISTED, name="listed, RFW's size, fixed", fixed=True),
     LARGE_LISTED,
-    Scenario("all pairs, few errors", subjects=60, samples=3, fmr=1e-3),
+    Scenario("all pairs, 60 subjects", subjects=60, samples=3, fmr=1e-3),
     ALL_PAIRS,
-    replace(ALL_PAIRS, name="all pairs, fixed", fixed=True),
+    Scenario("all pairs, 300 subjects", subjects=300, samples=2, fmr=1.394e-3),
+    replace(ALL_PAIRS, name="all pairs, 100, fixed", fixed=True),
     Scenario("all pairs, across groups", subjects=60, samples=2, fmr=1e-2, across=True),
     Scenario("listed, 2 groups", subjects=500, samples=3, listed=10_000, fmr=1e-2, groups=2),
     Scenario("listed, 30 groups", subjects=200, samples=3, listed=1500, fmr=1e-2, groups=30),
@@ -186,7 +188,7 @@ COLUMNS = {
     "fmr": "FMR", "fnmr": "FNMR", "overall_fmr": "All FMR", "fmr_relative": "Rel. FMR",
     "fnmr_relative": "Rel. FNMR", "tmr": "TMR", "werm": "WERM", "fmr_ratio": "FMR ratio",
     "fnmr_ratio": "FNMR ratio", "tmr_difference": "ΔTMR", "werm_difference": "ΔWERM",
-    "above_floor": "Above floor", "gap_found": "Gap found",
+    "above_floor": "Above floor", "gap_found": "Gap found", "gain_found": "Gain found",
 }  # fmt: skip
 
 
