@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from fairnorm_spark.report.wording import point_name, visible
 
 BASELINE = "baseline"
 MAX_GROUPS_SHOWN = 40
+LOWEST_WERM = "the normalization with the lowest WERM on this test set; not a recommendation"
 
 Row = dict[str, Any]
 
@@ -84,10 +85,7 @@ class Case:
             (self.chosen, "as asked for"),
             (advised[0]["method"] if advised else None, "the recommended method"),
             (verdict["method"] if verdict else None, "the policy's method"),
-            (
-                min(rated, key=others.__getitem__, default=None),
-                "the normalization with the lowest WERM on this test set; not a recommendation",
-            ),
+            (min(rated, key=others.__getitem__, default=None), LOWEST_WERM),
             (next(iter(others), None), "the first method that was run; not a recommendation"),
         ]
         return next(((method, why) for method, why in choices if method in others), None)
@@ -125,7 +123,7 @@ def cases_of(result: AuditResult) -> list[Case]:
     """Every case, in the config's order, at its headline operating point."""
     keys = ["system", "protocol"]
     frames = {name: result.tables.get(name, pd.DataFrame(columns=TABLES[name].names)) for name in TABLES}
-    places = {name: rows.groupby(keys).indices if len(rows) else {} for name, rows in frames.items()}
+    places = {name: rows.groupby(keys).indices for name, rows in frames.items()}
     summaries: dict[tuple[str, str], dict[float | None, dict[str, Row]]] = {}
     for row in as_arrow("summary", result.summary).to_pandas().to_dict("records"):
         target = None if math.isnan(row["target_fmr"]) else row["target_fmr"]
@@ -147,12 +145,13 @@ def select(
 ) -> list[Case]:
     """The cases that fit what is given. None stands for any, and for the headline operating point."""
     cases = cases_of(result)
-    for kind, wanted, offered in [
+    choices: list[tuple[str, object, Callable[[Case], Sequence[object]]]] = [
         ("system", system, lambda case: [case.system]),
         ("protocol", protocol, lambda case: [case.protocol]),
         ("method", method, lambda case: list(case.methods)),
         ("target FMR", target, lambda case: [point for point in case.summary if point is not None]),
-    ]:
+    ]
+    for kind, wanted, offered in choices:
         known = dict.fromkeys(value for case in cases for value in offered(case))
         if wanted is not None and wanted not in known:
             raise InputError(f"The result has no {kind} {wanted!r}. It has: {examples(known, 25) or 'none'}.")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fairnorm_spark.errors import counted
 from fairnorm_spark.report import wording
-from fairnorm_spark.report.cases import BASELINE, Case, Row
+from fairnorm_spark.report.cases import BASELINE, LOWEST_WERM, Case, Row
 from fairnorm_spark.report.wording import Format, decimal, listed, percent, quoted, visible
 
 Gap = Literal["clear", "borderline", "within noise", "not assessed", "not defined"]
@@ -34,7 +34,10 @@ def gap(row: Row) -> Gap:
     if math.isnan(row["werm_noise_floor"]):
         return "not assessed"
     signs = [row["werm"] > row["werm_noise_floor"], row["werm_low"] > 1]
-    return "clear" if all(signs) else "borderline" if any(signs) else "within noise"
+    if all(signs):
+        return "clear"
+    one_rate_differs = row["fmr_ratio_low"] > 1 or row["fnmr_ratio_low"] > 1
+    return "borderline" if any(signs) or one_rate_differs else "within noise"
 
 
 def _with_interval(row: Row, column: str, write: Format, unit: str = "") -> str:
@@ -45,8 +48,9 @@ def _with_interval(row: Row, column: str, write: Format, unit: str = "") -> str:
 def _overall(case: Case) -> str:
     row = case.baseline
     tmr = _with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
+    fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
     return (
-        f"At {case.point}, with no normalization, the system accepts {percent(row['fmr'])} of "
+        f"At {case.point}{fixed}, with no normalization, the system accepts {percent(row['fmr'])} of "
         f"{counted(row['impostors'], 'pair')} of different people, and {tmr} of "
         f"{counted(row['genuines'], 'pair')} of the same person."
     )
@@ -63,8 +67,8 @@ def _worst_group(case: Case, rate: str) -> str:
     groups, worst = case.rates[BASELINE], highest(case, rate)
     if not worst:
         return f"{subject} were not seen within any group."
-    row, lowest = groups.loc[worst[0]].to_dict(), groups[rate].idxmin()
-    if lowest in worst:
+    row, lowest = groups.loc[worst[0]].to_dict(), list(groups.index[groups[rate] == groups[rate].min()])
+    if lowest == worst:
         return f"{subject} have the same rate, {percent(row[rate])}, in each group where it can be measured."
     level = percent(row[rate])
     if len(worst) == 1:
@@ -73,9 +77,9 @@ def _worst_group(case: Case, rate: str) -> str:
     times = f"That is {decimal(relative, 2)} times the rate over all pairs; the" if relative > 0 else "The"
     sentences = [
         f"{subject} are most frequent for {listed(worst)}, at {level}.",
-        f"{times} lowest rate is {percent(groups[rate].min())}, for {quoted(lowest)}.",
+        f"{times} lowest rate is {percent(groups[rate].min())}, for {listed(lowest)}.",
     ]
-    # The ratio's bound allows for the worst group having been picked after looking; its own interval does not.
+    # The ratio's bound allows for picking the worst group after looking; the group's interval does not.
     bound = case.baseline[f"{rate}_ratio_low"]
     if bound > 1:
         sentences.append("The groups differ in this rate by more than chance explains.")
@@ -102,7 +106,7 @@ def _werm(case: Case) -> str:
         "clear": "The gap is clear of the noise.",
         "borderline": "WERM is above the floor, but its interval does not rule out 1."
         if row["werm"] > row["werm_noise_floor"]
-        else "WERM is not above the floor, although its interval lies above 1.",
+        else "WERM is not above the floor, although an interval points to a real gap.",
         "within noise": "This does not show that the system is fair: a real gap may be hidden in the noise.",
     }
     return f"{figure} {floor} {meaning[reading]}"
@@ -134,23 +138,29 @@ def cautions(case: Case) -> list[str]:
     return found
 
 
+def change(case: Case, method: str) -> str:
+    """What a method does to fairness and accuracy on the test set."""
+    row, parts = case.methods[method], []
+    if not math.isnan(row["werm"] - case.baseline["werm"]):
+        before, after = decimal(case.baseline["werm"]), decimal(row["werm"])
+        parts.append(f"On the test set, {visible(method)} takes WERM from {before} to {after}.")
+        low, high = row["werm_difference_low"], row["werm_difference_high"]
+        if span := wording.interval(low, high, wording.signed):
+            reading = "gain is" if high < 0 else "loss is" if low > 0 else "change is not"
+            parts.append(f"That {reading} clear of the noise (95% interval of the change {span}).")
+    if not math.isnan(row["tmr_difference"]):
+        cost = _with_interval(row, "tmr_difference", wording.points, " percentage points")
+        parts.append(f"The share of same-person pairs accepted (TMR) changes by {cost}.")
+    return " ".join(parts)
+
+
 def effect(case: Case) -> str:
-    """What the method shown as "after" changes on the test set."""
+    """Which method is shown as "after", why, and what it changes."""
     if case.after is None:
         return "No normalization method was run."
     method, why = case.after
-    row = case.methods[method]
-    parts = [f'"After" is {visible(method)} ({why}).']
-    if not math.isnan(row["werm"] - case.baseline["werm"]):
-        parts.append(f"It takes WERM from {decimal(case.baseline['werm'])} to {decimal(row['werm'])}.")
-        low, high = row["werm_difference_low"], row["werm_difference_high"]
-        if span := wording.interval(low, high, wording.signed):
-            reading = "a gain" if high < 0 else "a loss" if low > 0 else "no change"
-            parts.append(f"The change has a 95% interval of {span}: {reading} that is clear of the noise.")
-    if not math.isnan(row["tmr_difference"]):
-        change = _with_interval(row, "tmr_difference", wording.points, " percentage points")
-        parts.append(f"TMR changes by {change}.")
-    if "lowest WERM" in why and len(case.methods) > 2:
+    parts = [f'"After" is {visible(method)} ({why}).', change(case, method)]
+    if why == LOWEST_WERM and len(case.methods) > 2:
         parts.append("A method picked on the data that it is judged on tends to look better than it is.")
     return " ".join(parts)
 
@@ -186,8 +196,9 @@ def across_cases(cases: Sequence[Case]) -> str:
     readings = Counter(gap(case.baseline) for case in cases)
     tally = ", ".join(f"{reading} in {readings[reading]:,}" for reading in HEADLINES if readings[reading])
     return (
-        f"This audit covers {len(cases):,} combinations of a system and a protocol (a way to choose pairs and "
-        f"group people). The gap between the groups is {tally}. A clear gap is more than chance explains; one "
-        "within noise does not show that a system is fair. FMR is how often two different people are taken for "
-        "one, FNMR how often a person is not recognized, and WERM sums up the gaps in both: about 1 is equal."
+        f"This audit covers {len(cases):,} combinations of a system and a protocol (a way to choose pairs "
+        f"and group people). The gap between the groups is {tally}. A clear gap is more than chance "
+        "explains; one within noise does not show that a system is fair. FMR is how often two different "
+        "people are taken for one, FNMR how often a person is not recognized, and WERM sums up the gaps in "
+        "both: about 1 is equal. The findings for each, and their cautions, follow in detail."
     )

@@ -21,7 +21,6 @@ _TEMPLATES = Environment(
     loader=PackageLoader("fairnorm_spark.report"),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(visible=wording.visible, thousands=wording.count, point_name=wording.point_name)

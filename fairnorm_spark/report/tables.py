@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fairnorm_spark.report import findings, wording
@@ -25,6 +25,16 @@ class Table:
     labels: int = 1  # how many columns at the left hold words, not numbers
     spans: list[tuple[str, int]] = field(default_factory=list)  # headings over several columns each
     note: str = ""
+
+
+def _without_empty_columns(table: Table) -> Table:
+    kept = [place for place in range(len(table.header)) if any(row[place] != Cell("") for row in table.rows)]
+    return replace(
+        table,
+        header=[table.header[place] for place in kept],
+        rows=[[row[place] for place in kept] for row in table.rows],
+        labels=sum(place < table.labels for place in kept),
+    )
 
 
 def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
@@ -70,20 +80,28 @@ def overview(cases: Sequence[Case]) -> Table:
         tied = f", tied with {len(names) - 1:,} more" if len(names) > 1 else ""
         return Cell(visible(names[0]), percent(case.rates[BASELINE][rate].max()) + tied)
 
+    def advice(case: Case) -> Cell:
+        if not case.recommendations:
+            return Cell("")
+        first = case.recommendations[0]
+        row = case.summary.get(first["target_fmr"], {}).get(first["method"])
+        cost = f"TMR {wording.points(row['tmr_difference'])} points" if row else ""
+        return Cell(findings.advice_headline(first), cost)
+
     rows = [
         [
             Cell(case.name, case.point),
             worst(case, "fmr"),
             worst(case, "fnmr"),
             Cell(findings.gap(case.baseline)),
-            Cell(" ".join(map(findings.advice_headline, case.recommendations)) or "not asked for"),
+            advice(case),
             estimate(case.baseline, "werm", decimal),
             Cell(decimal(case.baseline["werm_noise_floor"])),
         ]
         for case in cases
     ]
     header = ["System, protocol", "Highest FMR", "Highest FNMR", "Gap", "Advice", "WERM", "Noise floor"]
-    return Table("Each system under each protocol, with no normalization", header, rows, labels=5)
+    return _without_empty_columns(Table("Each system as it is, under each protocol", header, rows, labels=5))
 
 
 def group_rates(case: Case) -> Table:
@@ -94,7 +112,7 @@ def group_rates(case: Case) -> Table:
         before = stages[0][group]
         remarks = [] if math.isnan(before["subjects"]) else [f"{count(before['subjects'])} people"]
         if before["comparisons_needed"] > 0:
-            remarks.append(f"needs about {count(before['comparisons_needed'])} more impostor pairs")
+            remarks.append(f"needs about {count(before['comparisons_needed'])} more pairs")
         cells = [Cell(visible(group), "; ".join(remarks))]
         for rate, errors, pairs in (
             ("fmr", "false_matches", "impostors"),
@@ -118,7 +136,7 @@ def changes(case: Case) -> Table:
         if row["method"] == BASELINE or math.isnan(row["werm_difference_high"]):
             return ""
         worse = row["werm_difference_low"] > 0
-        return "smaller" if row["werm_difference_high"] < 0 else "larger" if worse else "no clear change"
+        return "smaller" if row["werm_difference_high"] < 0 else "larger" if worse else "not clear"
 
     rows = [
         [
@@ -128,21 +146,22 @@ def changes(case: Case) -> Table:
             Cell("") if method == BASELINE else estimate(row, "tmr_difference", wording.points),
             estimate(row, "fmr_ratio", decimal),
             estimate(row, "fnmr_ratio", decimal),
-            Cell(f"{row['accept']} {wording.exact(row['threshold'])}"),
+            Cell("", f"{row['accept']} {wording.exact(row['threshold'])}"),
         ]
         for method, row in case.methods.items()
     ]
     header = [
         "Method",
-        "Gap",
+        "Gap after",
         "WERM change",
         "TMR change, points",
         "FMR ratio",
         "FNMR ratio",
         "Accepts scores",
     ]
-    note = "Changes are from the baseline. A ratio is the worst group's rate over the groups' geometric mean."
-    return Table(f"What each method changes, at {case.point}", header, rows, labels=2, note=note)
+    caption = "Each method against the baseline" if case.after else "The threshold and the two parts of WERM"
+    note = "A ratio is the worst group's rate over the geometric mean of all groups' rates."
+    return _without_empty_columns(Table(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
 
 
 def separation(case: Case) -> Table | None:
@@ -175,7 +194,7 @@ def separation(case: Case) -> Table | None:
         ["Group", "Impostor", "Genuine", *(title for _, _, title, _ in columns)],
         rows,
         spans=[("", 1), ("Pairs used", 2), *spans],
-        note=f"These figures and the curves above rest on {basis}. {case.shortened(shown)}".strip(),
+        note=f"These figures and the score distributions rest on {basis}. {case.shortened(shown)}".strip(),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 Format = Callable[[float], str]
 
 UNDEFINED = "n/a"
-NAMES_LISTED = 5
+NAMES_LISTED = 4
 
 # Control characters, line separators, overrides of the writing direction, and what XML or UTF-8 forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

@@ -149,9 +149,7 @@ def measure_case(rng, case, scores, targets, cross_group, rows):
 
 def as_frame(name, rows, intervals):
     frame = pd.DataFrame(rows)
-    if arrays := [
-        column for column in frame if isinstance(rows[0][column] if column in rows[0] else 0, np.ndarray)
-    ]:
+    if arrays := [column for column in frame if isinstance(rows[0].get(column), np.ndarray)]:
         frame = frame.explode(arrays).infer_objects()
     if not intervals:
         extra = ("werm_noise_floor", "subjects", "supported", "comparisons_needed")
@@ -232,9 +230,7 @@ def with_verdict(result, method="baseline", limit=1.25):
                 "group": row.group,
             }
             | {"limit": limit, "value": row.fmr_relative, "low": low, "high": high, "outcome": outcome}
-            | {
-                "text": f"The FMR of {row.group} is {row.fmr_relative:.2f} times the overall rate (limit {limit})."
-            }
+            | {"text": f"The FMR of {row.group} is {row.fmr_relative:.2f} times overall (limit {limit})."}
         )
     outcome = min((rule["outcome"] for rule in rules), key=["fail", "inconclusive", "pass"].index)
     return amended(

@@ -15,6 +15,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 WIDTH = 8.0
 INK, MUTED, FAINT, NOISE = "#1b2430", "#5b6675", "#b4bcc7", "#e6e9ee"
@@ -134,8 +135,9 @@ def key(label: str, color: str = INK, **look: Any) -> Line2D:
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
     """Name the rows 0, 1, ... from the top. Plain text costs a fraction of what ticks do."""
+    beside = axes.get_yaxis_transform() + ScaledTranslation(-0.11, 0, axes.figure.dpi_scale_trans)
     for place, label in enumerate(labels):
-        axes.text(-0.02, place, label, transform=axes.get_yaxis_transform(), ha="right", va="center_baseline")
+        axes.text(0, place, label, transform=beside, ha="right", va="center_baseline")
 
 
 def as_rows(axes: Axes, count: int) -> None:

@@ -9,7 +9,7 @@ from fairnorm_spark.report.cases import Case
 from fairnorm_spark.report.charts import names
 from fairnorm_spark.report.charts.canvas import INK, MUTED, NOISE, Chart, as_rows, key, label_rows, panels
 from fairnorm_spark.report.charts.scales import bars, log_axis, log_limits
-from fairnorm_spark.report.wording import percent, significant
+from fairnorm_spark.report.wording import significant
 
 MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
 
@@ -66,7 +66,7 @@ def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colour
                 zorder=3,
                 clip_on=False,
             )
-    for place in np.flatnonzero(np.isnan(values)) if shift <= 0 else ():
+    for place in places[np.isnan(values)].round() if shift <= 0 else ():
         axes.text(
             0.02, place, "no such pairs", transform=axes.get_yaxis_transform(), color=MUTED, va="center"
         )
@@ -78,7 +78,7 @@ def cross_group(case: Case) -> Chart | None:
     if stages[0].empty:
         return None
     shown = case.worst_served(MATRIX_GROUPS)
-    labels = names.short(shown, 20)
+    labels = names.short(shown)
     grids = [
         stage[stage["gallery_group"].isin(shown) & stage["probe_group"].isin(shown)]
         .pivot(index="gallery_group", columns="probe_group", values="fmr")
@@ -86,17 +86,23 @@ def cross_group(case: Case) -> Chart | None:
         .to_numpy(float)
         for stage in stages
     ]
-    room = names.margin(labels)
+    # Names too wide to head a column stand once, beside the rows, with a number for the column.
+    columns = labels
+    if len(shown) * (names.margin(labels) - 0.25) > 2.8:
+        columns = [str(place + 1) for place in range(len(shown))]
+        labels = [f"{number}: {label}" for label, number in zip(labels, columns, strict=True)]
+    legend = ["0: no false match was seen."] if (np.array(grids) == 0).any() else []
+    legend += ["A dash: no such pairs were compared."] if np.isnan(grids).any() else []
     figure, row = panels(
         names.stage_titles(case),
-        min(2.7, 0.5 + 0.42 * len(shown)),
-        left=room + 0.25,
-        right=1.0 if case.after else 3.2,
+        min(2.4, 0.5 + 0.35 * len(shown)),
+        left=names.margin(labels) + 0.15,
+        right=0.95 if case.after else 3.0,
         gap=0.2,
-        below=0.72 * room + 0.25,
-        note=f"0: no false match was seen. A dash: no such pairs were compared. {case.shortened(shown)}",
+        note=" ".join([*legend, case.shortened(shown)]),
     )
-    scale = LogNorm(*log_limits(grids, pad=1.3))
+    limits = log_limits(grids)
+    scale = LogNorm(*limits)
     edges = np.arange(len(shown) + 1) - 0.5
     for axes, grid in zip(row, grids, strict=True):
         cells = np.ma.masked_where(~(grid > 0), grid)
@@ -104,7 +110,7 @@ def cross_group(case: Case) -> Chart | None:
             edges, edges, cells, norm=scale, cmap="Purples", edgecolors=NOISE, linewidth=0.3
         )
         axes.set(ylim=edges[[-1, 0]], yticks=[], xlabel="Group of the probe")
-        axes.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor", color=INK)
+        axes.set_xticks(range(len(shown)), columns, color=INK)
         for (gallery, probe), fmr in np.ndenumerate(grid):
             if len(shown) <= MATRIX_GROUPS_WITH_NUMBERS or not fmr > 0:
                 text = f"{significant(100 * fmr, 2)}%" if fmr > 0 else "0" if fmr == 0 else "–"
@@ -117,9 +123,7 @@ def cross_group(case: Case) -> Chart | None:
     box = row[-1].get_position()
     figure.text(0.01, box.y0 + box.height / 2, "Group of the gallery", rotation=90, va="center")
     bar = figure.colorbar(mesh, cax=figure.add_axes((box.x1 + 0.015, box.y0, 0.015, box.height)))
-    if bar.solids:
-        bar.solids.set(rasterized=True)
-    log_axis(bar.ax, "y", (scale.vmin, scale.vmax), percent)
+    log_axis(bar.ax, "y", limits)
     bar.ax.grid(False)
     bar.ax.set_title("FMR", fontweight="normal", fontsize=8.5)
     return figure

@@ -28,6 +28,7 @@ from fairnorm_spark.report.charts.scales import bars, log_axis
 from fairnorm_spark.report.wording import percent, significant
 
 _LABEL_HEIGHT = 0.17  # inches
+_MAX_WITH_BARS = 12  # methods; more would be a thicket
 
 
 def _role(case: Case, method: str) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def _werm_panel(case: Case, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes
     figure, (axes,) = panels(
         [title],
         max(2.4, _LABEL_HEIGHT * len(methods)),
-        right=0.3 + names.margin(names.short(methods)),
+        right=0.65 + names.margin(names.short(methods)),
         legend=legend,
         note="An interval that reaches the top runs on beyond it." if (highs > top * pad).any() else "",
     )
@@ -95,9 +96,11 @@ def _label_points(case: Case, axes: Axes, points: dict[str, tuple[float, float]]
             "color": _role(case, method)["color"],
             "fontweight": "bold" if method in case.compared else "normal",
         }
-        axes.text(1.045, place, label, transform=axes.transAxes, va="center_baseline", **look)
-        ties += [(x, y), (1, y), (1.04, place), (math.nan, math.nan)]
-    axes.plot(*np.transpose(ties), ":", color=MUTED, linewidth=0.6, transform=axes.transAxes, clip_on=False)
+        axes.text(1.105, place, label, transform=axes.transAxes, va="center_baseline", **look)
+        ties += [(x, y), (1, y), (1.1, place), (math.nan, math.nan)]
+    axes.plot(
+        *np.transpose(ties), ls=(0, (1, 3)), color=MUTED, lw=0.7, transform=axes.transAxes, clip_on=False
+    )
 
 
 def werm_against_tmr(case: Case) -> Chart | None:
@@ -108,14 +111,18 @@ def werm_against_tmr(case: Case) -> Chart | None:
     figure, axes = _werm_panel(case, "Fairness against accuracy: the lower right is best", rows)
     shares = 100 * rows[["tmr", "tmr_low", "tmr_high"]]
     low, high = shares.min().min(), shares.max().max()
-    pad = max(0.05 * (high - low), 0.01)
-    axes.set(xlim=(low - pad, min(high + pad, 100)), xlabel="TMR in percent (higher is more accurate)")
+    pad = max(0.05 * (high - low), 0.1)
+    axes.set(
+        xlim=(low - pad, min(high + pad, 100 + pad / 4)), xlabel="TMR in percent (higher is more accurate)"
+    )
     if not math.isnan(floor := case.baseline["werm_noise_floor"]):
         axes.axhspan(axes.get_ylim()[0], floor, color=NOISE, linewidth=0, zorder=0)
     colours = [
         _role(case, method)["color"] if method in case.compared else FAINT for method in rows["method"]
     ]
     widths = [1.3 if method in case.compared else 0.7 for method in rows["method"]]
+    if len(rows) > _MAX_WITH_BARS:
+        colours = [colour if colour != FAINT else "none" for colour in colours]
     bars(axes, "x", rows["werm"], shares["tmr_low"], shares["tmr_high"], colours, linewidths=widths)
     bars(axes, "y", shares["tmr"], rows["werm_low"], rows["werm_high"], colours, linewidths=widths)
     points = dict(zip(rows["method"], zip(shares["tmr"], rows["werm"], strict=True), strict=True))

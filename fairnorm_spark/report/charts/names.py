@@ -15,7 +15,8 @@ from fairnorm_spark.report.wording import visible
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", (0, (5, 2)), (0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 2.5)), (0, (10, 2)))
 _MARKERS = "osD^vP"
-_LETTER = 0.07  # inches
+_LETTER = 0.066  # inches
+_ROOM = 30  # letters
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,19 @@ def _start(text: str, room: float) -> str:
     return text[: sum(used <= room for used in accumulate(map(_width, text)))]
 
 
-def cut(name: str, room: int = 28) -> str:
+def cut(name: str) -> str:
     """Both ends of a long name: intersections often differ only at one."""
     text = visible(name)
     return (
-        text if _width(text) <= room else f"{_start(text, room / 2)}…{_start(text[::-1], room / 2 - 2)[::-1]}"
+        text
+        if _width(text) <= _ROOM
+        else f"{_start(text, _ROOM / 2)}…{_start(text[::-1], _ROOM / 2 - 2)[::-1]}"
     )
 
 
-def short(names: Sequence[str], room: int = 28) -> list[str]:
+def short(names: Sequence[str]) -> list[str]:
     """Names that were cut to the same text are told apart by their place in sorted order."""
-    labels = [cut(name, room) for name in names]
+    labels = [cut(name) for name in names]
     repeated, order = Counter(labels), sorted(names)
     return [
         f"{label} ({order.index(name) + 1})" if repeated[label] > 1 else label

@@ -51,7 +51,7 @@ def bars(
     colors: str | Sequence[str],
     **look: Any,
 ) -> None:
-    """Intervals along one axis, whose limits are set. An end beyond them, such as 0 or ∞, runs to the edge."""
+    """Intervals along one axis, whose limits are set. An end beyond them, as 0 or ∞, runs to the edge."""
     limits = axes.get_xlim() if which == "x" else axes.get_ylim()
     ends = np.clip(np.array([low, high], float), *limits)
     if np.isfinite(ends).any():

@@ -59,7 +59,7 @@ def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) ->
     """Each shape has the same peak height. Bins may be uneven, missing where empty, or of no width."""
     places = {group: place for place, group in enumerate(colours)}
     least = (bins["high"].max() - bins["low"].min()) / 200 or 1.0
-    shapes, fills = [], []
+    shapes, fills, outlines = [], [], []
     for (group, pairs), own in bins.sort_values("low").groupby(["group", "pairs"]):
         low, high, share = (own[column].to_numpy() for column in ("low", "high", "share"))
         high = np.where(high > low, high, low + least)
@@ -72,7 +72,9 @@ def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) ->
         corners = outline[np.column_stack([[True, *apart], every, every, [*apart, True]])]
         shapes.append(corners * (1, -_PEAK) + (0, places[group] + _GROUND))
         fills.append(to_rgba(colours[group], _OPACITY[pairs]))
-    axes.add_collection(PolyCollection(shapes, facecolors=fills, linewidths=0))
+        outlines.append(to_rgba(colours[group], 0.7))
+    # The outline keeps a shape in view when a method squeezes its scores into a spike.
+    axes.add_collection(PolyCollection(shapes, facecolors=fills, edgecolors=outlines, linewidths=0.6))
 
 
 def _draw_whiskers(axes: Axes, quantiles: pd.DataFrame, colours: dict[str, str]) -> None:

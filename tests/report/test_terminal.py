@@ -1,0 +1,52 @@
+import io
+import subprocess
+import sys
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from fairnorm_spark.report.terminal import print_result
+from tests.report.results import HOSTILE, simulate, with_advice, with_repeats, with_verdict
+
+RESULT = with_repeats(with_advice(with_verdict(simulate(targets=(1e-3, 1e-2), title="Synthetic")), "M3"))
+
+
+def printed(result, width=80):
+    console = Console(file=io.StringIO(), width=width, color_system=None)
+    print_result(result, console)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize("width", [30, 80, 200])
+def test_every_number_is_whole_at_any_width(width):
+    lines = [line.split() for line in printed(RESULT, width).splitlines()]
+    for row in RESULT.summary.itertuples():
+        tmr = f"{100 * row.tmr:.2f} {100 * row.tmr_low:.2f} to {100 * row.tmr_high:.2f}"
+        werm = f"{row.werm:.3f} {row.werm_low:.3f} to {row.werm_high:.3f} {row.werm_noise_floor:.3f}"
+        assert f"{row.method} {tmr} {werm}".split() in lines
+
+
+def test_fits_80_columns_and_ends_with_the_verdict_and_the_advice():
+    text = printed(RESULT)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    order = [text.index(part) for part in ("Synthetic", "Noise floor", "0.137", "Verdict: FAIL", "with M3.")]
+    assert order == sorted(order)
+
+
+def test_names_are_not_markup_or_control_codes():
+    result = with_verdict(simulate(groups=HOSTILE, systems=("[/bold]",), impostors=2000, genuines=100))
+    text = printed(result, 400)
+    assert all(name in text for name in ("[red]", "[/bold]", ":smile:", r"bell\x07\x1b[31m\nline"))
+    assert "\x1b" not in text
+
+
+def test_without_intervals_their_columns_go():
+    text = printed(simulate(intervals=False, targets=(None,)))
+    assert "95% interval" not in text
+    assert "fixed threshold" in text
+
+
+def test_needs_no_matplotlib():
+    code = "import sys, fairnorm_spark.report.terminal; assert 'matplotlib' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
