@@ -87,7 +87,7 @@ def read_cells(file: Location, header: Header, warn: Warn) -> Iterator[tuple[dic
             if not filled.all():
                 cells = null_where(pa.array(~filled.ravel()), cells)
             if not keep.all():
-                cells, count = cells.filter(np.tile(keep, width)), int(keep.sum())
+                cells, count = cells.filter(pa.array(np.tile(keep, width))), int(keep.sum())
             if count:
                 columns = {name: cells.slice(i * count, count) for i, name in enumerate(header.names) if name}
                 yield columns, partial(ragged.locate, indices[keep])

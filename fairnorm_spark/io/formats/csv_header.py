@@ -9,6 +9,7 @@ from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.io.formats.headers import header_key
 from fairnorm_spark.io.formats.request import Request
 
+_HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t| "
 # As common in a row of data as in a header.
 _ALSO_VALUES = {"genuine", "role"}
@@ -41,7 +42,7 @@ def find_header(lines: list[str], request: Request) -> Header | None:
     wanted = [*own, *request.attributes, *request.columns.values(), "bio_ref_subject_id"]
     keys = {header_key(name) for name in wanted} - _ALSO_VALUES
     best, most = None, 0.0
-    for start, line in enumerate(lines):
+    for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         line_key = header_key(line)
         if not any(key in line_key for key in keys):
             continue

@@ -37,11 +37,11 @@ class Layout:
     def fit(self, lines: list[str]) -> float:
         """The share of the lines that have this layout."""
         pattern = r"\s+".join(_FIELDS.get(name, r"\S+") for name in self.fields)
+        data = [text for line in lines if (text := line.strip()) and not text.startswith("#")]
         if self.format == "lfw":
             pattern = _LFW_PAIR
-        data = [text for line in lines if (text := line.strip()) and not text.startswith("#")]
-        if data and re.fullmatch(_LFW_COUNT, data[0]):
-            data = data[1:]
+            if data and re.fullmatch(_LFW_COUNT, data[0]):
+                data = data[1:]
         return sum(bool(re.fullmatch(pattern, line)) for line in data) / max(len(data), 1)
 
 
@@ -84,7 +84,7 @@ def _lines(file: Location, warn: Warn) -> Iterator[tuple[pa.Array, NDArray[np.in
         is_comment = pc.starts_with(lines, "#")
         keep = pc.and_not(pc.not_equal(lines, ""), is_comment).to_numpy(zero_copy_only=False)
         if keep.any():
-            yield lines.filter(keep), seen + 1 + np.flatnonzero(keep)
+            yield lines.filter(pa.array(keep)), seen + 1 + np.flatnonzero(keep)
         seen += len(lines)
         comments += _count(is_comment)
     if comments:

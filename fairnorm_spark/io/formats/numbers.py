@@ -23,7 +23,9 @@ def first_true(mask: pa.Array) -> int | None:
 
 
 def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
-    return pc.if_else(mask, pa.scalar(None, values.type), values)
+    # Not `if_else` with a null: in pyarrow 14 that corrupts a slice of text.
+    hidden = mask.fill_null(True).to_numpy(zero_copy_only=False)
+    return values.take(pa.array(np.arange(len(values)), mask=hidden))
 
 
 def quoted(values: pa.Array, index: int) -> str:

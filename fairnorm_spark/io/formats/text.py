@@ -12,7 +12,7 @@ from fairnorm_spark.errors import InputError
 from fairnorm_spark.io.files import Location
 
 BLOCK_BYTES = 2 << 20
-HEAD_LINES = 100
+HEAD_LINES = 5_000  # past the genuine pairs that open an LFW or RFW list
 _HEAD_BYTES = 1 << 20
 _NOT_UTF8 = "This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: as 'CSV UTF-8'), or as Parquet."
 

@@ -84,7 +84,7 @@ def test_import_gives_fairnorms_names(write):
 
 
 def test_import_tells_the_kind_from_the_file(write, tmp_path):
-    assert imported(write("a/p.txt", "Al 1 2\nAl 1 Cy 3\nAl 1 4\n"))["probe_id"][1] == "Cy_0003"
+    assert imported(write("a/p.txt", "Al 1 2\n" * 300 + "Al 1 Cy 3\n" * 300))["probe_id"][-1] == "Cy_0003"
     write("b/e.csv", "Sample ID,subject_id\na,b\n")
     np.save(tmp_path / "b/e.npy", [[1.0, 2.0]])
     assert imported(tmp_path / "b/e.npy") == {"sample_id": ["a"], "subject_id": ["b"], "embedding": [[1, 2]]}
