@@ -154,7 +154,8 @@ def _lower_hull(x: Ints, y: Ints) -> list[int]:
 def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
     """Points from the loosest threshold to the strictest, evenly spaced in the log of each error count."""
     impostors, genuines = errors.impostors, errors.genuines
-    clear_of_impostors = genuines[genuines.searchsorted(impostors[-1], "right") :] if len(impostors) else []
+    highest_impostor = impostors[-1] if len(impostors) else math.inf
+    clear_of_impostors = genuines[genuines.searchsorted(highest_impostor, "right") :]
     thresholds = np.unique(np.r_[_tail(impostors[::-1]), _tail(genuines), clear_of_impostors[:1]])
     false_matches, false_non_matches = errors.at(thresholds)
     return {
@@ -211,7 +212,8 @@ def _without_outliers(scores: Floats) -> Floats:
 def _edges(scores: Floats) -> Floats:
     low, high = float(scores[0]), float(scores[-1])
     if low == high:
-        return low + np.array([-1, 1]) * max(abs(low), 1) / (2 * BINS)
+        reach = max(abs(low), 1) / (2 * BINS)
+        return np.array([low - reach, low + reach])
     step = _grid_step(scores)
     if step is None:
         return np.unique(np.linspace(low, high, BINS + 1))

@@ -6,18 +6,18 @@ The config imports this module, so it loads neither pandas nor NumPy.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from fairnorm_spark.errors import examples
+from fairnorm_spark.verdict.noise import Figure, Row, number
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Row = Mapping[str, Any]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Ratio = Annotated[float, Field(ge=1, allow_inf_nan=False)]
 
@@ -97,11 +97,9 @@ class Policy(BaseModel):
 
 @dataclass(frozen=True)
 class _Reading:
-    """A figure and its interval. NaN is unknown, and so neither passes nor fails a comparison."""
+    """What the audit holds for one rule."""
 
-    value: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
+    figure: Figure = field(default_factory=Figure)
     group: str | None = None
     obstacle: str | None = None  # why the rule cannot be judged
     remark: str = ""
@@ -127,7 +125,7 @@ def _at(rows: pd.DataFrame, target_fmr: float) -> pd.DataFrame:
 
 
 def _operating_point(policy: Policy, points: pd.DataFrame) -> Row | None:
-    target = math.nan if policy.needs_fixed_threshold else policy.fmr or _number(points.iloc[0], "target_fmr")
+    target = math.nan if policy.needs_fixed_threshold else policy.fmr or number(points.iloc[0], "target_fmr")
     rows = _at(points[points["method"] == policy.method], target)
     return dict(rows.iloc[0]) if len(rows) else None
 
@@ -135,15 +133,7 @@ def _operating_point(policy: Policy, points: pd.DataFrame) -> Row | None:
 def _members(groups: pd.DataFrame, point: Row) -> list[Row]:
     for key in ("system", "protocol", "method"):
         groups = groups[groups[key] == point[key]]
-    return list(_at(groups, _number(point, "target_fmr")).to_dict("records"))
-
-
-def _number(row: Row, column: str) -> float:
-    return math.nan if row.get(column) is None else float(row[column])
-
-
-def _interval(row: Row, column: str) -> tuple[float, float, float]:
-    return _number(row, column), _number(row, f"{column}_low"), _number(row, f"{column}_high")
+    return list(_at(groups, number(point, "target_fmr")).to_dict("records"))
 
 
 def _readings(policy: Policy, rule: str, point: Row | None, members: list[Row]) -> Iterator[_Reading]:
@@ -153,30 +143,28 @@ def _readings(policy: Policy, rule: str, point: Row | None, members: list[Row]) 
         yield _Reading(obstacle=f"the audit has no result for {policy.method} at {where}")
     elif rule == "max_fmr":
         obstacle = None if policy.method == "baseline" else f"the threshold of {policy.method} is fitted"
-        yield _Reading(*_interval(point, column), obstacle=obstacle)
+        yield _Reading(Figure.of(point, column), obstacle=obstacle)
     elif rule == "max_fnmr":
-        tmr, low, high = _interval(point, "tmr")
-        yield _Reading(1 - tmr, 1 - high, 1 - low)
+        yield _Reading(Figure.of(point, "tmr").complement())
     elif len(members) < 2:
         yield _Reading(obstacle="there are fewer than two groups")
     elif rule == "max_werm":
-        unrated = [row["group"] for row in members if math.isnan(_number(row, "fmr") + _number(row, "fnmr"))]
+        unrated = [row["group"] for row in members if math.isnan(number(row, "fmr") + number(row, "fnmr"))]
         remark = f"; it leaves out {examples(unrated)}, for want of genuine or impostor pairs"
-        yield _Reading(*_interval(point, column), remark=remark if unrated else "")
+        yield _Reading(Figure.of(point, column), remark=remark if unrated else "")
     else:
-        yield from (_Reading(*_interval(row, column), group=row["group"]) for row in members)
+        yield from (_Reading(Figure.of(row, column), group=row["group"]) for row in members)
 
 
 def _ruling(rule: str, limit: float, reading: _Reading) -> dict[str, Any]:
-    _, figure = _FIGURES[rule]
-    subject = figure if reading.group is None else f"For {reading.group}, {figure}"
+    _, name = _FIGURES[rule]
+    subject = name if reading.group is None else f"For {reading.group}, {name}"
     outcome, finding = _finding(limit, reading)
-    numbers = {"value": reading.value, "low": reading.low, "high": reading.high}
     return {
         "rule": rule,
         "group": reading.group,
         "limit": limit,
-        **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
+        **{key: value if math.isfinite(value) else None for key, value in asdict(reading.figure).items()},
         "outcome": outcome,
         "text": f"{subject} {finding}{reading.remark}.",
     }
@@ -184,7 +172,7 @@ def _ruling(rule: str, limit: float, reading: _Reading) -> dict[str, Any]:
 
 def _finding(limit: float, reading: _Reading) -> tuple[str, str]:
     """The outcome, and the rest of a sentence that starts with the figure's name."""
-    value, low, high = reading.value, reading.low, reading.high
+    value, low, high = reading.figure.value, reading.figure.low, reading.figure.high
     the_limit = f"the limit of {limit:g}"
     if reading.obstacle or math.isnan(value):
         why = reading.obstacle or "there are too few pairs or errors to define it"
@@ -200,7 +188,7 @@ def _finding(limit: float, reading: _Reading) -> tuple[str, str]:
     return "inconclusive", f"{stated}, so it may lie on either side of {the_limit}"
 
 
-def _shown(number: float, limit: float) -> str:
+def _shown(value: float, limit: float) -> str:
     """Three digits, or as many more as it takes to stay on the same side of the limit."""
-    texts = (f"{number:.{digits}g}" for digits in range(3, 18))
-    return next(text for text in texts if (float(text) > limit) == (number > limit))
+    texts = (f"{value:.{digits}g}" for digits in range(3, 18))
+    return next(text for text in texts if (float(text) > limit) == (value > limit))

@@ -1,0 +1,193 @@
+"""What changed between two audits by more than chance."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.io.result import AuditResult
+from fairnorm_spark.verdict.noise import Figure, Row, number, widening
+from fairnorm_spark.verdict.policy import EXIT_STATUS
+from fairnorm_spark.verdict.terminal import print_comparison
+
+__all__ = ["Comparison", "compare", "print_comparison"]
+
+
+class _Key(NamedTuple):
+    system: str
+    protocol: str
+    method: str
+    target_fmr: float | None  # None at a fixed threshold
+    group: str | None  # None for all pairs
+
+    @classmethod
+    def of(cls, row: Row) -> "_Key":
+        target = number(row, "target_fmr")
+        point = None if math.isnan(target) else target
+        return cls(row["system"], row["protocol"], row["method"], point, row.get("group"))
+
+    @property
+    def fitted(self) -> bool:
+        return self.target_fmr is not None or self.method != "baseline"
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """`figures` has a row for each figure of both runs, whose `change` is worse, better, none or unknown."""
+
+    figures: pd.DataFrame
+    notes: list[str]
+    exit_status: int
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """The figures that moved beyond the noise."""
+        return self.figures[self.figures["change"].isin(["worse", "better"])].reset_index(drop=True)
+
+
+def compare(old: AuditResult, new: AuditResult) -> Comparison:
+    """Compare each error rate and WERM, so that chance alone flags any in at most one run of twenty."""
+    before, after = _figures(old), _figures(new)
+    pairs = [
+        (key, name, figure, after[key][name])
+        for key in before
+        if key in after
+        for name, figure in before[key].items()
+        if not math.isnan(figure.value)
+    ]
+    if not pairs:
+        raise InputError(
+            "The two audits have no figure in common for any system, protocol, method and operating point.\n"
+            f"The old one has {_contents(old)}.\nThe new one has {_contents(new)}.\n"
+            "Give what should be compared the same names and target FMR in both."
+        )
+    settings = [result.manifest.get("config", {}) for result in (old, new)]
+    redefined = [name for name in ("alpha", "epsilon") if settings[0].get(name) != settings[1].get(name)]
+    stretch = widening(len(pairs))
+    figures = pd.DataFrame(
+        [
+            (
+                *key,
+                name,
+                was.value,
+                now.value,
+                "unknown" if name == "werm" and redefined else _change(was, now, stretch),
+            )
+            for key, name, was, now in pairs
+        ],
+        columns=[*_Key._fields, "figure", "old", "new", "change"],
+    ).astype({"target_fmr": float})
+
+    vanished, appeared = _only_in(before, after), _only_in(after, before)
+    notes = [
+        *(f"Only in the old run: {what}." for what in vanished),
+        *(f"Only in the new run: {what}." for what in appeared),
+        *(f"The runs set {name} differently, so their WERMs cannot be compared." for name in redefined),
+        *_caveats(old, new),
+    ]
+    changes = set(figures["change"])
+    outcome = "fail" if "worse" in changes else "inconclusive" if vanished or "unknown" in changes else "pass"
+    return Comparison(figures, notes, EXIT_STATUS[outcome])
+
+
+def _figures(result: AuditResult) -> dict[_Key, dict[str, Figure]]:
+    """The figures to compare. For each, higher is worse."""
+    found = {}
+    for row in result.summary.to_dict("records"):
+        key = _Key.of(row)
+        # A fitted threshold holds the overall FMR on its target.
+        found[key] = {} if key.fitted else {"fmr": Figure.of(row, "fmr")}
+        found[key] |= {"fnmr": Figure.of(row, "tmr").complement(), "werm": Figure.of(row, "werm")}
+    for row in result.groups.to_dict("records"):
+        key, fnmr = _Key.of(row), Figure.of(row, "fnmr")
+        if key.fitted:
+            fnmr = _with_threshold_noise(fnmr, found[key._replace(group=None)]["fnmr"])
+        found[key] = {"fmr": Figure.of(row, "fmr"), "fnmr": fnmr}
+    return found
+
+
+def _with_threshold_noise(group: Figure, overall: Figure) -> Figure:
+    """Widen a group's FNMR by the relative margins of the overall one.
+
+    A group's interval holds at the threshold found, but each run finds its own. Only the overall
+    interval includes how far that moves by chance.
+    """
+    if not (overall.value > 0 and group.value > 0):
+        return group
+    share = group.value / overall.value
+    below = math.hypot(group.value - group.low, share * (overall.value - overall.low))
+    above = math.hypot(group.high - group.value, share * (overall.high - overall.value))
+    return Figure(group.value, group.value - below, group.value + above)
+
+
+def _change(old: Figure, new: Figure, stretch: float) -> str:
+    if not (old.has_interval and new.has_interval):
+        return "unknown"
+    return "worse" if new.exceeds(old, stretch) else "better" if old.exceeds(new, stretch) else "none"
+
+
+def _only_in(these: dict[_Key, dict[str, Figure]], those: dict[_Key, dict[str, Figure]]) -> list[str]:
+    """What one run has and the other lacks, each named once, at the widest level at which it is missing."""
+    known = {place for key in those for place in _places(key)}
+    missing = (next((place for place in _places(key) if place not in known), None) for key in these)
+    named = [place for place in missing if place]
+    named += [
+        f"the {name.upper()} of {_describe(key)}"
+        for key in these
+        if key in those
+        for name, figure in these[key].items()
+        if math.isnan(those[key][name].value) and not math.isnan(figure.value)
+    ]
+    return list(dict.fromkeys(named))
+
+
+def _places(key: _Key) -> Iterator[str]:
+    """Ever narrower names for where a row stands."""
+    yield (system := f"system {key.system!r}")
+    yield (case := f"{system}, protocol {key.protocol!r}")
+    yield f"{case}, method {key.method}"
+    yield f"{case}, at {_point(key.target_fmr)}"
+    if key.group is not None:
+        yield f"{case}, group {key.group!r}"
+    yield _describe(key)
+
+
+def _describe(key: _Key) -> str:
+    group = "" if key.group is None else f", group {key.group!r}"
+    case = f"system {key.system!r}, protocol {key.protocol!r}"
+    return f"{case}{group}, method {key.method}, at {_point(key.target_fmr)}"
+
+
+def _point(target_fmr: float | None) -> str:
+    return "the fixed threshold" if pd.isna(target_fmr) else f"FMR {target_fmr}"
+
+
+def _contents(result: AuditResult) -> str:
+    summary = result.summary
+    points = examples(dict.fromkeys(map(_point, summary["target_fmr"])))
+    systems, protocols = (examples(summary[name].unique()) for name in ("system", "protocol"))
+    return f"systems {systems}, protocols {protocols}, at {points}"
+
+
+def _caveats(old: AuditResult, new: AuditResult) -> Iterator[str]:
+    for age, result in (("old", old), ("new", new)):
+        if result.summary.filter(like="_low").isna().all(axis=None):
+            yield f"The {age} run has no intervals, so change cannot be told from noise."
+        elif any(case.get("independent") for case in result.manifest.get("cases", [])):
+            yield f"The {age} run has scores with no subject ids, so it may understate the noise."
+    was, now = (
+        {
+            row["system"]: row["threshold"]
+            for row in result.summary.to_dict("records")
+            if not _Key.of(row).fitted
+        }
+        for result in (old, new)
+    )
+    for system in was:
+        if now.get(system, was[system]) != was[system]:
+            yield f"The fixed threshold of system {system!r} moved from {was[system]} to {now[system]}."
+    if old.verdict != new.verdict:
+        yield f"The verdict went from {old.verdict or 'none'} to {new.verdict or 'none'}."

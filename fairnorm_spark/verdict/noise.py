@@ -1,0 +1,53 @@
+"""Whether two figures differ by more than chance, told from their 95% intervals alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+Row = Mapping[str, Any]
+
+_TAIL = 0.025
+
+
+def number(row: Row, column: str) -> float:
+    """A cell as a float; NaN if it is null or absent."""
+    return math.nan if row.get(column) is None else float(row[column])
+
+
+def widening(comparisons: int) -> float:
+    """The factor on 95% margins with which so many comparisons all hold together (Bonferroni)."""
+    return NormalDist().inv_cdf(_TAIL / max(comparisons, 1)) / NormalDist().inv_cdf(_TAIL)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A value and its 95% interval. NaN is unknown, and so makes every comparison false."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    @classmethod
+    def of(cls, row: Row, column: str) -> Figure:
+        return cls(number(row, column), number(row, f"{column}_low"), number(row, f"{column}_high"))
+
+    @property
+    def has_interval(self) -> bool:
+        return not any(map(math.isnan, (self.value, self.low, self.high)))
+
+    def complement(self) -> Figure:
+        return Figure(1 - self.value, 1 - self.high, 1 - self.low)
+
+    def root(self) -> Figure:
+        """On this scale a rate's noise hardly depends on its size, so that margins can be stretched."""
+        return Figure(*(math.sqrt(max(end, 0)) for end in (self.value, self.low, self.high)))
+
+    def exceeds(self, other: Figure, stretch: float) -> bool:
+        """Whether the gap is wider than the two facing margins, added as independent errors."""
+        upper, lower = self.root(), other.root()
+        noise = math.hypot(upper.value - upper.low, lower.high - lower.value)
+        return upper.value - lower.value > stretch * noise
