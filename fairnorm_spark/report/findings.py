@@ -166,7 +166,14 @@ def effect(case: Case) -> str:
 
 
 def advice_headline(advice: Row) -> str:
-    return f"Normalize with {visible(advice['method'])}." if advice["method"] else "Do not normalize."
+    if advice["method"]:
+        return f"Use {visible(advice['method'])}."
+    # With no method assessed, nothing speaks for or against normalizing.
+    return "Do not normalize." if advice["candidates"] else "None could be made."
+
+
+def advice_reasons(advice: Row) -> str:
+    return visible(advice["text"]).removeprefix(advice_headline(advice)).strip()
 
 
 def verdict_sentence(verdict: Row) -> str:

@@ -22,9 +22,9 @@ _LATEX = str.maketrans(
 )
 
 
-def _legend(table: Table, runner_up: str) -> str:
+def _legend(table: Table) -> str:
     cells = [cell for row in table.rows for cell in row]
-    ranked = f" Bold: best; {runner_up}: runner-up." if any(cell.rank for cell in cells) else ""
+    ranked = " Bold: best; italic: runner-up." if any(cell.rank for cell in cells) else ""
     spans = " Ranges are 95% intervals." if any(" to " in cell.detail for cell in cells) else ""
     return f"{table.caption}.{ranked}{spans}"
 
@@ -46,7 +46,7 @@ def markdown(table: Table) -> str:
         *([_markdown_cell(cell) for cell in row] for row in table.rows),
     ]
     grid = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"{_markdown_text(_legend(table, 'italic'))}\n\n{grid}"
+    return f"{_markdown_text(_legend(table))}\n\n{grid}"
 
 
 def _latex_text(text: str) -> str:
@@ -55,11 +55,11 @@ def _latex_text(text: str) -> str:
 
 def _latex_row(row: list[Cell]) -> str:
     """The values, and under them in small type their intervals, which keeps the table narrow."""
-    values = " & ".join(("%s", r"\textbf{%s}", r"\underline{%s}")[c.rank] % _latex_text(c.text) for c in row)
+    values = " & ".join(("%s", r"\textbf{%s}", r"\textit{%s}")[c.rank] % _latex_text(c.text) for c in row)
     if not any(cell.detail for cell in row):
         return rf"{values} \\"
     details = " & ".join(rf"{{\tiny {_latex_text(cell.detail)}}}" if cell.detail else "" for cell in row)
-    return f"{values} \\\\*[-3pt]\n{details} \\\\"
+    return f"{values} \\\\*[-2pt]\n{details.replace(' to ', '--')} \\\\"
 
 
 def latex(table: Table) -> str:
@@ -70,7 +70,7 @@ def latex(table: Table) -> str:
         r"% Needs \usepackage{booktabs,longtable}",
         r"{\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\begin{{longtable}}{{{'l' * table.labels}{'r' * (len(table.header) - table.labels)}}}",
-        rf"\caption[]{{{_latex_text(_legend(table, 'underlined'))}}} \\",
+        rf"\caption[]{{{_latex_text(_legend(table))}}} \\",
         r"\toprule",
         *([rf"{spans} \\"] if spans else []),
         _latex_row([Cell(title) for title in table.header]),

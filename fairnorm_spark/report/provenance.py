@@ -12,6 +12,7 @@ from fairnorm_spark.report.tables import Cell, Table
 from fairnorm_spark.report.wording import count, decimal, percent, quoted, visible
 
 MAX_ROWS = 100
+MAX_RISES = 8
 
 # Named one by one: the rest of a config may hold anything.
 _SETTINGS = ("alpha", "epsilon", "ddof", "platt_l2", "seed", "intervals", "on_invalid", "on_missing_cohort")
@@ -74,16 +75,20 @@ def candidates(advice: Row) -> Table | None:
 
 
 def worse_groups(advice: Row) -> Table | None:
-    methods = sorted(advice["worse_groups"], key=lambda method: method != advice["method"])
-    rows = []
-    for method in methods:
-        harms = [
+    def rises(harms: list[Row], beyond_noise: bool) -> str:
+        named = [
             f"{quoted(one['group'])} {one['rate'].upper()} {percent(one['before'])} → {percent(one['after'])}"
-            for one in advice["worse_groups"][method]
+            for one in harms
+            if bool(one.get("beyond_noise")) == beyond_noise
         ]
-        more = [f"{len(harms) - 10:,} more in {MANIFEST}"] if len(harms) > 10 else []
-        rows += [[method, "; ".join(harms[:10] + more)]] if harms else []
-    return _table("Groups that a method makes worse", ["Method", "Group and rate"], rows, labels=2)
+        if len(named) > MAX_RISES:
+            named[MAX_RISES:] = [f"{len(named) - MAX_RISES:,} more in {MANIFEST}"]
+        return "; ".join(named) or "none"
+
+    advised_first = sorted(advice["worse_groups"].items(), key=lambda item: item[0] != advice["method"])
+    rows = [[method, rises(harms, True), rises(harms, False)] for method, harms in advised_first if harms]
+    header = ["Method", "Clear of the noise", "Not clear of the noise"]
+    return _table("Groups that a method makes worse on the test set", header, rows, labels=3)
 
 
 def left_out(cases: Sequence[Case]) -> Table | None:

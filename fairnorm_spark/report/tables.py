@@ -65,7 +65,7 @@ def comparison(systems: Sequence[Case], places: int = 3) -> Table:
         floor += [Cell(""), Cell(write_werm(case.baseline["werm_noise_floor"]))]
     has_floor = any(not math.isnan(case.baseline["werm_noise_floor"]) for case in systems)
     return Table(
-        f"Protocol {wording.quoted(systems[0].protocol)}, at {systems[0].point}",
+        f"Protocol: {visible(systems[0].protocol)}, at {systems[0].point}",
         ["Method", *["TMR %", "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
         spans=[("", 1), *((visible(case.system), 2) for case in systems)],

@@ -32,7 +32,7 @@ def print_result(result: AuditResult, console: Console) -> None:
             subject = f" for {case.name}" if len(cases) > 1 else ""
             console.print()
             _say(console, f"Recommendation{subject}: {findings.advice_headline(advice)}", "bold")
-            _say(console, visible(advice["text"]), indent=2)
+            _say(console, findings.advice_reasons(advice), indent=2)
 
 
 def _say(console: Console, text: str, style: str = "", indent: int = 0) -> None:

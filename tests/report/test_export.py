@@ -43,7 +43,7 @@ def test_table_4_marks_the_best_and_the_runner_up(tmp_path):
     assert f" **{best:.4f}** (" in markdown
     assert f" *{second:.4f}* (" in markdown
     assert rf"\textbf{{{best:.4f}}}" in latex
-    assert rf"\underline{{{second:.4f}}}" in latex
+    assert rf"\textit{{{second:.4f}}}" in latex
 
 
 def test_no_csv_cell_is_a_formula(hostile):

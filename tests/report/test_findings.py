@@ -69,6 +69,13 @@ def test_a_change_is_read_from_its_interval(low, high, words):
     assert words in findings.change(first(amended(RESULT, {"summary": summary})), "M3")
 
 
+def test_having_no_recommendation_is_not_advice_against_normalizing():
+    (advice,) = with_advice(RESULT, None).manifest["recommendations"]
+    assert findings.advice_headline(advice) == "Do not normalize."
+    assert findings.advice_headline(advice | {"candidates": []}) == "None could be made."
+    assert findings.advice_reasons(advice | {"text": "Do not normalize. It costs."}) == "It costs."
+
+
 def test_cautions_cover_thin_data_missing_errors_and_assumed_independence():
     thin = simulate(impostors=500, genuines=200)
     thin = amended(thin, cases=[thin.manifest["cases"][0] | {"independent": True}])

@@ -55,7 +55,7 @@ def test_a_full_report_has_every_part_in_order():
         "Verdict: fail",
         "most frequent",
         "clear of the noise",
-        "Normalize with M3",
+        "Use M3",
         "costs 0.1",
     ]
     parts += ["Methods compared TMR", "0.137", "makes worse", "12 samples", "needs embeddings", "3 pairs are"]

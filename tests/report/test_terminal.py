@@ -30,7 +30,7 @@ def test_every_number_is_whole_at_any_width(width):
 def test_fits_80_columns_and_ends_with_the_verdict_and_the_advice():
     text = printed(RESULT)
     assert max(map(cell_len, text.splitlines())) <= 80
-    order = [text.index(part) for part in ("Synthetic", "Noise floor", "0.137", "Verdict: FAIL", "with M3.")]
+    order = [text.index(part) for part in ("Synthetic", "Noise floor", "0.137", "Verdict: FAIL", "Use M3.")]
     assert order == sorted(order)
 
 

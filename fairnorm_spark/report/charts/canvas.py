@@ -79,10 +79,11 @@ def svg(figure: Figure, salt: str) -> str:
 
 
 def _compact(tag: re.Match[str]) -> str:
-    """Coordinates to a hundredth of a point. Only tags pass through here, never the text between them."""
-    return re.sub(r"(?<=\.\d\d)\d+", "", " ".join(tag[0].split())).replace(
-        "'DejaVu Sans'", "'DejaVu Sans', sans-serif"
-    )
+    """Drop digits too fine to see, and repeated commands. Only tags pass here, never the text in them."""
+    text = re.sub(r"(?<=\d\d\.\d)\d+|(?<=\.\d\d)\d+", "", " ".join(tag[0].split()))
+    if " C " not in text and " Q " not in text:  # after a move or a line, a bare point is a line
+        text = text.replace(" L ", " ")
+    return text.replace("'DejaVu Sans'", "'DejaVu Sans', sans-serif")
 
 
 def panels(
