@@ -1,6 +1,6 @@
 """How often `compare` and the recommendation speak up in simulated audits, and the speed of `describe`.
 
-python -m tests.benchmarks.verdicts [--runs 50]
+python -m tests.benchmarks.verdicts [--runs 40]
 """
 
 import argparse
@@ -42,7 +42,7 @@ def speed():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument("--runs", type=int, default=40)
     runs = parser.parse_args().runs
     speed()
     for scenario in (FEW_ERRORS, MANY_ERRORS):
