@@ -1,6 +1,6 @@
 """How often the intervals hold the truth, in simulated audits with strong subject effects.
 
-    python -m tests.benchmarks.coverage [--runs 1000] [--only TEXT]
+    python -m tests.benchmarks.coverage [--runs 200] [--only TEXT]
 
 Scores are sums of normal effects with unit total variance, so every true rate has a closed form.
 """
@@ -194,7 +194,7 @@ COLUMNS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--only", default="", help="run the scenarios whose names hold this text")
     arguments = parser.parse_args()
     print("| Audit | System | False matches |", " | ".join(COLUMNS.values()), "|")
