@@ -136,7 +136,7 @@ def changes(case: Case) -> Table:
         if row["method"] == BASELINE or math.isnan(row["werm_difference_high"]):
             return ""
         worse = row["werm_difference_low"] > 0
-        return "smaller" if row["werm_difference_high"] < 0 else "larger" if worse else "not clear"
+        return "narrows" if row["werm_difference_high"] < 0 else "widens" if worse else "uncertain"
 
     rows = [
         [
@@ -152,7 +152,7 @@ def changes(case: Case) -> Table:
     ]
     header = [
         "Method",
-        "Gap after",
+        "Effect on the gap",
         "WERM change",
         "TMR change, points",
         "FMR ratio",
