@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,16 +14,12 @@ import pyarrow as pa
 from pyarrow import fs
 
 from fairnorm_spark.errors import InputError
+from fairnorm_spark.locations import is_uri, without_credentials
 
-_SCHEME = re.compile(r"^[A-Za-z][A-Za-z0-9+.-]+:/")
 # Hadoop's names for stores that pyarrow knows by another.
 _ARROW_SCHEMES = {"s3a": "s3", "s3n": "s3"}
 # Here a file appears whole when it is closed, and a rename is a copy.
 _OBJECT_STORES = {"s3", "gcs", "abfs"}
-
-
-def is_uri(location: str) -> bool:
-    return bool(_SCHEME.match(location))
 
 
 @lru_cache(maxsize=64)
@@ -38,7 +33,7 @@ def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     try:
         filesystem, path = fs.FileSystem.from_uri(f"{_ARROW_SCHEMES.get(scheme, scheme)}:{rest}")
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"pyarrow.fs cannot open this {scheme}: location: {error}") from error
+        raise InputError(without_credentials(f"pyarrow.fs cannot open {root} ({error})")) from None
     return filesystem, path
 
 
@@ -60,7 +55,7 @@ class Location:
         return Location(self.root, (*self.parts, name))
 
     def __str__(self) -> str:
-        return posixpath.join(self.root, *self.parts)
+        return posixpath.join(without_credentials(self.root), *self.parts)
 
     @property
     def name(self) -> str:
@@ -68,7 +63,10 @@ class Location:
 
     @property
     def parent(self) -> Location:
-        return Location(self.root, self.parts[:-1]) if self.parts else Location(posixpath.dirname(self.root))
+        if self.parts:
+            return Location(self.root, self.parts[:-1])
+        base, mark, query = self.root.partition("?") if is_uri(self.root) else (self.root, "", "")
+        return Location(posixpath.dirname(base) + mark + query)
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -154,3 +152,10 @@ class Location:
                 self.filesystem.delete_dir(self.path)
             else:
                 self.filesystem.delete_file(self.path)
+
+    def delete_if_empty(self) -> None:
+        if self.filesystem.type_name == "local":
+            with suppress(OSError):  # unlike a look and a delete, this cannot race with another run
+                Path(self.path).rmdir()
+        elif self.is_folder() and not self.children():
+            self.delete()

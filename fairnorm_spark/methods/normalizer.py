@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -26,13 +27,21 @@ class Sides:
     group: Ints
     profiles: Mapping[str, Floats] = field(default_factory=dict)
 
+    @cached_property
+    def only_group(self) -> int | None:
+        """The group of all the samples, if they share one, which saves a look-up for each pair."""
+        return int(self.group[0]) if len(self.group) and not np.ptp(self.group) else None
+
 
 class Gate(ABC):
     """A normalized threshold, turned into raw cut-offs, so that most pairs need no normalizing."""
 
     @abstractmethod
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
-        """For each pair, raw scores below which it is surely rejected and above which surely accepted."""
+        """Raw scores below which a pair is surely rejected, and above which surely accepted.
+
+        Each array has a value for each pair, or one value for all.
+        """
 
     @abstractmethod
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
@@ -49,9 +58,9 @@ class Normalizer(ABC):
     @abstractmethod
     def gate(self, threshold: float) -> Gate: ...
 
-    def covers(self, sides: Sides, gallery: Ints, probe: Ints) -> Bools:
-        """Which pairs count towards this normalizer's thresholds."""
-        return np.ones(len(gallery), bool)
+    def members(self, sides: Sides) -> Bools | None:
+        """If only some pairs count towards the thresholds: the samples of which a pair needs one."""
+        return None
 
     def output(self, decisions: Floats) -> Floats:
         return decisions
@@ -79,7 +88,7 @@ class GroupGate(Gate):
     high: Floats
 
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
-        groups = sides.group[gallery]
+        groups = sides.group[gallery] if sides.only_group is None else [sides.only_group]
         return self.low[groups], self.high[groups]
 
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
@@ -93,6 +102,8 @@ class GroupNormalizer(Normalizer):
     curves: Sequence[Curve]
 
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
+        if sides.only_group is not None:
+            return self.curves[sides.only_group].decision(scores)
         decisions = np.empty(len(scores))
         for group, positions in positions_by_code(sides.group[gallery]):
             decisions[positions] = self.curves[group].decision(scores[positions])
@@ -117,6 +128,20 @@ class GroupNormalizer(Normalizer):
 
 
 @dataclass(frozen=True)
+class Baseline(GroupNormalizer):
+    """The raw score, shown in the system's own units."""
+
+    sign: float  # −1 for a distance
+    to_llr: Curve | None  # for scores that claim to be calibrated
+
+    def output(self, decisions: Floats) -> Floats:
+        return 0.0 + self.sign * decisions
+
+    def llr(self, decisions: Floats) -> Floats | None:
+        return self.to_llr.llr(self.to_llr.decision(decisions)) if self.to_llr else None
+
+
+@dataclass(frozen=True)
 class SampleGate(Gate):
     profiles: tuple[Profile, ...]
     threshold: float
@@ -126,6 +151,10 @@ class SampleGate(Gate):
         return centre + reach, _ROUNDING * (np.abs(centre) + np.abs(reach))
 
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
+        if len(self.profiles) == 1 and len(gallery) > len(sides.group):
+            cutoff, room = self._cutoff(*sides.profiles[self.profiles[0].key])
+            samples = gallery if self.profiles[0].role == "gallery" else probe
+            return (cutoff - room).take(samples), (cutoff + room).take(samples)
         (centre, scale), *others = _pair_profiles(self.profiles, sides, gallery, probe)
         cutoff, room = self._cutoff(centre, scale)
         for other_centre, other_scale in others:

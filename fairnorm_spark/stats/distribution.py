@@ -74,3 +74,32 @@ class Distribution:
         """Points and weights that stand in for the scores in a sum of a smooth function."""
         spread = np.sqrt(self.scatters / self.counts)
         return np.concatenate([self.means - spread, self.means + spread]), np.tile(self.counts / 2, 2)
+
+
+class EvenBins:
+    """Gathers a `Distribution` on evenly spaced edges, with no sort, for scores by the billion."""
+
+    def __init__(self, edges: Floats) -> None:
+        self._start, self._width = float(edges[0]), float(edges[-1] - edges[0]) / (len(edges) - 1)
+        self._sums = np.zeros((3, len(edges) + 1))
+        self._lowest, self._highest = np.inf, -np.inf
+
+    def add(self, scores: Floats) -> None:
+        """The scores lie between the outer edges, or beyond them by no more than rounding."""
+        self._lowest, self._highest = min(self._lowest, scores.min()), max(self._highest, scores.max())
+        offsets = (scores - (self._start - self._width)) / self._width
+        bins = offsets.astype(np.intp)
+        offsets -= bins
+        for sums, weights in zip(self._sums, (None, offsets, offsets * offsets), strict=True):
+            sums += np.bincount(bins, weights, len(sums))
+
+    def distribution(self) -> Distribution:
+        bins = np.flatnonzero(self._sums[0])
+        counts, firsts, seconds = self._sums[:, bins]
+        means = np.clip(self._start + (bins - 1 + firsts / counts) * self._width, self._lowest, self._highest)
+        scatters = seconds - firsts * firsts / counts
+        # In a bin of ties, the difference is only rounding.
+        scatters = np.where(scatters > 1e-9 * seconds, scatters, 0.0) * self._width**2
+        return Distribution(
+            bins, counts.astype(np.int64), means, scatters, float(self._lowest), float(self._highest)
+        )

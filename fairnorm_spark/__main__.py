@@ -1,0 +1,3 @@
+from fairnorm_spark.cli import main
+
+main()

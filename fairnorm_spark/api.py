@@ -1,0 +1,94 @@
+"""The three things that fairnorm does with Spark, as Python functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from fairnorm_spark.config.commands import apply_config, fit_config
+from fairnorm_spark.config.loading import resolve
+from fairnorm_spark.engine.cluster import literal_path
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.model_files import load_model
+from fairnorm_spark.io.result import AuditResult
+from fairnorm_spark.io.tables import Columns
+from fairnorm_spark.methods.model import Model
+from fairnorm_spark.pipeline.apply import normalize_pairs, normalize_scores, run_apply
+from fairnorm_spark.pipeline.audit import run_audit
+from fairnorm_spark.pipeline.fit import run_fit
+from fairnorm_spark.pipeline.run import SparkSource
+from fairnorm_spark.session import get_spark
+
+
+def audit(
+    config: str | Path | Mapping[str, Any] | None = None,
+    /,
+    *,
+    spark: SparkSession | None = None,
+    **settings: Any,
+) -> AuditResult:
+    """Audit systems under protocols. The settings are those of a config file, and override `config`.
+
+    A table is a Spark or pandas DataFrame, a path, or `table:name`. With no `out`, nothing is written.
+    Bad input raises `InputError`.
+
+        audit(embeddings=test, cohort_embeddings=cohort, group_by="gender", fmr=[1e-3, 1e-4]).summary
+    """
+    resolved = resolve(config, settings)
+    return run_audit(resolved, _session(spark, [config, settings], resolved.spark))
+
+
+def fit(method: str, *, spark: SparkSession | None = None, **settings: Any) -> Model:
+    """Fit one method on `cohort_embeddings` or `cohort_scores`. With `out`, also save it there."""
+    return run_fit(fit_config(method, settings), _session(spark, settings, {}))
+
+
+def apply(
+    model: Model | str | Path,
+    *,
+    scores: Any = None,
+    embeddings: Any = None,
+    pairs: Any = None,
+    out: str | Path | None = None,
+    spark: SparkSession | None = None,
+    **settings: Any,
+) -> DataFrame:
+    """Add `normalized_score` to `scores`, or score and normalize `pairs` of `embeddings`.
+
+    With no `out`, the tables are Spark DataFrames, batch or streaming, and the result is lazy. With `out`,
+    they may be any table, and the result is written there first, by the faster way of an audit.
+    """
+    model = model if isinstance(model, Model) else load_model(model)
+    tables = {"scores": scores, "embeddings": embeddings, "pairs": pairs}
+    given = {name: table for name, table in tables.items() if table is not None}
+    if set(given) not in ({"scores"}, {"embeddings", "pairs"}):
+        raise InputError("Give either scores, or embeddings and pairs.")
+    if out is not None:
+        config, session = apply_config(model, given | settings | {"out": out}), _session(spark, given, {})
+        run_apply(config, model, session)
+        return session().read.parquet(literal_path(Location.of(config.out or out).spark_path))
+    if set(settings) - {"columns"} or len(list(_sessions(given))) < len(given):
+        raise InputError(
+            "With no `out`, the tables must be Spark DataFrames, and the only setting is `columns`."
+        )
+    found = {name: Columns(frame, name, settings.get("columns", {})) for name, frame in given.items()}
+    if scores is not None:
+        return normalize_scores(model, found["scores"])
+    return normalize_pairs(model, found["pairs"], found["embeddings"])
+
+
+def _sessions(value: object) -> Iterator[SparkSession]:
+    """The sessions of the Spark DataFrames among some settings."""
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _sessions(item)
+    elif hasattr(type(value), "sparkSession"):
+        yield value.sparkSession  # type: ignore[attr-defined]
+
+
+def _session(spark: SparkSession | None, settings: object, local: Mapping[str, Any]) -> SparkSource:
+    return lambda: spark or next(_sessions(settings), None) or get_spark(local)

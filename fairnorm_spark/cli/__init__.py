@@ -1,0 +1,14 @@
+"""The `fairnorm` command."""
+
+from collections.abc import Sequence
+
+from fairnorm_spark.cli.commands import app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Success returns and does not exit, since Databricks takes any SystemExit for a failed task."""
+    try:
+        app(arguments, prog_name="fairnorm")
+    except SystemExit as ending:
+        if ending.code:
+            raise

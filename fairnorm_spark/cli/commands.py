@@ -1,0 +1,293 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` answers at once."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from fairnorm_spark._version import __version__
+from fairnorm_spark.cli import options as o
+from fairnorm_spark.cli.terminal import command
+from fairnorm_spark.errors import InputError, counted
+
+if TYPE_CHECKING:
+    from fairnorm_spark.io.result import AuditResult
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fairnorm {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Audit face verification for demographic fairness, and repair it by score normalization.
+
+    Exit status: 0 done, 1 unexpected fault, 2 bad input or config, 3 policy failed, 4 policy inconclusive.
+    """
+
+
+def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
+    """The settings among a command's arguments. A switch that is off leaves the config's value alone."""
+    chosen = {
+        key: value for key, value in arguments.items() if key not in ("assignments", "json_logs", *others)
+    }
+    return {
+        key: ",".join(v) if isinstance(v, list) else v
+        for key, v in chosen.items()
+        if v not in (None, False, [])
+    }
+
+
+def _finish(result: "AuditResult") -> None:
+    from fairnorm_spark.report.terminal import print_result
+    from fairnorm_spark.verdict.policy import EXIT_STATUS
+
+    print_result(result, Console())
+    if status := EXIT_STATUS[result.verdict or "pass"]:
+        raise SystemExit(status)
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(help="The folder to write.", metavar="DIR")] = "fairnorm-demo",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Audit a synthetic population with a known bias."""
+    with command() as terminal:
+        from fairnorm_spark.cli.demo import run_demo
+
+        result = run_demo(out, overwrite, terminal)
+    _finish(result)
+
+
+@app.command(no_args_is_help=True)
+def audit(
+    config: Annotated[str | None, typer.Argument(help="A YAML file of settings. Flags override it.")] = None,
+    embeddings: o.Embeddings = None,
+    pairs: o.Pairs = None,
+    similarity: o.Similarity = None,
+    scores: o.Scores = None,
+    samples: o.Samples = None,
+    score_type: o.ScoreType = None,
+    cohort_embeddings: o.CohortEmbeddings = None,
+    cohort_pairs: o.CohortPairs = None,
+    cohort_scores: o.CohortScores = None,
+    gallery_cohort_scores: o.GalleryCohortScores = None,
+    probe_cohort_scores: o.ProbeCohortScores = None,
+    split: o.Split = None,
+    group_by: o.GroupBy = None,
+    methods: o.Methods = None,
+    fmr: o.Fmr = None,
+    threshold: o.Threshold = None,
+    policy: o.Policy = None,
+    recommend: o.Recommend = False,
+    out: o.Out = None,
+    write_scores: o.WriteScores = False,
+    overwrite: o.Overwrite = False,
+    json_logs: o.JsonLogs = False,
+    assignments: o.Assignments = None,
+) -> None:
+    """Measure TMR and WERM, before and after each normalization.
+
+    A TABLE is a Parquet file or folder, a CSV file, or table:catalog.schema.name.
+    """
+    given = _given(locals(), "config")
+    with command(json_logs) as terminal:
+        from fairnorm_spark.config.loading import resolve
+
+        settings = resolve(config, given, assignments or (), required=["out"])
+        from fairnorm_spark.pipeline.audit import run_audit
+
+        result = run_audit(settings, lambda: terminal.spark(settings.spark))
+    _finish(result)
+
+
+@app.command(no_args_is_help=True)
+def fit(
+    method: Annotated[str, typer.Option(help="The method to fit, such as M3.", metavar="NAME")],
+    cohort_embeddings: o.CohortEmbeddings = None,
+    cohort_pairs: o.CohortPairs = None,
+    cohort_scores: o.CohortScores = None,
+    samples: o.Samples = None,
+    similarity: o.Similarity = None,
+    score_type: o.ScoreType = None,
+    group_by: o.GroupBy = None,
+    fmr: o.Fmr = None,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    json_logs: o.JsonLogs = False,
+    assignments: o.Assignments = None,
+) -> None:
+    """Fit one method on a cohort, and save it as a model."""
+    given = _given(locals(), "method")
+    with command(json_logs) as terminal:
+        from fairnorm_spark.config.commands import fit_config
+
+        settings = fit_config(method, given, assignments or (), required=["out"])
+        from fairnorm_spark.pipeline.fit import run_fit
+
+        model = run_fit(settings, lambda: terminal.spark(settings.spark))
+    print(f"Saved {method}, fitted for {counted(len(model.groups), 'group')}, in {out}")
+    for entry in model.thresholds:
+        print(f"Its threshold for FMR {entry.target_fmr:g}, on the cohort: {entry.threshold!r}")
+
+
+@app.command(no_args_is_help=True)
+def apply(
+    model: Annotated[str, typer.Option(help="A model's folder, from fit or from an audit.", metavar="DIR")],
+    scores: o.Scores = None,
+    embeddings: o.Embeddings = None,
+    pairs: o.Pairs = None,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    json_logs: o.JsonLogs = False,
+    assignments: o.Assignments = None,
+) -> None:
+    """Add normalized_score to a table of scores, or to pairs of embeddings. Writes a Parquet folder."""
+    given = _given(locals(), "model")
+    with command(json_logs) as terminal:
+        from fairnorm_spark.config.commands import apply_config
+        from fairnorm_spark.io.model_files import load_model
+
+        loaded = load_model(model)
+        settings = apply_config(loaded, given, assignments or ())
+        from fairnorm_spark.pipeline.apply import run_apply
+
+        run_apply(settings, loaded, lambda: terminal.spark(settings.spark))
+    print(f"Wrote the normalized scores to {out}")
+
+
+def _count(help: str) -> Any:
+    return typer.Option(help=help, metavar="N", rich_help_panel="Protocol", show_default=False)
+
+
+@app.command(no_args_is_help=True)
+def protocol(
+    embeddings: o.Embeddings = None,
+    similarity: o.Similarity = None,
+    scores: o.Scores = None,
+    samples: o.Samples = None,
+    score_type: o.ScoreType = None,
+    group_by: o.GroupBy = None,
+    enrolment: Annotated[int | None, _count("One gallery sample and N probes for each subject.")] = None,
+    max_samples: Annotated[int | None, _count("At most N samples of each subject.")] = None,
+    random: Annotated[int | None, _count("N genuine and N impostor pairs in each group.")] = None,
+    balanced: Annotated[int | None, _count("All genuine pairs, and N impostor pairs in each group.")] = None,
+    hardest: Annotated[
+        int | None, _count("N genuine and the N highest impostor pairs in each group.")
+    ] = None,
+    match: Annotated[
+        list[str] | None,
+        typer.Option(help="Columns that impostors must share.", metavar="A,B", rich_help_panel="Protocol"),
+    ] = None,
+    split: o.Split = None,
+    cohort: Annotated[
+        bool,
+        typer.Option("--cohort", help="With --split, write the cohort's pairs.", rich_help_panel="Cohort"),
+    ] = False,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    assignments: o.Assignments = None,
+) -> None:
+    """Build a protocol's pairs, and write them as a Parquet folder."""
+    given = _given(locals(), "cohort")
+    draw = {key: given.pop(key) for key in ("random", "balanced", "hardest", "match") if key in given}
+    with command() as terminal:
+        from fairnorm_spark.config.loading import resolve
+
+        if cohort and not split:
+            raise InputError("--cohort writes the cohort's side of a split, so it needs --split.")
+        given |= {"methods": [], "cohort_pairs" if cohort else "pairs": draw or None}
+        settings = resolve(None, given, assignments or (), required=["out"])
+        from fairnorm_spark.pipeline.protocol import run_protocol
+
+        written = run_protocol(settings, lambda: terminal.spark(settings.spark), of_cohort=cohort)
+    print(f"Wrote {counted(written, 'pair')} to {out}")
+
+
+Folder = Annotated[str, typer.Argument(help="The output folder of an audit.", metavar="DIR")]
+
+
+@app.command(no_args_is_help=True)
+def report(
+    folder: Folder,
+    tables: Annotated[
+        o.Text, typer.Option(help="Also export the tables: csv,markdown,latex.", metavar="FORMATS")
+    ] = None,
+) -> None:
+    """Rebuild an audit's report.html, without Spark."""
+    with command():
+        from fairnorm_spark.cli.offline import rebuild_report
+
+        written = rebuild_report(folder, tables)
+    print("\n".join(map(str, written)))
+
+
+@app.command(no_args_is_help=True)
+def compare(
+    old: Annotated[str, typer.Argument(help="The earlier audit's folder.", metavar="OLD_DIR")],
+    new: Annotated[str, typer.Argument(help="The later audit's folder.", metavar="NEW_DIR")],
+) -> None:
+    """Say what changed beyond the noise. Exits with 3 if something got worse, and 4 if it cannot tell."""
+    with command():
+        from fairnorm_spark.io.result import load_result
+        from fairnorm_spark.verdict import compare as comparing
+
+        comparison = comparing.compare(load_result(old), load_result(new))
+    comparing.print_comparison(comparison, Console())
+    raise SystemExit(comparison.exit_status)
+
+
+@app.command("import", no_args_is_help=True)
+def import_(
+    source: Annotated[str, typer.Argument(help="A file or folder in one of the field's formats.")],
+    out: Annotated[str, typer.Option(help="The Parquet file to write.", metavar="FILE")],
+    kind: Annotated[
+        o.Text, typer.Option(help="embeddings, pairs, scores or samples, if it is not plain.")
+    ] = None,
+    format: Annotated[
+        o.Text, typer.Option(help="The format, if its name and first lines do not tell.")
+    ] = None,
+    metadata: Annotated[o.Text, typer.Option(help="The CSV that describes .npy or .h5 embeddings.")] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(help="Your name for a column.", metavar="OURS=YOURS")
+    ] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Convert a table to Parquet, without Spark."""
+    with command():
+        from fairnorm_spark.cli.offline import import_file
+
+        rows = import_file(source, out, kind, format, metadata, column or [], overwrite)
+    print(f"Wrote {counted(rows, 'row')} to {out}")
+
+
+@app.command(no_args_is_help=True)
+def export(
+    folder: Folder,
+    out: Annotated[str, typer.Option(help="The CSV file to write.", metavar="FILE")],
+    method: Annotated[str, typer.Option(help="Whose scores to write.")] = "baseline",
+    system: Annotated[o.Text, typer.Option(help="If the audit has several.")] = None,
+    protocol: Annotated[o.Text, typer.Option(help="If the audit has several.")] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write the scores of an audit with --write-scores as bob's CSV."""
+    with command():
+        from fairnorm_spark.io.formats import export_bob
+
+        rows = export_bob(folder, out, system=system, protocol=protocol, method=method, overwrite=overwrite)
+    print(f"Wrote {counted(rows, 'row')} to {out}")

@@ -1,0 +1,65 @@
+"""The options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(help: str, panel: str, metavar: str = "TABLE", *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+def _switch(name: str, help: str, panel: str = "Output") -> Any:
+    return typer.Option(name, help=help, rich_help_panel=panel, show_default=False)
+
+
+Text = str | None
+
+Embeddings = Annotated[Text, _option("sample_id, subject_id, embedding and demographic columns.", "Input")]
+Pairs = Annotated[Text, _option("gallery_id and probe_id. Default: all pairs within each group.", "Input")]
+Scores = Annotated[Text, _option("score, and each side's subject id and demographics.", "Input")]
+Samples = Annotated[
+    Text, _option("Subjects and demographics by sample_id, for scores that lack them.", "Input")
+]
+ScoreType = Annotated[
+    Text,
+    _option(
+        "similarity (default), distance, probability, tanh, correlation, llr or margin.", "Input", "TYPE"
+    ),
+]
+Similarity = Annotated[Text, _option("For embeddings: cosine (default), dot or euclidean.", "Input", "NAME")]
+
+CohortEmbeddings = Annotated[Text, _option("Embeddings of other people, to fit the methods on.", "Cohort")]
+CohortPairs = Annotated[Text, _option("The cohort's pairs. Default: all within each group.", "Cohort")]
+CohortScores = Annotated[Text, _option("Scores of other people, to fit the methods on.", "Cohort")]
+GalleryCohortScores = Annotated[Text, _option("Gallery samples × cohort, for the M1 family.", "Cohort")]
+ProbeCohortScores = Annotated[Text, _option("Cohort × probes, for the M2 family.", "Cohort")]
+Split = Annotated[
+    Text, _option("Make the cohort from this share of the subjects, such as 0.5.", "Cohort", "SHARE")
+]
+
+GroupBy = Annotated[
+    list[str] | None, _option("Demographic columns; several form intersections.", "Audit", "A,B")
+]
+Methods = Annotated[
+    list[str] | None, _option("Default: the paper's nine, as far as the tables allow.", "Audit", "M3,M4")
+]
+Fmr = Annotated[list[str] | None, _option("Target false match rates. Default: 1e-3.", "Audit", "1e-3,1e-4")]
+Threshold = Annotated[
+    Text, _option("Audit at this fixed threshold, in the system's own units.", "Audit", "X")
+]
+Policy = Annotated[
+    Text, _option("A YAML file of limits. A fail exits with 3, an inconclusive with 4.", "Audit", "FILE")
+]
+Recommend = Annotated[
+    bool, _switch("--recommend", "Choose a method by cross-validation in the cohort.", "Audit")
+]
+
+Out = Annotated[Text, _option("The folder to write.", "Output", "DIR")]
+Overwrite = Annotated[bool, _switch("--overwrite", "Replace a finished result.")]
+WriteScores = Annotated[bool, _switch("--write-scores", "Also write every pair's normalized scores.")]
+JsonLogs = Annotated[bool, _switch("--json-logs", "Write progress, warnings and errors as JSON lines.")]
+Assignments = Annotated[
+    list[str] | None,
+    _option("Any other setting, such as ddof=1 or columns.score=sim.", "Options", "KEY=VALUE", "--set"),
+]

@@ -1,0 +1,160 @@
+"""What a command shows while it works, and how it ends: progress, warnings, errors and exit status."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.locations import without_credentials
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_LOG_EVERY_SECONDS = 30
+_STYLES = {"warning": "yellow", "error": "bold red"}
+
+_log = logging.getLogger("fairnorm_spark")
+
+
+class Terminal(logging.Handler):
+    """Shows the package's log on standard error: a live bar on a terminal, else lines of text or JSON."""
+
+    def __init__(self, json_logs: bool) -> None:
+        super().__init__(logging.INFO)
+        self._json, self._started, self._stage = json_logs, time.monotonic(), ""
+        self._done = threading.Event()
+        # Its own copy of the descriptor, since the original is pointed elsewhere while the JVM starts.
+        own = sys.stderr is sys.__stderr__
+        self._stream = os.fdopen(os.dup(2), "w", errors="backslashreplace") if own else sys.stderr
+        self._console = Console(file=self._stream, highlight=False, soft_wrap=True)
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TimeElapsedColumn(),
+        )
+        self._live = self._console.is_terminal and not json_logs
+        self._bar = Progress(
+            *columns, console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level, message = record.levelname.lower(), without_credentials(record.getMessage())
+        if level == "info" and not hasattr(record, "tasks"):
+            self._stage = message
+        if self._json:
+            moment = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
+            print(
+                json.dumps({"time": moment, "level": level, "message": message}),
+                file=self._stream,
+                flush=True,
+            )
+        elif level != "info":
+            self._console.print(Text.assemble((f"{level}: ", _STYLES.get(level, "")), _printable(message)))
+        elif self._live:
+            self._bar.update(self._task, description=_printable(message), completed=0)
+            self._bar.start()
+        else:
+            self._console.print(Text(f"[{time.monotonic() - self._started:4.0f} s] {_printable(message)}"))
+
+    def spark(self, settings: Mapping[str, Any]) -> SparkSession:
+        from fairnorm_spark.session import get_spark
+
+        session = get_spark(settings)
+        # Spark 4 logs each failed query as JSON, before raising it.
+        for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+            with suppress(ImportError):
+                from pyspark.logger import PySparkLogger
+
+                PySparkLogger.getLogger(name).disabled = True
+        threading.Thread(target=self._follow, args=[session], daemon=True).start()
+        return session
+
+    def _follow(self, session: SparkSession) -> None:
+        """Report the running Spark stage's tasks. Connect and serverless sessions do not tell of them."""
+        with suppress(Exception):
+            tracker, logged = session.sparkContext.statusTracker(), time.monotonic()
+            while not self._done.wait(0.5 if self._live else 5):
+                stages = [
+                    info for stage in tracker.getActiveStageIds() if (info := tracker.getStageInfo(stage))
+                ]
+                done, tasks = sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
+                if tasks and self._live:
+                    self._bar.update(self._task, completed=min(done, tasks - 0.5), total=tasks)
+                elif tasks and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+                    logged = time.monotonic()
+                    _log.info("%s: %d of %d tasks", self._stage, done, tasks, extra={"tasks": tasks})
+
+    def end_progress(self) -> None:
+        self._done.set()
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+def _printable(text: str) -> str:
+    """Control characters in a user's text would act on the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def command(json_logs: bool = False) -> Iterator[Terminal]:
+    """Run a command's work, and turn whatever ends it into a few lines and an exit status."""
+    terminal, status = Terminal(json_logs), 0
+    _log.addHandler(terminal)
+    level, propagates = _log.level, _log.propagate
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    in_main = threading.current_thread() is threading.main_thread()
+    # A scheduler's SIGTERM must clean up as Ctrl-C does.
+    previous = (
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)) if in_main else None
+    )
+    try:
+        yield terminal
+    except InputError as error:
+        _log.error("%s", error)
+        status = BAD_INPUT
+    except KeyboardInterrupt:
+        _log.error("interrupted; nothing was written")
+        status = INTERRUPTED
+    except Exception as error:
+        interrupted = any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error))
+        _log.error(
+            "%s",
+            "interrupted; nothing was written"
+            if interrupted
+            else f"unexpected fault\n{traceback.format_exc()}",
+        )
+        status = INTERRUPTED if interrupted else FAULT
+    finally:
+        terminal.end_progress()
+        _log.removeHandler(terminal)
+        _log.setLevel(level)
+        _log.propagate = propagates
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+    if status:
+        raise SystemExit(status)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__context__

@@ -1,0 +1,214 @@
+"""Each system under each protocol, the methods that its tables allow, and the checks across settings."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Protocol, System
+from fairnorm_spark.errors import examples
+from fairnorm_spark.limits import MAX_CASES
+from fairnorm_spark.methods.base import FitOptions, GroupMethod, Profile, ScoreType
+from fairnorm_spark.methods.registry import METHODS, PAPER_METHODS
+
+
+@dataclass(frozen=True)
+class Case:
+    """One system under one protocol, with its overrides applied."""
+
+    config: Config
+    system_name: str
+    protocol_name: str
+    system: System
+    protocol: Protocol
+
+    @classmethod
+    def of(cls, config: Config, system_name: str, protocol_name: str) -> Case:
+        system, protocol = config.systems[system_name], config.protocols[protocol_name]
+        override = system.protocols.get(protocol_name, Override())
+        given = {key: getattr(override, key) for key in override.model_fields_set}
+        system = system.model_copy(update={k: v for k, v in given.items() if k in System.model_fields})
+        protocol = protocol.model_copy(update={k: v for k, v in given.items() if k in Protocol.model_fields})
+        return cls(config, system_name, protocol_name, system, protocol)
+
+    @property
+    def label(self) -> str:
+        """How messages tell this case from the others; empty if there are none."""
+        parts = [f"system {self.system_name!r}"] if len(self.config.systems) > 1 else []
+        return ", ".join(parts + [f"protocol {self.protocol_name!r}"] * (len(self.config.protocols) > 1))
+
+    @property
+    def members(self) -> list[Case]:
+        """The systems that this one fuses."""
+        return [Case.of(self.config, name, self.protocol_name) for name in self.system.fuse]
+
+    @property
+    def of_embeddings(self) -> bool:
+        return bool(self.system.embeddings or self.system.cohort_embeddings)
+
+    @property
+    def score_type(self) -> ScoreType:
+        if self.of_embeddings:
+            return "distance" if self.system.similarity == "euclidean" else "similarity"
+        return self.system.score_type or "similarity"
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.score_type == "distance" else 1.0
+
+    @property
+    def fit_options(self) -> FitOptions:
+        config = self.config
+        return FitOptions(
+            score_type=self.score_type,
+            ddof=config.ddof,
+            platt_l2=config.platt_l2,
+            prior_log_odds=config.prior_log_odds,
+            fit_fmr=config.fit_fmr or (config.fmr or [DEFAULT_FMR])[0],
+            alpha=config.alpha,
+            max_tmr_loss=config.max_tmr_loss,
+        )
+
+    @property
+    def has_cohort_pairs(self) -> bool:
+        if self.system.fuse:
+            by_group = all(isinstance(METHODS[method], GroupMethod) for method in self.system.fuse.values())
+            return by_group and all(member.has_cohort_pairs for member in self.members)
+        return bool(self.system.cohort_embeddings or self.system.cohort_scores or self.protocol.split)
+
+    def profiles_of(self, method_name: str) -> tuple[Profile, ...]:
+        method = METHODS[method_name]
+        if not isinstance(method, GroupMethod):
+            return method.profiles
+        needs = method.needs(self.fit_options)
+        sides = {"gallery_profiles": Profile("group", "gallery"), "probe_profiles": Profile("group", "probe")}
+        return (sides[needs],) if needs in sides else ()
+
+    def lacks(self, method_name: str) -> str | None:
+        """The table that a method needs and this case does not have."""
+        method, profiles = METHODS[method_name], self.profiles_of(method_name)
+        if isinstance(method, GroupMethod) and not profiles:
+            if method.needs(self.fit_options) == "nothing" or self.has_cohort_pairs:
+                return None
+            return "cohort_embeddings" if self.of_embeddings else "cohort_scores"
+        if self.of_embeddings:
+            return None if self.system.cohort_embeddings or self.protocol.split else "cohort_embeddings"
+        if any(profile.kind == "cluster" for profile in profiles):
+            return "embeddings and cohort_embeddings"
+        tables = [f"{profile.role}_cohort_scores" for profile in profiles]
+        return " and ".join(table for table in tables if not getattr(self.system, table)) or None
+
+    @property
+    def methods(self) -> list[str]:
+        asked = self.config.methods
+        chosen = [name for name in PAPER_METHODS if not self.lacks(name)] if asked is None else asked
+        return ["baseline", *(name for name in chosen if name != "baseline")]
+
+    @property
+    def skipped_methods(self) -> dict[str, str]:
+        default = PAPER_METHODS if self.config.methods is None else ()
+        return {name: f"needs {table}" for name in default if (table := self.lacks(name))}
+
+
+def cases(config: Config) -> list[Case]:
+    return [
+        Case.of(config, system_name, protocol_name)
+        for system_name, system in config.systems.items()
+        for protocol_name in config.protocols
+        if not system.protocols.get(protocol_name, Override()).skip
+    ]
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    lowered = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), lowered, 1)
+    return f" Did you mean {lowered[close[0]]!r}?" if close else ""
+
+
+def unknown_methods(where: str, names: list[str]) -> Iterator[str]:
+    for name in names:
+        if name not in METHODS:
+            hint = suggestion(name, list(METHODS)) or f" The methods are {', '.join(METHODS)}."
+            yield f"{where}: there is no method {name!r}.{hint}"
+
+
+def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
+    """What is wrong with settings that are each valid alone."""
+    if len(config.systems) * len(config.protocols) > MAX_CASES:
+        return [f"systems × protocols is more than {MAX_CASES:,}, the limit."]
+    found = [*unknown_methods("methods", config.methods or []), *_unknown_names(config)]
+    if found:
+        return found
+    if not cases(config):
+        found.append("systems: every system skips every protocol.")
+    for case in cases(config):
+        where = f"{case.label}: " if case.label else ""
+        found += [where + problem for problem in _case_problems(case, needs_test_set)]
+    if config.recommend and not config.intervals:
+        found.append("recommend: gains are judged by their intervals. Remove `intervals: false`.")
+    if config.policy:
+        found += config.policy.problems(
+            methods=[name for name in METHODS if all(name in case.methods for case in cases(config))],
+            targets=min((config.targets(system) for system in config.systems.values()), key=len),
+            systems_without_threshold=[name for name, s in config.systems.items() if s.threshold is None],
+            intervals=config.intervals,
+        )
+    return list(dict.fromkeys(found))
+
+
+def _unknown_names(config: Config) -> Iterator[str]:
+    plain = [name for name, system in config.systems.items() if not system.fuse]
+    pair_lists: dict[str, Protocol | Override] = {f"protocols.{n}": p for n, p in config.protocols.items()}
+    for name, system in config.systems.items():
+        for protocol, override in system.protocols.items():
+            pair_lists[f"systems.{name}.protocols.{protocol}"] = override
+            if protocol not in config.protocols:
+                hint = suggestion(protocol, list(config.protocols))
+                yield f"systems.{name}.protocols: there is no protocol {protocol!r}.{hint}"
+        yield from unknown_methods(f"systems.{name}.fuse", list(system.fuse.values()))
+        if strangers := [member for member in system.fuse if member not in plain]:
+            yield f"systems.{name}.fuse: {examples(strangers)} must be among the systems that fuse none."
+    for where, holder in pair_lists.items():
+        for draw in (holder.pairs, holder.cohort_pairs):
+            if isinstance(draw, Draw) and draw.system and draw.system not in plain:
+                yield f"{where}: there is no system {draw.system!r} to rank pairs.{suggestion(draw.system, plain)}"
+
+
+def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
+    system, protocol = case.system, case.protocol
+    given = [key for key in ("embeddings", "scores", "fuse") if getattr(system, key)]
+    if needs_test_set and len(given) != 1:
+        yield f"give exactly one of embeddings, scores and fuse{', not ' + ' and '.join(given) if given else ''}."
+        return
+    of_scores = ("scores", "gallery_cohort_scores", "probe_cohort_scores")
+    if case.of_embeddings:
+        yield from (f"{key} cannot be used with embeddings." for key in of_scores if getattr(system, key))
+        if system.score_type not in (None, case.score_type):
+            yield "score_type is for tables of scores. For embeddings, set similarity: cosine, dot or euclidean."
+    else:
+        yield from (
+            f"{key} needs embeddings." for key in ("enrolment", "max_samples") if getattr(protocol, key)
+        )
+        if system.similarity != "cosine":
+            yield "similarity is for embeddings. For a table of scores, set score_type."
+    if system.samples and not (system.scores or system.cohort_scores):
+        yield "samples describes the ids of a table of scores, and there is none."
+    if protocol.split and (system.cohort_embeddings or system.cohort_scores):
+        yield "split makes a cohort from the test table, but a cohort is given too. Remove one."
+    if protocol.cohort_pairs and not case.has_cohort_pairs:
+        yield "cohort_pairs needs a cohort: cohort_embeddings, cohort_scores or split."
+    if system.fuse:
+        if len(system.fuse) < 2 or any(
+            getattr(system, key) for key in Override.model_fields if key in System.model_fields
+        ):
+            yield "fuse takes two or more systems, each with its method, and no tables of its own."
+        for member, method in zip(case.members, system.fuse.values(), strict=True):
+            if table := member.lacks(method):
+                yield f"fusing {member.system_name!r} by {method} needs its {table}."
+    lacking: dict[str, list[str]] = {}
+    for name in case.methods:
+        if table := case.lacks(name):
+            lacking.setdefault(table, []).append(name)
+    for table, names in lacking.items():
+        yield f"{', '.join(names)} need{'s' * (len(names) == 1)} {table} (--{table.replace('_', '-').replace('and ', 'and --')})."

@@ -1,0 +1,51 @@
+"""The settings of `fit` and `apply`, which are those of an audit with some of them fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fairnorm_spark.config.cases import cases
+from fairnorm_spark.config.loading import resolve
+from fairnorm_spark.config.schema import Config
+from fairnorm_spark.errors import InputError
+
+if TYPE_CHECKING:
+    from fairnorm_spark.methods.model import Model
+
+
+def fit_config(
+    method: str, given: Mapping[str, Any], assignments: Sequence[str] = (), required: Sequence[str] = ()
+) -> Config:
+    if method in ("M1.2", "M2.2"):
+        raise InputError(
+            f"{method} takes its statistics from the test set's own samples, so there is no model to ship. "
+            f"Fit {method[:2]}.1, which does the same for each sample, or M3."
+        )
+    if method == "baseline":
+        raise InputError("The baseline is the raw score: there is nothing to fit.")
+    if given.get("cohort_embeddings") is None and given.get("cohort_scores") is None:
+        raise InputError("Fitting needs a cohort: --cohort-embeddings or --cohort-scores.")
+    config = resolve(
+        None, {**given, "methods": [method]}, assignments, needs_test_set=False, required=required
+    )
+    case, *others = cases(config)
+    if others or case.system.embeddings or case.system.scores or case.system.threshold is not None:
+        raise InputError(
+            "Fitting takes one cohort, and no test set or fixed threshold. An audit saves its models too."
+        )
+    return config
+
+
+def apply_config(model: Model, given: Mapping[str, Any], assignments: Sequence[str] = ()) -> Config:
+    fixed: dict[str, Any] = {"methods": [], "ddof": model.settings["ddof"]}
+    if given.get("embeddings") is not None:
+        if given.get("pairs") is None:
+            raise InputError("To apply a model to embeddings, give the pairs too (--pairs).")
+        fixed |= {
+            "similarity": model.similarity,
+            "group_by": list(model.group_by) if model.needs_group else [],
+        }
+    elif given.get("pairs") is not None:
+        raise InputError("--pairs goes with --embeddings. A table of scores is normalized whole.")
+    return resolve(None, {**given, **fixed}, assignments, required=["out"])

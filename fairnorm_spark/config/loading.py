@@ -1,0 +1,237 @@
+"""From a YAML file, flags or keywords to a checked `Config`, with all the errors reported together."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fairnorm_spark.config.cases import problems, suggestion, unknown_methods
+from fairnorm_spark.config.schema import CATALOG, Config, Draw, Override, Protocol, System, TableRef
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.labels import EVERYONE
+from fairnorm_spark.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES
+from fairnorm_spark.locations import is_uri
+from fairnorm_spark.verdict.policy import Policy
+
+Settings = dict[str, Any]
+
+# At the top level, these stand for the one system or protocol, or are defaults for all of them.
+SYSTEM_KEYS = [key for key in System.model_fields if key not in Config.model_fields]
+PROTOCOL_KEYS = list(Protocol.model_fields)
+_PLACES = {*Override.model_fields, "out", "scratch", "history", "policy", "path", "metadata"} - {"skip"}
+_KNOWN = [key for model in (Config, System, Protocol, Draw, TableRef, Policy) for key in model.model_fields]
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_DATE = re.compile(r"\{date(?::([^}]*))?\}")
+
+
+class _Loader(yaml.SafeLoader):  # type: ignore[misc]
+    """Reads every scalar but null as text, so `no` and `007` stay names; the schema gives the types."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return node
+
+    def construct_document(self, node: Any) -> Any:
+        # Aliases let a small file stand for a huge or endless one.
+        waiting, values = [node], 0
+        while waiting:
+            current, values = waiting.pop(), values + 1
+            if values + len(waiting) > MAX_CONFIG_VALUES:
+                raise yaml.MarkedYAMLError(
+                    problem=f"it has more than {MAX_CONFIG_VALUES:,} values, the limit"
+                )
+            if isinstance(current, yaml.CollectionNode):
+                waiting += [
+                    n for item in current.value for n in (item if isinstance(item, tuple) else [item])
+                ]
+        return super().construct_document(node)
+
+
+def _parse(text: str | bytes, name: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{name}{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{name} is not YAML text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{name} is nested too deeply.") from None
+
+
+def read_settings(where: str | Path) -> Settings:
+    """A YAML file's settings, with its variables filled in and its paths starting from its own folder."""
+    from fairnorm_spark.io.files import Location  # pyarrow is slow to import
+
+    file = Location.of(where)
+    if not file.info().is_file:
+        raise InputError(f"There is no config file {file}.")
+    if file.info().size > MAX_CONFIG_BYTES:
+        raise InputError(f"{file} has more than {MAX_CONFIG_BYTES:,} bytes, the limit for a config.")
+    settings = _parse(file.read_bytes(), str(file))
+    if not isinstance(settings, dict):
+        raise InputError(f"{file} must hold a mapping of settings, such as `systems:` and `protocols:`.")
+    unset: list[str] = []
+    settings = _with_variables(settings, unset)
+    if unset:
+        raise InputError(
+            f"{file} uses environment variables that are not set: {', '.join(sorted(set(unset)))}."
+        )
+    return _with_places(settings, file.parent.root)
+
+
+def _with_variables(value: Any, unset: list[str]) -> Any:
+    def filled(variable: re.Match[str]) -> str:
+        text = os.environ.get(variable[1], variable[2])
+        unset.extend([variable[1]] if text is None else [])
+        return text or variable[2] or ""
+
+    if isinstance(value, dict):
+        return {key: _with_variables(item, unset) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_variables(item, unset) for item in value]
+    return _VARIABLE.sub(filled, value) if isinstance(value, str) else value
+
+
+def _with_places(settings: Mapping[str, Any], base: str) -> Settings:
+    """Make each path absolute, and put today's date, in UTC, for `{date}`."""
+    today = datetime.now(timezone.utc)
+
+    def place(text: str) -> str:
+        text = _DATE.sub(lambda date: today.strftime(date[1] or "%Y-%m-%d"), text)
+        if text.startswith(CATALOG) or is_uri(text) or not text:
+            return text
+        path = Path(text).expanduser()
+        return f"{base}/{text}" if is_uri(base) and not path.is_absolute() else str(base / path)
+
+    def resolved(key: str, value: Any) -> Any:
+        if isinstance(value, dict) and key in ("systems", "protocols"):
+            return {name: resolved("", entry) for name, entry in value.items()}
+        if isinstance(value, dict) and key not in ("columns", "fuse", "spark"):
+            return _with_places(value, base)
+        return place(os.fspath(value)) if key in _PLACES and isinstance(value, str | os.PathLike) else value
+
+    return {key: resolved(key, value) for key, value in settings.items()}
+
+
+def assign(settings: Settings, assignment: str) -> None:
+    """Apply `KEY=VALUE`, where dots in the key reach into mappings and the value is YAML."""
+    dotted, equals, text = assignment.partition("=")
+    if not equals or not dotted:
+        raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+    *parents, last = dotted.split(".", 1) if dotted.startswith("spark.") else dotted.split(".")
+    for parent in parents:
+        inner = settings.get(parent)
+        if parent == "policy" and isinstance(inner, str):
+            inner = read_settings(inner)
+        elif parent in _PLACES and isinstance(inner, str):
+            inner = {"path": inner}
+        settings[parent] = settings = dict(inner) if isinstance(inner, dict) else {}
+    structured = text.lstrip().startswith(("[", "{")) and not _DATE.match(text)
+    settings[last] = _parse(text, f"--set {dotted}") if structured or text in ("null", "") else text
+
+
+def resolve(
+    file: str | Path | Mapping[str, Any] | None,
+    given: Mapping[str, Any],
+    assignments: Sequence[str] = (),
+    *,
+    needs_test_set: bool = True,
+    required: Sequence[str] = (),
+) -> Config:
+    """`given`, the flags or keywords, override the file wherever it has them; `assignments` come last."""
+    settings = dict(file or {}) if file is None or isinstance(file, Mapping) else read_settings(file)
+    given = {key: value for key, value in given.items() if value is not None}
+    for section, keys in (("systems", SYSTEM_KEYS), ("protocols", PROTOCOL_KEYS)):
+        if isinstance(entries := settings.get(section), dict):
+            overriding = {key: given[key] for key in keys if key in given}
+            settings[section] = {n: e | overriding if isinstance(e, dict) else e for n, e in entries.items()}
+    settings |= given
+    for assignment in assignments:
+        assign(settings, assignment)
+    settings = _with_places(settings, str(Path.cwd()))
+    if isinstance(settings.get("policy"), str):
+        settings["policy"] = read_settings(settings["policy"])
+
+    found = [f"{key}: is required (--{key})." for key in required if not settings.get(key)]
+    try:
+        config = Config.model_validate(_in_sections(settings))
+    except ValidationError as error:
+        found += _messages(error, settings)
+        methods = settings.get("methods")
+        names = (
+            methods.split(",") if isinstance(methods, str) else methods if isinstance(methods, list) else []
+        )
+        found += unknown_methods("methods", [str(name).strip() for name in names])
+    else:
+        found += problems(config, needs_test_set=needs_test_set)
+    if found:
+        lines = list(dict.fromkeys(found))
+        raise InputError(
+            lines[0] if len(lines) == 1 else "\n  ".join([f"The settings have {len(lines)} errors:", *lines])
+        )
+    return config
+
+
+def _in_sections(settings: Settings) -> Settings:
+    settings = dict(settings)
+    group_by = settings.get("group_by") or []
+    attributes = (
+        group_by.split(",")
+        if isinstance(group_by, str)
+        else group_by
+        if isinstance(group_by, list | tuple)
+        else []
+    )
+    protocol = "-".join(str(attribute).strip() for attribute in attributes)[:60] or EVERYONE
+    for section, keys, name in (("systems", SYSTEM_KEYS, "system"), ("protocols", PROTOCOL_KEYS, protocol)):
+        defaults = {key: settings.pop(key) for key in keys if key in settings}
+        entries = settings.get(section) or {name: {}}
+        if isinstance(entries, dict):
+            entries = {
+                n: defaults | (e or {}) if isinstance(e, dict | None) else e for n, e in entries.items()
+            }
+        settings[section] = entries
+    return settings
+
+
+def _messages(error: ValidationError, settings: Settings) -> Iterator[str]:
+    for problem in error.errors():
+        # A union's branches add their type's name to the place.
+        place = [
+            str(part)
+            for part in problem["loc"]
+            if not re.match(r"literal\[|constrained-|function-", str(part))
+        ]
+        if (
+            place[0] in ("systems", "protocols")
+            and len(place) > 2
+            and (place[0] not in settings or place[2] in settings)
+        ):
+            place = place[2:]
+        where, value = ".".join(place), problem["input"]
+        if problem["type"] == "extra_forbidden":
+            yield f"{where}: unknown key.{suggestion(place[-1], _KNOWN)}"
+        else:
+            message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            shown = f", not {str(value)[:60]!r}" if isinstance(value, str | int | float) else ""
+            yield f"{where}: {message[0].lower()}{message[1:]}{shown}."

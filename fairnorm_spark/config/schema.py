@@ -1,0 +1,218 @@
+"""Every setting, with its type and default."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_serializer,
+    model_validator,
+)
+
+from fairnorm_spark.limits import MAX_TARGETS
+from fairnorm_spark.locations import without_credentials
+from fairnorm_spark.verdict.policy import Policy
+
+CATALOG = "table:"
+DEFAULT_FMR = 1e-3
+
+
+def _listed(value: object) -> object:
+    """`a,b`, or one value, for a list."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Name = Annotated[str, Field(min_length=1, max_length=60)]
+Names = Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)]
+Targets = Annotated[
+    list[Annotated[float, Field(gt=0, le=1)]],
+    BeforeValidator(_listed),
+    AfterValidator(_distinct),
+    Field(min_length=1, max_length=MAX_TARGETS),
+]
+Place = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class TableRef(Section):
+    """A path, `table:name` or a DataFrame; or a mapping that also says how to read the path."""
+
+    path: Place | None = None
+    frame: Any = None
+    format: str | None = None
+    metadata: Place | None = None
+    columns: dict[str, str] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, value: object) -> object:
+        if isinstance(value, str | os.PathLike):
+            return {"path": value}
+        if isinstance(value, dict):
+            if value.get("path") is None and value.get("frame") is None:
+                raise ValueError("needs a `path`")
+            return value
+        if type(value).__name__ == "DataFrame":
+            return {"frame": value}
+        raise ValueError("must be a path, `table:name`, or a Spark or pandas DataFrame")
+
+    @property
+    def shown(self) -> str:
+        return without_credentials(self.path) if self.path else "DataFrame"
+
+    @model_serializer
+    def _for_manifest(self) -> Any:
+        options = {key: value for key in ("format", "metadata", "columns") if (value := getattr(self, key))}
+        return {"path": self.shown, **options} if options else self.shown
+
+
+class Draw(Section):
+    """A list of pairs to build. The value of its kind is the number of impostor pairs in each group."""
+
+    random: Count | None = None
+    balanced: Count | None = None
+    hardest: Count | None = None
+    genuine: Count | Literal["all"] | None = None
+    match: Names = []
+    system: str | None = None
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Draw:
+        if sum(value is not None for value in (self.random, self.balanced, self.hardest)) != 1:
+            raise ValueError("needs exactly one of random, balanced and hardest")
+        if self.hardest and (self.match or self.repeats > 1):
+            raise ValueError("hardest takes neither `match` nor `repeats`")
+        if self.system and not self.hardest:
+            raise ValueError("only hardest takes a `system`")
+        return self
+
+    @property
+    def impostors(self) -> int:
+        return self.random or self.balanced or self.hardest or 0
+
+    @property
+    def genuines(self) -> int | None:
+        """None for all of them."""
+        if self.genuine is None:
+            return None if self.balanced else self.impostors
+        return None if self.genuine == "all" else self.genuine
+
+
+def _pair_list(value: object) -> object:
+    if isinstance(value, Draw | TableRef):
+        return value
+    builds = isinstance(value, dict) and not {"path", "frame"} & value.keys()
+    return (Draw if builds else TableRef).model_validate(value)
+
+
+PairList = Annotated[Draw | TableRef, BeforeValidator(_pair_list)]
+
+
+class SystemTables(Section):
+    embeddings: TableRef | None = None
+    cohort_embeddings: TableRef | None = None
+    scores: TableRef | None = None
+    cohort_scores: TableRef | None = None
+    gallery_cohort_scores: TableRef | None = None
+    probe_cohort_scores: TableRef | None = None
+    samples: TableRef | None = None
+
+
+class PairTables(Section):
+    pairs: PairList | None = None
+    cohort_pairs: PairList | None = None
+
+
+class Override(SystemTables, PairTables):
+    """Other tables for one system under one protocol."""
+
+    skip: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, value: object) -> object:
+        switch = str(value).lower() if isinstance(value, str | bool) else None
+        return {"skip": switch == "false"} if switch in ("true", "false") else value
+
+
+class System(SystemTables):
+    similarity: Literal["cosine", "dot", "euclidean"] = "cosine"
+    score_type: (
+        Literal["similarity", "distance", "probability", "tanh", "correlation", "llr", "margin"] | None
+    ) = None
+    threshold: Annotated[float, Field(ge=-1e100, le=1e100)] | None = None
+    fuse: dict[str, str] = {}
+    columns: dict[str, str] = {}
+    protocols: dict[str, Override] = {}
+
+
+class Protocol(PairTables):
+    group_by: Names = []
+    cross_group: bool = False
+    split: Share | None = None
+    enrolment: Count | None = None
+    max_samples: Count | None = None
+
+
+class Config(Section):
+    systems: Annotated[dict[Name, System], Field(min_length=1)]
+    protocols: Annotated[dict[Name, Protocol], Field(min_length=1)]
+    methods: Names | None = None
+    fmr: Targets | None = None
+    out: Place | None = None
+    overwrite: bool = False
+    write_scores: bool = False
+    scratch: Place | None = None
+    history: Place | None = None
+    out_tables: str | None = None
+    title: str | None = None
+    columns: dict[str, str] = {}
+    on_invalid: Literal["error", "drop", "reject"] = "error"
+    on_missing_cohort: Literal["error", "pooled"] = "error"
+
+    ddof: Annotated[int, Field(ge=0, le=1)] = 0
+    platt_l2: Annotated[Finite, Field(ge=0)] = 0.0
+    prior_log_odds: Finite = 0.0
+    fit_fmr: Share | None = None
+    fsn_clusters: Annotated[int, Field(ge=1, le=1000)] = 100
+    asnorm_top: Annotated[int, Field(ge=2, le=5000)] = 100
+    max_tmr_loss: Annotated[float, Field(ge=0, le=1)] = 0.005
+
+    alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
+    epsilon: Literal["auto"] | Annotated[float, Field(ge=0, lt=1)] = "auto"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    intervals: bool = True
+    recommend: bool = False
+    recommend_tmr_loss: Annotated[float, Field(ge=0, le=1)] = 0.01
+    policy: Policy | None = None
+
+    block_size: Annotated[int, Field(ge=1, le=16_384)] = 4096
+    sample_size: Annotated[int, Field(ge=1, le=10_000_000)] = 1_500_000
+    spark: Annotated[dict[str, Any], Field(exclude=True)] = {}  # may hold credentials
+
+    def targets(self, system: System) -> list[float]:
+        """A fixed threshold replaces the default target."""
+        return self.fmr or ([] if system.threshold is not None else [DEFAULT_FMR])

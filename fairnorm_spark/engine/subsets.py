@@ -1,0 +1,61 @@
+"""Thresholds of the raw score within parts of the pairs, by the same exact selection as an audit's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.engine.cluster import Cluster
+from fairnorm_spark.engine.sampling import Sampled, sample_pairs
+from fairnorm_spark.engine.selection import Selection, Target, select
+from fairnorm_spark.engine.units import Source
+from fairnorm_spark.methods.normalizer import NEVER, Gate, Normalizer, Sides
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints
+
+_SAMPLE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Subset(Normalizer):
+    """The raw score of the pairs with a sample whose group, or centre under `profile`, is `value`.
+
+    With no `value`, of all pairs.
+    """
+
+    value: int | None
+    profile: str | None = None
+
+    def members(self, sides: Sides) -> Bools:
+        if self.value is None:
+            return np.ones(len(sides.group), bool)
+        return np.equal(sides.profiles[self.profile][0] if self.profile else sides.group, self.value)
+
+    def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
+        return scores
+
+    def gate(self, threshold: float) -> Gate:
+        return _SubsetGate(self, float(np.clip(threshold, -NEVER, NEVER)))
+
+
+@dataclass(frozen=True)
+class _SubsetGate(Gate):
+    subset: Subset
+    threshold: float
+
+    def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
+        members = self.subset.members(sides)
+        cutoff = np.where(members[gallery] | members[probe], self.threshold, NEVER)
+        return cutoff, cutoff
+
+    def floors(self, sides: Sides) -> tuple[Floats, Floats]:
+        floor = np.where(self.subset.members(sides), self.threshold, NEVER)
+        return floor, floor
+
+
+def select_within(
+    cluster: Cluster, source: Source, subsets: Sequence[Subset], target: Target, seed: int
+) -> Selection:
+    samples: list[Sampled[None]] = sample_pairs(cluster, source, subsets, _SAMPLE, seed)
+    return select(cluster, source, subsets, samples, [target])

@@ -1,0 +1,249 @@
+"""A fitted method, as a verification service uses it: NumPy alone, one pair or a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.labels import SEPARATOR, fold
+from fairnorm_spark.limits import MAX_SCORE
+from fairnorm_spark.methods.base import Curve, Profile, ScoreType
+from fairnorm_spark.methods.normalizer import SampleNormalizer, Sides
+from fairnorm_spark.methods.references import Reference, SampleReference, profile_of
+from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
+from fairnorm_spark.stats.similarity import Similarity, as_float64, exact_scores, prepared
+
+Value = TypeVar("Value")
+Groups = str | Sequence[str] | None
+# A reference may be large, so a model holds the means to get it.
+Fetch = Callable[[], Reference]
+SCORE_RANGES = {"probability": (0.0, 1.0), "tanh": (-1.0, 1.0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A reference in memory."""
+
+    reference: Reference
+
+    def __call__(self) -> Reference:
+        return self.reference
+
+
+@dataclass(frozen=True)
+class Threshold:
+    target_fmr: float | None  # None at the FMR of a system's fixed threshold
+    threshold: float  # on the scale of the normalized score
+    decision_threshold: float  # the same before any squashing, where rounding makes no ties
+    raw_thresholds: Mapping[str, float | None]  # each group's equivalent, in the system's own units
+    measured_on: str
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A fitted normalizer. Get one from `fit` or `load_model`.
+
+    Scores are in the system's own units, and a normalized score is higher for a more alike pair. A group
+    is its name, such as `female` or `female / Asian`, in any letter case. Each argument is one value, for
+    one pair, or one for each pair of a batch.
+    """
+
+    method: str
+    similarity: Similarity | None
+    score_type: ScoreType
+    embedding_length: int | None
+    group_by: tuple[str, ...]
+    groups: tuple[str, ...]
+    cohort_fingerprint: str | None
+    settings: Mapping[str, Any]
+    thresholds: tuple[Threshold, ...] = ()
+    # By group. What stands under None serves every other group.
+    _curves: Mapping[str | None, Curve] = field(default_factory=dict, repr=False)
+    _references: Mapping[Profile, Mapping[str | None, Fetch]] = field(default_factory=dict, repr=False)
+
+    @property
+    def needs_embeddings(self) -> bool:
+        return bool(self._references)
+
+    @property
+    def needs_group(self) -> bool:
+        return bool(self.group_by) and any(set(by_group) != {None} for by_group in self._by_group)
+
+    @property
+    def holds_embeddings(self) -> bool:
+        """Whether it holds the cohort's own embeddings, which are biometric data."""
+        some = (next(iter(by_group.values())) for by_group in self._references.values())
+        return any(isinstance(fetch(), SampleReference) for fetch in some)
+
+    def score(self, gallery: ArrayLike, probe: ArrayLike) -> Any:
+        """The raw score of embeddings, in the system's own units, exactly as an audit computes it."""
+        left, right = self._embeddings(gallery), self._embeddings(probe)
+        assert self.similarity
+        left_rows, right_rows = _paired(len(left), len(right))
+        scores = exact_scores(self.similarity, left, left_rows, right, right_rows)
+        scores = 0.0 - scores if self.score_type == "distance" else scores
+        return float(scores[0]) if np.ndim(gallery) == np.ndim(probe) == 1 else scores
+
+    def normalize(
+        self,
+        score: ArrayLike | None = None,
+        group: Groups = None,
+        *,
+        gallery: ArrayLike | None = None,
+        probe: ArrayLike | None = None,
+        probe_group: Groups = None,
+    ) -> Any:
+        """The normalized score: a float for one pair, an array for a batch.
+
+        Give the `score`, or the `gallery` and `probe` embeddings, which the per-sample methods need.
+        `group` is the gallery's, and also the probe's unless `probe_group` is given.
+        """
+        decisions, single = self._decide(score, group, gallery, probe, probe_group)
+        outputs = next(iter(self._curves.values())).output(decisions) if self._curves else decisions
+        return float(outputs[0]) if single else outputs
+
+    def accepts(
+        self,
+        score: ArrayLike | None = None,
+        group: Groups = None,
+        *,
+        gallery: ArrayLike | None = None,
+        probe: ArrayLike | None = None,
+        probe_group: Groups = None,
+        target_fmr: float | None = None,
+    ) -> Any:
+        """Whether pairs are accepted at a recorded threshold, by default the first."""
+        known = [entry for entry in self.thresholds if target_fmr in (None, entry.target_fmr)]
+        if not known:
+            targets = [entry.target_fmr for entry in self.thresholds]
+            raise InputError(f"The model has no such threshold. Its target FMRs are {targets}.")
+        decisions, single = self._decide(score, group, gallery, probe, probe_group)
+        accepted = decisions >= known[0].decision_threshold
+        return bool(accepted[0]) if single else accepted
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> None:
+        from fairnorm_spark.io.model_files import save_model  # pyarrow is not needed to normalize
+
+        save_model(self, out, overwrite=overwrite)
+
+    @cached_property
+    def _by_group(self) -> list[Mapping[str | None, object]]:
+        return [self._curves] if self._curves else list(self._references.values())
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {_group_key(name): name for name in self.groups}
+
+    def _for_group(self, by_group: Mapping[str | None, Value], group: str | None) -> Value:
+        if not self.group_by:
+            group = self.groups[0] if self.groups else None
+        elif group is None and set(by_group) != {None}:
+            raise InputError(f"Method {self.method} needs each pair's group: one of {examples(self.groups)}.")
+        name = None if group is None else self._names.get(_group_key(group))
+        found = by_group.get(name) or by_group.get(None)
+        if found is None:
+            known = examples(name for name in by_group if name)
+            raise InputError(f"The model has no group {examples([group])}. Its groups are {known}.")
+        return found
+
+    def _decide(
+        self,
+        score: ArrayLike | None,
+        group: Groups,
+        gallery: ArrayLike | None,
+        probe: ArrayLike | None,
+        probe_group: Groups,
+    ) -> tuple[Floats, bool]:
+        if (score is None or self._references) and (gallery is None or probe is None):
+            wanted = "" if self._references else "a score, or "
+            raise InputError(f"Method {self.method} needs {wanted}the gallery's and the probe's embeddings.")
+        if score is None:
+            assert gallery is not None and probe is not None
+            score = self.score(gallery, probe)
+        scores, single = self._scores(score), np.ndim(score) == 0
+        if self._curves:
+            decisions = np.empty(len(scores))
+            for name, places in _split(group, len(scores)):
+                decisions[places] = self._for_group(self._curves, name).decision(scores[places])
+            return decisions, single
+        assert gallery is not None and probe is not None
+        vectors = {"gallery": self._embeddings(gallery), "probe": self._embeddings(probe)}
+        rows = dict(zip(vectors, _paired(*map(len, vectors.values())), strict=True))
+        groups = {"gallery": group, "probe": group if probe_group is None else probe_group}
+        profiles = {
+            p.key: self._profile(p, vectors[p.role], rows[p.role], groups[p.role]) for p in self._references
+        }
+        own = np.arange(len(rows["gallery"]))
+        if len(own) != len(scores):
+            raise InputError(f"There are {len(scores)} scores for {len(own)} pairs of embeddings.")
+        return SampleNormalizer(tuple(self._references)).decision(
+            scores, Sides(own, profiles), own, own
+        ), single
+
+    def _scores(self, score: ArrayLike) -> Floats:
+        scores = np.asarray(score, np.float64).reshape(-1)
+        low, high = SCORE_RANGES.get(self.score_type, (-MAX_SCORE, MAX_SCORE))
+        if not ((scores >= low) & (scores <= high)).all():
+            raise InputError(f"A {self.score_type} score must be a finite number from {low:g} to {high:g}.")
+        return 0.0 - scores if self.score_type == "distance" else scores
+
+    def _embeddings(self, embeddings: ArrayLike) -> Floats:
+        if self.similarity is None:
+            raise InputError("The model was fitted on scores, so it takes scores and not embeddings.")
+        vectors = as_float64(np.atleast_2d(embeddings))
+        if vectors.ndim != 2 or vectors.shape[1] != (self.embedding_length or vectors.shape[1]):
+            raise InputError(
+                f"The model takes embeddings of {self.embedding_length} values, not {vectors.shape[-1]}."
+            )
+        if not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
+            raise InputError("An embedding is non-finite or all zeros: a failure to acquire.")
+        return vectors
+
+    def _profile(self, profile: Profile, vectors: Floats, rows: Ints, group: Groups) -> Floats:
+        assert self.similarity
+        values = np.empty((2, len(rows)))
+        for name, places in _split(group, len(rows)):
+            reference = self._for_group(self._references[profile], name)()
+            distinct, again = np.unique(rows[places], return_inverse=True)
+            own = profile_of(
+                reference,
+                self.similarity,
+                prepared(self.similarity, vectors[distinct]),
+                self.settings["ddof"],
+            )
+            values[:, places] = own[:, again]
+        if not values[1].all():
+            raise InputError("An embedding's scores against the cohort have no variance.")
+        return values
+
+
+def _group_key(name: str) -> str:
+    return SEPARATOR.join(map(fold, str(name).split(SEPARATOR)))
+
+
+def _paired(galleries: int, probes: int) -> list[Ints]:
+    """The two rows of each pair. One embedding may meet many."""
+    if galleries != probes and 1 not in (galleries, probes):
+        raise InputError(f"There are {galleries} gallery embeddings for {probes} probes.")
+    return list(np.broadcast_arrays(np.arange(galleries), np.arange(probes)))
+
+
+def _split(group: Groups, pairs: int) -> list[tuple[str | None, Ints | slice]]:
+    """Each distinct group, with the pairs that have it."""
+    if group is None or isinstance(group, str):
+        return [(group, slice(None))]
+    if np.ndim(group) == 0:
+        return [(str(group), slice(None))]
+    if len(group) != pairs:
+        raise InputError(f"There are {len(group)} groups for {pairs} pairs.")
+    codes: dict[str, int] = {}
+    coded = np.array([codes.setdefault(name, len(codes)) for name in group], np.int64)
+    names = list(codes)
+    return [(names[code], places) for code, places in positions_by_code(coded)]

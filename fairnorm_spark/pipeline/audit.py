@@ -1,0 +1,111 @@
+"""A whole audit: every system under every protocol, then the verdict and the output folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+import time
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy
+
+from fairnorm_spark._version import __version__
+from fairnorm_spark.config.cases import cases
+from fairnorm_spark.config.schema import CATALOG, Config
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.io.catalog import append_run
+from fairnorm_spark.io.files import Location
+from fairnorm_spark.io.history import append_history, history_rows
+from fairnorm_spark.io.lease import leased_folder
+from fairnorm_spark.io.output import Output
+from fairnorm_spark.io.result import AuditResult, as_arrow, write_tables
+from fairnorm_spark.io.schema import FORMAT_VERSION, MANIFEST, REPORT, TABLES
+from fairnorm_spark.locations import without_credentials
+from fairnorm_spark.pipeline.case import CaseResult, audit_case
+from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, start
+from fairnorm_spark.verdict.policy import judge
+
+_FILES = [MANIFEST, REPORT, *(f"{name}.parquet" for name in TABLES)]
+
+
+def run_audit(config: Config, spark: SparkSource) -> AuditResult:
+    started, clock, journal = _now(), time.perf_counter(), Journal()
+    if config.write_scores and not config.out:
+        raise InputError("write_scores needs `out`, the folder to write them to.")
+    if config.history and not config.history.startswith(CATALOG):
+        with leased_folder(Location.of(config.history)):
+            pass  # it can be written
+    with start(config, spark, MANIFEST, _FILES) as run:
+        results = [audit_case(run, case) for case in cases(config)]
+        tables = {
+            name: pa.concat_tables([as_arrow(name, result.tables[name]) for result in results]).to_pandas()
+            for name in TABLES
+        }
+        manifest = _manifest(run, results, tables) | {"started": started, "finished": _now()}
+        manifest["timings"] = {"total": round(time.perf_counter() - clock, 3)}
+        result = AuditResult(tables, manifest, str(run.output.folder) if run.output else None)
+        if run.output:
+            with journal.stage("writing the report"):
+                _write(result, run.output, clock)
+        _publish(run, result)
+    return result
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    config, summary = run.config, tables["summary"]
+    settings = json.loads(without_credentials(config.model_dump_json()))
+    settings |= {
+        "methods": list(summary["method"].unique()),
+        "fmr": summary["target_fmr"].dropna().unique().tolist(),
+    }
+    records = [result.record for result in results]
+    identity = [{**settings, "overwrite": None, "scratch": None}, [record["inputs"] for record in records]]
+    libraries = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy}
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
+        "config": settings,
+        "versions": {
+            "fairnorm": __version__,
+            "python": platform.python_version(),
+            "spark": run.cluster.spark.version,
+        }
+        | {name: library.__version__ for name, library in libraries.items()},
+        "cases": records,
+        "warnings": list(dict.fromkeys(text for result in results for text in result.warnings)),
+        "verdict": judge(config.policy, summary, tables["groups"]) if config.policy else None,
+        "recommendations": [result.recommendation for result in results if result.recommendation],
+    }
+
+
+def _write(result: AuditResult, output: Output, clock: float) -> None:
+    from fairnorm_spark.report.page import render  # matplotlib is slow to import
+
+    write_tables(result, output.staging)
+    (output.staging / REPORT).write_bytes(render(result).encode())
+    result.manifest["files"] = output.staged()
+    result.manifest["timings"]["total"] = round(time.perf_counter() - clock, 3)
+    text = json.dumps(result.manifest, indent=1, ensure_ascii=False, allow_nan=False)
+    (output.staging / MANIFEST).write_bytes(text.encode())
+    output.commit()
+
+
+def _publish(run: Run, result: AuditResult) -> None:
+    history, prefix, run_id = run.config.history, run.config.out_tables, result.manifest["run_id"]
+    if history and history.startswith(CATALOG):
+        append_run(run.cluster, history.removeprefix(CATALOG), history_rows(result), run_id)
+    elif history:
+        append_history(result, Location.of(history))
+    for name in ("summary", "groups") if prefix else ():
+        rows = as_arrow(name, result.tables[name])
+        rows = rows.add_column(0, "run_id", pa.array([run_id] * len(rows), pa.string()))
+        append_run(run.cluster, f"{str(prefix).removeprefix(CATALOG)}_{name}", rows, run_id)

@@ -1,0 +1,82 @@
+"""A system whose score is the mean of other systems' converted scores."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fairnorm_spark.config.cases import Case
+from fairnorm_spark.engine.score_frames import normalized, public_columns, selected
+from fairnorm_spark.engine.tables import SIDES, Table, label_columns
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.methods.normalizer import GroupNormalizer, Normalizer
+from fairnorm_spark.pipeline.comparisons import Compared, Comparisons
+from fairnorm_spark.pipeline.fitting import fit_methods
+from fairnorm_spark.pipeline.inputs import Inputs, Population, read_inputs
+from fairnorm_spark.pipeline.pair_lists import with_drawn_pairs
+from fairnorm_spark.pipeline.run import Journal, Run
+
+_IDS = ["gallery_id", "probe_id"]
+
+
+def fused_inputs(run: Run, case: Case, journal: Journal, repeat: int) -> Inputs:
+    """The fused cohort is the members' cohorts, converted as their test scores are."""
+    tests, cohorts = [], []
+    for member, method in zip(case.members, case.system.fuse.values(), strict=True):
+        own = Journal(member.label, quiet=True)
+        comparisons = Comparisons(
+            run, member, own, with_drawn_pairs(run, member, own, read_inputs(run, member, own), repeat)
+        )
+        normalizer = fit_methods(comparisons, [method])[method].normalizer
+        tests.append(_converted(member, method, comparisons.test, normalizer))
+        if case.has_cohort_pairs:
+            cohorts.append(_converted(member, method, comparisons.cohort, normalizer))
+        for text in own.warnings:
+            journal.warn(text)
+        journal.inputs += own.inputs
+        journal.left_out += own.left_out
+    with journal.stage("fusing"):
+        cohort = Population(scores=_mean(run, case, "cohort_scores", cohorts)) if cohorts else Population()
+        return Inputs(Population(scores=_mean(run, case, "scores", tests)), cohort)
+
+
+def _converted(member: Case, method: str, compared: Compared, normalizer: Normalizer) -> DataFrame:
+    frame, attributes = compared.frame(), member.protocol.group_by
+    if not {*_IDS, "gallery_subject_id"} <= set(frame.columns):
+        raise InputError(
+            f"To be fused, the scores of system {member.system_name!r} need sample ids and subject ids."
+        )
+    if isinstance(normalizer, GroupNormalizer):
+        # A cohort may hold groups that the test set lacks, and that nothing was fitted for.
+        frame = frame.where(F.col("gallery_group") < len(normalizer.curves))
+    public = public_columns(frame, compared.grouping, attributes, 1.0)
+    names = {f"{side}_{name}": f"{side}_{name}" for side in SIDES for name in ("id", "subject_id")}
+    for side in SIDES:
+        names |= dict(
+            zip(label_columns(len(attributes), f"{side}_"), (f"{side}_{a}" for a in attributes), strict=True)
+        )
+    score = F.col("score") if method == "baseline" else normalized([normalizer], compared.profiles)["n0"]
+    return selected(frame, {ours: public[theirs] for ours, theirs in names.items()} | {"score": score})
+
+
+def _mean(run: Run, case: Case, key: str, frames: list[DataFrame]) -> Table:
+    """A pair that some member has no score for is a failure to acquire."""
+    numbered = [frame.withColumn("member", F.lit(index)) for index, frame in enumerate(frames)]
+    described = [column for column in frames[0].columns if column not in (*_IDS, "score")]
+    of_member = [F.col("member") == index for index in range(len(frames))]
+    total = reduce(lambda a, b: a + b, (F.max(F.when(own, F.col("score"))) for own in of_member))
+    clashes = [F.count_if(own) > 1 for own in of_member]
+    clashes += [F.min(F.lower(column)) != F.max(F.lower(column)) for column in described]
+    pairs = reduce(lambda a, b: a.unionByName(b), numbered).groupBy(*_IDS)
+    fused = pairs.agg(
+        (total / len(frames)).alias("score"),
+        reduce(lambda a, b: a | b, clashes).alias("clash"),
+        *(F.min(column).alias(column) for column in described),
+    )
+    name = f"the fused {key.replace('_', ' ')} of system {case.system_name!r}"
+    table = Table(key, name, "fused", run.cluster.materialize(fused, "fused"))
+    if shown := table.pair_examples(F.col("clash")):
+        raise table.error(f"its systems repeat a pair, or disagree on its subjects or labels: {shown}.")
+    return table.with_frame(table.frame.drop("clash"))

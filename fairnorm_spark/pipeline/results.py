@@ -1,0 +1,204 @@
+"""A measurement as rows of the result tables, and the warnings that its figures call for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from fairnorm_spark.config.cases import Case
+from fairnorm_spark.engine.counting import ALL_IMPOSTORS
+from fairnorm_spark.engine.units import Sizes
+from fairnorm_spark.errors import Warn, examples
+from fairnorm_spark.methods.model import Threshold
+from fairnorm_spark.methods.normalizer import NEVER, GroupNormalizer
+from fairnorm_spark.pipeline.measuring import Measurement, OperatingPoint
+from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.fairness import auto_epsilon, fairness
+from fairnorm_spark.stats.intervals import Point, intervals
+
+Tables = dict[str, pd.DataFrame]
+
+
+def _rate(part: Ints | Floats, whole: Ints | Floats) -> Floats:
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+
+
+def _shown(point: OperatingPoint) -> float:
+    return float(point.normalizer.output(np.array([point.threshold]))[0])
+
+
+def _raw_thresholds(case: Case, point: OperatingPoint, groups: int) -> Floats:
+    if not isinstance(point.normalizer, GroupNormalizer):
+        return np.full(groups, np.nan)
+    raw = point.normalizer.raw_thresholds(point.threshold)[:groups]
+    return np.where(np.abs(raw) < NEVER, 0.0 + case.sign * raw, np.nan)
+
+
+def model_thresholds(
+    case: Case, measured: Measurement, method: str, measured_on: str
+) -> tuple[Threshold, ...]:
+    def entry(point: OperatingPoint) -> Threshold:
+        raw = zip(measured.groups, _raw_thresholds(case, point, len(measured.groups)).tolist(), strict=True)
+        by_group = {group: value for group, value in raw if not np.isnan(value)}
+        return Threshold(point.target_fmr, _shown(point), point.threshold, by_group, measured_on)
+
+    return tuple(entry(point) for point in measured.points if point.method == method)
+
+
+def rate_tables(case: Case, measured: Measurement) -> Tables:
+    """`summary`, `groups` and `cross_group`. The baseline is the first method."""
+    config, points, groups = case.config, measured.points, len(measured.groups)
+    counts = measured.totals.at(list(range(len(points))))
+    false_matches, false_non_matches = counts.false_matches.sum(axis=1), counts.false_non_matches.sum(axis=1)
+    impostors, genuines = counts.impostors.sum(), counts.genuines.sum()
+    fmr, fnmr = _rate(false_matches, impostors), _rate(false_non_matches, genuines)
+    group_fmr = _rate(counts.false_matches, counts.impostors)[:, :groups]
+    group_fnmr = _rate(counts.false_non_matches, counts.genuines)[:, :groups]
+
+    baselines = np.arange(len(points)) % (len(points) // len(measured.normalizers))
+    operating = [
+        point.target_fmr or float(fmr[first]) for point, first in zip(points, baselines, strict=True)
+    ]
+    epsilons = [auto_epsilon(rate) if config.epsilon == "auto" else config.epsilon for rate in operating]
+    keys = pd.DataFrame(
+        {"method": [p.method for p in points], "target_fmr": np.array([p.target_fmr for p in points], float)}
+    )
+    figures = [
+        asdict(fairness(*rates, config.alpha, e))
+        for *rates, e in zip(group_fmr, group_fnmr, epsilons, strict=True)
+    ]
+    summary = keys.join(pd.DataFrame(figures)).assign(
+        threshold=[_shown(point) for point in points],
+        accept=["<=" if point.method == "baseline" and case.sign < 0 else ">=" for point in points],
+        impostors=impostors,
+        genuines=genuines,
+        false_matches=false_matches,
+        false_non_matches=false_non_matches,
+        fmr=fmr,
+        tmr=_rate(genuines - false_non_matches, genuines),
+        epsilon=epsilons,
+    )
+    for figure in ("werm", "tmr"):
+        summary[f"{figure}_difference"] = summary[figure] - summary[figure].to_numpy()[baselines]
+
+    by_group = keys.loc[keys.index.repeat(groups)].reset_index(drop=True)
+    by_group = by_group.assign(
+        group=measured.groups * len(points),
+        impostors=np.tile(counts.impostors[:groups], len(points)),
+        genuines=np.tile(counts.genuines[:groups], len(points)),
+        false_matches=counts.false_matches[:, :groups].ravel(),
+        false_non_matches=counts.false_non_matches[:, :groups].ravel(),
+        fmr=group_fmr.ravel(),
+        fnmr=group_fnmr.ravel(),
+        fmr_relative=_rate(group_fmr, fmr[:, None]).ravel(),
+        fnmr_relative=_rate(group_fnmr, fnmr[:, None]).ravel(),
+        raw_threshold=np.concatenate([_raw_thresholds(case, point, groups) for point in points]),
+    )
+    if measured.evidence:
+        described = [
+            Point(
+                int(first),
+                index == first and points[index].target_fmr is None,
+                operating[index],
+                epsilons[index],
+            )
+            for index, first in enumerate(baselines)
+        ]
+        bounds = intervals(measured.evidence, described, alpha=config.alpha, seed=config.seed)
+        summary = summary.assign(**bounds.overall)
+        by_group = by_group.assign(**{column: values.ravel() for column, values in bounds.by_group.items()})
+    return {"summary": summary, "groups": by_group, "cross_group": _cross_group(measured, keys)}
+
+
+def _cross_group(measured: Measurement, keys: pd.DataFrame) -> pd.DataFrame:
+    totals, names = measured.totals, np.array(measured.groups, object)
+    if not totals.across.nnz:
+        return pd.DataFrame()
+    impostors = totals.across[ALL_IMPOSTORS].toarray()[0]
+    met = np.flatnonzero(impostors + np.diag(totals.impostors[:-1]).ravel())
+    gallery, probe = np.divmod(met, len(names))
+    inside = gallery == probe
+    pairs = np.where(inside, totals.impostors[gallery], impostors[met])
+    frames = []
+    for index, point in enumerate(keys.to_dict("records")):
+        errors = np.where(
+            inside, totals.false_matches[index, gallery], totals.across[index].toarray()[0, met]
+        )
+        cells = {"gallery_group": names[gallery], "probe_group": names[probe], "impostors": pairs}
+        frames.append(pd.DataFrame(point | cells | {"false_matches": errors, "fmr": errors / pairs}))
+    return pd.concat(frames)
+
+
+def curve_tables(measured: Measurement, sizes: Sizes) -> Tables:
+    """`separation`, `det`, `quantiles` and `histograms`."""
+    rows: dict[str, list[pd.DataFrame]] = {"separation": [], "det": [], "quantiles": [], "histograms": []}
+    for index, (method, sample) in enumerate(zip(measured.normalizers, measured.samples, strict=True)):
+        for code, (group, described) in enumerate(zip(measured.groups, sample.summaries, strict=True)):
+            keys, (impostors, genuines) = {"method": method, "group": group}, sample.sizes[:, code]
+            sampled = bool(impostors < sizes.impostors[code] or genuines < sizes.genuines[code])
+            drawn = {"impostor_sample": impostors, "genuine_sample": genuines, "sampled": sampled}
+            rows["separation"].append(pd.DataFrame([keys | described.separation | drawn]))
+            rows["quantiles"].append(pd.DataFrame(keys | described.quantiles))
+            rows["histograms"].append(pd.DataFrame(keys | described.histograms))
+            det = pd.DataFrame(keys | described.det | {"exact": not sampled})
+            rows["det"].append(
+                _with_exact_tail(det, measured, index, code).assign(**keys) if sampled else det
+            )
+    return {name: pd.concat(frames) for name, frames in rows.items()}
+
+
+def _with_exact_tail(
+    sampled: pd.DataFrame, measured: Measurement, normalizer: int, group: int
+) -> pd.DataFrame:
+    by_threshold = {
+        mark.threshold: n for n, mark in enumerate(measured.marks) if mark.normalizer == normalizer
+    }
+    thresholds = sorted(by_threshold)
+    counts = measured.totals.at([by_threshold[threshold] for threshold in thresholds])
+    exact = pd.DataFrame(
+        {
+            "threshold": list(measured.normalizers.values())[normalizer].output(np.array(thresholds)),
+            "fmr": _rate(counts.false_matches, counts.impostors)[:, group],
+            "fnmr": _rate(counts.false_non_matches, counts.genuines)[:, group],
+            "exact": True,
+        }
+    )
+    looser = sampled[~(sampled["fmr"] <= exact["fmr"].max()) & ~(sampled["fnmr"] > exact["fnmr"].min())]
+    return pd.concat([looser, exact]).sort_values("threshold", kind="stable")
+
+
+def warn_of_figures(tables: Tables, independent: bool, warn: Warn) -> None:
+    for text in _cautions(tables["summary"], tables["groups"]):
+        warn(text)
+    if independent:
+        warn(
+            "the scores have no subject ids, so the intervals assume independent pairs and may be too narrow"
+        )
+
+
+def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
+    def named(rows: pd.DataFrame, column: str) -> str:
+        return examples(rows[column].unique(), 20)
+
+    for column, kind in (("impostors", "impostor"), ("genuines", "genuine")):
+        if len(empty := groups[groups[column] == 0]):
+            yield f"no {kind} pairs in {named(empty, 'group')}: a null rate, and no part in the fairness figures"
+    rated = groups[(groups["impostors"] > 0) & (groups["genuines"] > 0)]
+    for target, rows in summary.groupby(summary["target_fmr"].fillna(0), sort=False):
+        where = f"at FMR {target:g}" if target else "at the fixed threshold"
+        if target and len(above := rows[rows["false_matches"] == 0]):
+            yield (
+                f"no impostor score gives an FMR of {target:g} or less, among {rows['impostors'].iloc[0]:,} pairs, "
+                f"so the threshold lies just above the highest, for {named(above, 'method')}"
+            )
+        here = rated[rated["target_fmr"].fillna(0) == target]
+        for column in ("false_matches", "false_non_matches"):
+            if here["group"].nunique() > 1 and len(spotless := here[here[column] == 0]):
+                kind = column.replace("_", " ").replace("non ", "non-")
+                yield (
+                    f"{where}, no {kind} in {named(spotless, 'group')} under {named(spotless, 'method')}, "
+                    "so ε drives WERM there"
+                )

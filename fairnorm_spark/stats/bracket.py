@@ -1,0 +1,223 @@
+"""The exact threshold of more scores than memory holds, found without a sort.
+
+A sample brackets the threshold. A pass over all scores counts those above the bracket and summarizes
+those inside. The counts prove whether the bracket held; if it missed, or holds too many distinct values
+to list, it moves or narrows and there is another pass. The sample decides the cost, never the answer.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats, Ints, sum_by_code
+from fairnorm_spark.stats.evidence import neighbour_factor
+from fairnorm_spark.stats.float_order import from_order, to_order
+from fairnorm_spark.stats.threshold import just_above
+
+BINS = 1024
+# Distinct values of one bracket that are listed; beyond, only its histogram is kept.
+MAX_LISTED = 200_000
+# Passes that may count on rough scores. Later ones are exact, which makes sure that the search ends.
+ROUGH_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """A sample's estimate of the rank, from the top, of some scores. Scores fall and ranks rise."""
+
+    scores: Floats
+    ranks: Floats
+    step: float  # the most pairs that one sampled pair stands for
+
+    @classmethod
+    def of(cls, scores: Floats, weights: Floats) -> Ladder:
+        if not len(scores):
+            return cls(scores, weights, 1.0)
+        order = np.argsort(scores, kind="stable")[::-1]
+        rungs = np.unique(np.rint(np.geomspace(1, len(scores), 2000)).astype(np.int64)) - 1
+        return cls(scores[order[rungs]], np.cumsum(weights[order])[rungs], float(weights.max()))
+
+    def rank_of(self, score: float) -> float:
+        reached = self.ranks[self.scores >= score]
+        return float(reached[-1]) if len(reached) else 0.0
+
+    def at_or_below(self, rank: float, under: float = math.inf) -> float:
+        """The highest rung that has at least this rank and lies under a score."""
+        found = self.scores[(self.ranks >= rank) & (self.scores < under)]
+        return float(found[0]) if len(found) else -math.inf
+
+    def above(self, rank: float) -> float:
+        """The lowest rung that lies strictly above the score of this rank."""
+        found = self.scores[self.scores > self.at_or_below(rank, math.inf)] if rank > 0 else self.scores[:0]
+        return float(found[-1]) if len(found) else math.inf
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """The scores from `edges[0]` up to, not including, `edges[-1]`. The outer edges may be infinite."""
+
+    edges: Floats
+    exact: bool = True  # else the pass may count on float32 scores, to narrow the bracket cheaply
+
+    @property
+    def low(self) -> float:
+        return float(self.edges[0])
+
+    @property
+    def high(self) -> float:
+        return float(self.edges[-1])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a pass over some of the scores found of one bracket. Tallies add."""
+
+    above: int
+    histogram: Ints
+    lowest: float
+    highest: float
+    listed: tuple[Floats, Ints] | None  # the distinct values inside, rising, and their counts
+
+    @classmethod
+    def of(cls, bracket: Bracket, scores: Floats, above: int = 0) -> Tally:
+        """`scores` hold all that may lie inside; `above` counts further ones known to lie above."""
+        scores = np.sort(scores)
+        places = np.searchsorted(scores, bracket.edges)
+        inside = scores[places[0] : places[-1]]
+        listed = _within_limit(*np.unique(inside, return_counts=True)) if bracket.exact else None
+        extremes = (float(inside[0]), float(inside[-1])) if len(inside) else (math.inf, -math.inf)
+        return cls(above + len(scores) - int(places[-1]), np.diff(places), *extremes, listed)
+
+    def __add__(self, other: Tally) -> Tally:
+        listed = None
+        if self.listed and other.listed:
+            values, place = np.unique(np.concatenate([self.listed[0], other.listed[0]]), return_inverse=True)
+            counts = sum_by_code(place, np.concatenate([self.listed[1], other.listed[1]]), len(values))
+            listed = _within_limit(values, counts)
+        extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
+        return Tally(self.above + other.above, self.histogram + other.histogram, *extremes, listed)
+
+    @property
+    def ranks(self) -> Ints:
+        """How many scores lie at or above each edge."""
+        return self.above + np.append(np.cumsum(self.histogram[::-1])[::-1], 0)
+
+
+def _within_limit(values: Floats, counts: Ints) -> tuple[Floats, Ints] | None:
+    return (values, counts) if len(values) <= MAX_LISTED else None
+
+
+@dataclass(frozen=True)
+class Found:
+    threshold: float
+    false_matches: int
+    rejected: float  # the highest impostor score below the threshold, or −inf
+    # Thresholds nearby, for slopes.
+    looser: float
+    stricter: float
+
+
+class Search:
+    """The search for one threshold. Count `bracket` over all impostors and `update`, until `found`."""
+
+    def __init__(self, ladder: Ladder, expected: float, *, rough: bool, neighbours: bool) -> None:
+        """`expected` is about how many false matches are allowed; `rough` allows rough passes."""
+        self.found: Found | None = None
+        self._ladder, self._rough, self._passes = ladder, rough, 0
+        self._survey: tuple[Floats, Ints] | None = None
+        self._accepted: int | None = None
+        self._rejected = -math.inf
+        factor = neighbour_factor(expected) if neighbours else 1.05
+        noise = 5 * math.sqrt(factor * expected * ladder.step)
+        deepest = factor * expected + noise + 30 * ladder.step
+        shallowest = expected / factor - noise - 5 * ladder.step
+        self._aim(ladder.at_or_below(deepest), ladder.above(shallowest), deepest - max(shallowest, 0))
+
+    def update(self, tally: Tally, allowed: int, impostors: int) -> None:
+        self._passes += 1
+        if allowed >= impostors:
+            self._accepted = impostors
+        # First the highest score that must be rejected is sought, then the lowest one above its ties.
+        rank = self._accepted or allowed + 1
+        edges, ranks = self.bracket.edges, tally.ranks
+        if rank > ranks[0]:
+            low = self._ladder.at_or_below(2 * rank + 100 * self._ladder.step, under=self.bracket.low)
+            self._aim(low, float(edges[1]), math.inf)
+        elif rank <= ranks[-1]:
+            self._aim_above(float(edges[-2]), rank)
+        else:
+            self._survey = self._survey or (edges, ranks)
+            if tally.listed:
+                self._select(*tally.listed, tally.above, rank)
+            else:
+                self._narrow(tally, rank)
+
+    def _select(self, values: Floats, counts: Ints, above: int, rank: int) -> None:
+        ranks = above + np.cumsum(counts[::-1])[::-1]
+        place = int(np.flatnonzero(ranks >= rank)[-1])
+        higher = int(ranks[place] - counts[place])
+        if self._accepted:
+            self._finish(float(values[place]), self._accepted)
+            return
+        self._rejected = float(values[place])
+        if place + 1 < len(values):
+            self._finish(float(values[place + 1]), higher)
+        elif not higher:
+            self._finish(just_above(float(values[place])), 0)
+        else:
+            self._accepted = higher
+            self._aim_above(self.bracket.high, higher)
+
+    def _narrow(self, tally: Tally, rank: int) -> None:
+        edges = self.bracket.edges
+        place = int(np.flatnonzero(tally.ranks >= rank)[-1])
+        if self.bracket.exact:
+            low, high = max(edges[place], tally.lowest), min(edges[place + 1], just_above(tally.highest))
+        else:
+            # Exact scores differ a little from the rough ones, so the neighbouring bins stay in.
+            low, high = edges[max(place - 2, 0)], edges[min(place + 3, len(edges) - 1)]
+        self._aim(float(low), float(high), 0)
+
+    def _aim_above(self, low: float, rank: int) -> None:
+        high, inside = math.inf, math.inf
+        if self._survey:
+            edges, ranks = self._survey
+            beyond = edges[(ranks < rank) & (edges > self.bracket.high)]
+            if len(beyond) > 1:
+                high, inside = float(beyond[1]), 0
+        self._aim(low, high, inside)
+
+    def _aim(self, low: float, high: float, inside: float) -> None:
+        rough = self._rough and inside > MAX_LISTED / 2 and self._passes < ROUGH_PASSES
+        self.bracket = Bracket(_edges(low, high, self._ladder.scores), exact=not rough)
+
+    def _finish(self, threshold: float, accepted: int) -> None:
+        assert self._survey
+        edges, ranks = (values[np.isfinite(self._survey[0])] for values in self._survey)
+        factor = neighbour_factor(accepted)
+
+        def nearest(rank: float) -> float:
+            return float(edges[np.argmin(np.abs(ranks - rank))]) if len(edges) else threshold
+
+        looser, stricter = nearest(max(accepted, 1) * factor), nearest(accepted / factor)
+        self.found = Found(
+            threshold, accepted, self._rejected, min(looser, threshold), max(stricter, threshold)
+        )
+
+
+def _edges(low: float, high: float, sampled: Floats) -> Floats:
+    """Even steps, the sample's own steps, and even steps in the floats' order, which bound the passes."""
+    known = np.concatenate([sampled[(sampled > low) & (sampled < high)], [low, high]])
+    finite = known[np.isfinite(known)]
+    if not len(finite):
+        return np.array([low, 0.0, high])
+    first, last = float(finite.min()), float(finite.max())
+    if math.isinf(high):
+        last += 2 * (last - first)
+    start, stop = (int(end) for end in to_order(np.array([first, last])))
+    by_order = from_order(np.array([start + (stop - start) * step // 64 for step in range(65)]))
+    edges = np.unique(np.concatenate([known, np.linspace(first, last, BINS + 1), by_order]))
+    return edges[(edges >= low) & (edges <= high)]
