@@ -1,0 +1,43 @@
+"""python scripts/build_dist.py DIR: the wheel, the zip for --py-files, and the wheel for Databricks."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from zipfile import ZipFile
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = "fairnorm_spark"
+
+
+def build_wheel(project: Path, out: Path) -> Path:
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", str(out)]
+    built = subprocess.run(command, cwd=project, check=True, stdout=subprocess.PIPE, text=True)
+    return out / Path(built.stdout.strip()).name
+
+
+def without_pyspark(pyproject: str) -> str:
+    """Databricks brings its own pyspark, and one installed over it breaks serverless compute."""
+    text, removed = re.subn(r'^ +"pyspark\b.*\n', "", pyproject, flags=re.MULTILINE)
+    if removed != 1:
+        raise SystemExit("pyproject.toml must require pyspark once, on a line of its own.")
+    return text
+
+
+def main(out: Path) -> None:
+    wheel = build_wheel(ROOT, out)
+    with tempfile.TemporaryDirectory() as folder, ZipFile(wheel) as archive:
+        project = Path(folder)
+        archive.extractall(project)  # so all three hold the same code
+        shutil.make_archive(str(out / PACKAGE), "zip", project, PACKAGE)
+        shutil.copy(ROOT / "README.md", project)
+        pyproject = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+        (project / "pyproject.toml").write_text(without_pyspark(pyproject), encoding="utf-8")
+        second = build_wheel(project, out / "databricks")
+    print(wheel, out / f"{PACKAGE}.zip", second, sep="\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
