@@ -14,8 +14,9 @@ PACKAGE = "fairnorm_spark"
 
 def build_wheel(project: Path, out: Path) -> Path:
     command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", str(out)]
-    built = subprocess.run(command, cwd=project, check=True, stdout=subprocess.PIPE, text=True)
-    return out / Path(built.stdout.strip()).name
+    subprocess.run(command, cwd=project, check=True)
+    (wheel,) = out.glob("*.whl")
+    return wheel
 
 
 def without_pyspark(pyproject: str) -> str:
@@ -35,8 +36,7 @@ def main(out: Path) -> None:
         shutil.copy(ROOT / "README.md", project)
         pyproject = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
         (project / "pyproject.toml").write_text(without_pyspark(pyproject), encoding="utf-8")
-        second = build_wheel(project, out / "databricks")
-    print(wheel, out / f"{PACKAGE}.zip", second, sep="\n")
+        build_wheel(project, out / "databricks")
 
 
 if __name__ == "__main__":
