@@ -24,7 +24,7 @@ setup: $(READY) java
 java: $(JAVA)
 
 demo: setup
-	$(BIN)/fairnorm demo
+	$(BIN)/fairnorm demo --overwrite
 
 test: setup
 	$(BIN)/pytest -m "not system"
@@ -57,6 +57,7 @@ $(READY): pyproject.toml requirements/dev.txt requirements/references.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) -r requirements/dev.txt -r requirements/references.txt
 	$(BIN)/python $(INSTALL) --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q fairnorm_spark
 	touch $@
 
 $(OLDEST_READY): requirements/oldest.txt

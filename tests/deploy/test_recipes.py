@@ -1,0 +1,111 @@
+"""The deployment files fit their platforms' schemas, and fairnorm accepts their arguments."""
+
+import re
+import shlex
+from datetime import date
+from pathlib import Path
+
+import pytest
+import yaml
+from databricks.bundles.jobs import Job
+from kubeflow_spark_api.models import SparkV1beta2ScheduledSparkApplication as Schedule
+
+from fairnorm_spark.cli import main
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
+
+
+class Accepted(BaseException):
+    """Ends the command, with its settings, where the work would start."""
+
+
+@pytest.fixture
+def settings_of(monkeypatch):
+    def stop(config, spark):
+        raise Accepted(config)
+
+    def parse(arguments):
+        with pytest.raises(Accepted) as accepted:
+            main(arguments)
+        return accepted.value.args[0]
+
+    monkeypatch.setattr("fairnorm_spark.pipeline.audit.run_audit", stop)
+    return parse
+
+
+@pytest.fixture
+def job():
+    text = (ROOT / "deploy/databricks/databricks.yml").read_text()
+    values = {"notify": "audit@example.com", "node_type": "large"}
+    variables = yaml.safe_load(text)["variables"]
+    filled = re.sub(r"\$\{var\.(\w+)\}", lambda m: variables[m[1]].get("default") or values[m[1]], text)
+    return yaml.safe_load(filled)["resources"]["jobs"]["audit"]
+
+
+@pytest.fixture
+def schedule():
+    return yaml.safe_load((ROOT / "deploy/kubernetes/scheduled-audit.yaml").read_text())
+
+
+def assert_fit_for_a_schedule(config):
+    day = date.fromisoformat(Path(config.out).name)
+    assert config.scratch and str(day) not in config.scratch
+    assert config.overwrite and config.history and config.policy
+
+
+def test_the_bundle_is_a_scheduled_wheel_task_that_tells_of_failure(job):
+    loaded = Job.from_dict(job)
+    assert loaded.schedule.quartz_cron_expression
+    assert loaded.email_notifications.on_failure == ["audit@example.com"]
+    entry_point = loaded.tasks[0].python_wheel_task.entry_point
+    assert f'\n{entry_point} = "fairnorm_spark.cli:main"' in (ROOT / "pyproject.toml").read_text("utf-8")
+
+
+def test_the_check_of_the_bundle_finds_a_misspelt_key(job):
+    job["tasks"][0]["new_cluster"]["num_worker"] = 1
+    with pytest.raises(ValueError, match="num_worker"):
+        Job.from_dict(job)
+
+
+def test_the_bundles_arguments(job, settings_of):
+    config = settings_of(job["tasks"][0]["python_wheel_task"]["parameters"])
+    assert_fit_for_a_schedule(config)
+    assert config.systems["system"].embeddings.path == "table:main.faces.test"
+    assert (config.out_tables, config.history) == ("main.faces.audit", "table:main.faces.audit_history")
+
+
+def test_the_schedule_fits_the_operators_schema(schedule):
+    assert Schedule.from_dict(schedule).to_dict() == schedule
+
+
+def test_the_check_of_the_schedule_finds_a_misspelt_key(schedule):
+    schedule["spec"]["template"]["executor"]["instance"] = 1
+    assert Schedule.from_dict(schedule).to_dict() != schedule
+
+
+def test_the_schedules_arguments(schedule, settings_of):
+    assert_fit_for_a_schedule(settings_of(["audit", *schedule["spec"]["template"]["arguments"]]))
+
+
+def test_the_image_has_the_job_where_the_schedule_looks(schedule):
+    job_file = schedule["spec"]["template"]["mainApplicationFile"].removeprefix("local://")
+    assert f"COPY jobs/audit.py {job_file}\n" in (ROOT / "deploy/Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("master", ["spark://", "yarn", "k8s://"])
+def test_the_documented_spark_submit_commands(master, settings_of):
+    (arguments,) = re.findall(rf"^spark-submit --master {master}.*?audit\.py (.*?)```", PAGE, re.S | re.M)
+    config = settings_of(["audit", *shlex.split(arguments.replace("\\\n", ""))])
+    assert config.out.endswith("/audits/first")
+    assert config.systems["system"].cohort_embeddings.path.endswith("/cohort.parquet")
+
+
+def test_the_documented_config(settings_of, tmp_path, monkeypatch):
+    (text,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.S)
+    (tmp_path / "audit.yaml").write_text(text)
+    monkeypatch.setenv("DATA", "/shared/faces")
+    monkeypatch.delenv("SCHEMA", raising=False)
+    config = settings_of(["audit", str(tmp_path / "audit.yaml"), "--json-logs"])
+    assert_fit_for_a_schedule(config)
+    assert (config.scratch, config.out_tables) == ("/shared/faces/scratch", "main.faces.audit")
