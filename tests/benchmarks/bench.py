@@ -1,0 +1,115 @@
+"""One invocation of the benchmark: its audits, each run once, and its figures."""
+
+import json
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tests.benchmarks.datasets import FOUR_GROUPS, Datasets, samples_for
+from tests.benchmarks.watching import Watched, watch
+
+TEN_METHODS = ("baseline", "M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5")
+FMRS = (1e-3, 1e-4, 1e-6)
+COHORT_SAMPLES = 32_000
+
+
+def say(text):
+    print(text, flush=True)
+
+
+@dataclass(frozen=True)
+class Audit:
+    process: Watched
+    pairs: int
+    stages: dict[str, float]
+    summary: pd.DataFrame
+    groups: pd.DataFrame
+
+    @property
+    def seconds(self):
+        return self.process.seconds
+
+
+class Bench:
+    def __init__(self, folder, size, patience):
+        self.data, self.size, self.patience = Datasets(folder), size, patience
+        self.audits, self.rows, self.missed = {}, [], 0
+
+    def scaled(self, count):
+        return max(round(count * self.size), 1)
+
+    def population(self, pairs, shares=FOUR_GROUPS, giant=0):
+        return self.data.embeddings(samples_for(self.scaled(pairs), shares), shares=shares, giant=giant)
+
+    def cohort(self, samples=COHORT_SAMPLES, **options):
+        return self.data.embeddings(samples, cohort=True, **options)
+
+    def all_against_all(self, pairs, **options):
+        return self.audit(embeddings=self.population(pairs), cohort_embeddings=self.cohort(), **options)
+
+    def audit(self, *, methods=TEN_METHODS, fmrs=FMRS, intervals=False, group_by="group", **tables):
+        """A whole audit, from the start of Python to its exit."""
+        options = {"methods": ",".join(methods), "fmr": ",".join(map(str, fmrs)), "group_by": group_by}
+        arguments = (
+            *(f"--{key.replace('_', '-')}={value}" for key, value in sorted((tables | options).items())),
+            *("--set", f"intervals={str(intervals).lower()}", "--set", "spark.driver.memory=4g"),
+        )
+        if arguments not in self.audits:
+            named = " + ".join(table.stem for table in tables.values())
+            say(f"  audit of {named}: {options['methods']} at {options['fmr']}{', intervals' * intervals}")
+            self.audits[arguments] = self._run(arguments)
+        return self.audits[arguments]
+
+    def _run(self, arguments):
+        with tempfile.TemporaryDirectory(dir=self.data.folder) as folder:
+            out = Path(folder, "audit")
+            process = watch("fairnorm_spark", "audit", *arguments, "--out", out).checked()
+            (case,) = json.loads((out / "manifest.json").read_text(encoding="utf-8"))["cases"]
+            tables = [pd.read_parquet(out / f"{name}.parquet") for name in ("summary", "groups")]
+        audit = Audit(process, case["impostors"] + case["genuines"], case["timings"], *tables)
+        stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}
+        say(f"    {audit.pairs:,} pairs, {case['selection_passes']} selection passes: {process}")
+        say("    " + "; ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages.items()))
+        return audit
+
+    def plain_spark(self, job, *tables):
+        process = watch("tests.benchmarks.plain_spark", job, *tables, patience=self.patience)
+        say(f"  plain Spark, {job}: {process}")
+        return process
+
+    def note(self, work, measured):
+        """A figure that has no target."""
+        self._add(work, measured, "", "", "")
+
+    def judge(self, work, measured, figure, *, at_least=None, at_most=None, form=".2f"):
+        met = figure <= at_most if at_least is None else figure >= at_least
+        target = f"at most {at_most:{form}}" if at_least is None else f"at least {at_least:{form}}"
+        self.missed += not met
+        self._add(work, measured, f"{figure:{form}}", target, "met" if met else "NOT met")
+
+    def ratio(self, work, first, second, **target):
+        self.judge(work, f"{first:.1f} s / {second:.1f} s", first / second, **target)
+
+    def no_slower(self, work, audit, rival):
+        """Plain Spark may run out of memory or time. Then there is no ratio, only the two times."""
+        if rival.status == 0:
+            return self.ratio(work, audit.seconds, rival.seconds, at_most=1)
+        if rival.status is None:
+            fate = "was stopped unfinished"
+        elif re.search("OutOfMemory|Java heap space", rival.errors + rival.output):
+            fate = "ran out of its 4 GB heap"
+        else:
+            fate = "failed"
+            say(rival.errors[-2000:])
+        return self.note(work, f"{audit.seconds:.1f} s; Spark {fate} after {rival.seconds:.1f} s")
+
+    def _add(self, *cells):
+        self.rows.append(cells)
+        say("=> " + " | ".join(filter(None, cells)))
+
+    def table(self):
+        rows = [("Work", "Measured", "Figure", "Target", "Outcome"), ("---",) * 5, *self.rows]
+        return "\n".join(f"| {' | '.join(row)} |" for row in rows)

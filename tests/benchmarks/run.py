@@ -1,0 +1,208 @@
+"""The speed, memory and exactness of whole audits, each beside a rival. See docs/performance.md.
+
+python -m tests.benchmarks.run [--size 1] [--data bench-data] [NAME ...]
+"""
+
+import argparse
+import re
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import psutil
+
+from tests.benchmarks import bare_product, brute_force
+from tests.benchmarks.bench import COHORT_SAMPLES, FMRS, Bench, say
+from tests.benchmarks.watching import CORES, watch
+from tests.shared_data import LFW
+
+LARGE, MEDIUM, SMALL = 2e10, 2e9, 2e8
+LISTED_PAIRS, LISTED_SAMPLES = 15e6, 23_000
+SCORING_STAGES = ("opening the tables", "checking the tables", "packing embeddings", "scoring pairs")
+COUNTS = ["impostors", "genuines", "false_matches", "false_non_matches"]
+
+
+def tiles(bench):
+    tables = {"embeddings": bench.population(LARGE), "cohort_embeddings": bench.cohort()}
+    before = bare_product.pairs_a_second(512)
+    audit = bench.audit(**tables)
+    bare, ours = max(before, bare_product.pairs_a_second(512)), audit.pairs / audit.seconds
+    work = f"all-against-all, {audit.pairs:.2g} pairs: whole audit / bare product"
+    measured = f"{audit.seconds:.1f} s; {ours:.3g} / {bare:.3g} pairs a second"
+    bench.judge(work, measured, ours / bare, at_least=0.5, form=".0%")
+
+
+def baseline(bench):
+    ten, one = bench.all_against_all(LARGE), bench.all_against_all(LARGE, methods=["baseline"])
+    bench.ratio(f"ten methods / baseline alone, {ten.pairs:.2g} pairs", ten.seconds, one.seconds, at_most=1.3)
+
+
+def intervals(bench):
+    without, with_them = bench.all_against_all(LARGE), bench.all_against_all(LARGE, intervals=True)
+    work = f"with intervals / without, {without.pairs:.2g} pairs"
+    bench.ratio(work, with_them.seconds, without.seconds, at_most=1.2)
+
+
+def _listed_tables(bench, pairs):
+    embeddings = bench.data.embeddings(LISTED_SAMPLES)
+    return {"embeddings": embeddings, "pairs": bench.data.pairs(embeddings, bench.scaled(pairs))}
+
+
+def _listed_audit(bench, pairs):
+    return bench.audit(**_listed_tables(bench, pairs), cohort_embeddings=bench.cohort())
+
+
+def listed(bench):
+    tables, audit = _listed_tables(bench, LISTED_PAIRS).values(), _listed_audit(bench, LISTED_PAIRS)
+    work, scoring = f"{audit.pairs:,} listed pairs", sum(audit.stages[stage] for stage in SCORING_STAGES)
+    join = float(re.search(r"action seconds: (\S+)", bench.plain_spark("join", *tables).checked().output)[1])
+    bench.ratio(f"{work}: Spark's join / scoring alone", join, scoring, at_least=4)
+    rival = bench.plain_spark("join-percentile", *tables)
+    bench.no_slower(f"{work}: whole audit / Spark's join and percentile", audit, rival)
+
+
+def cohort(bench):
+    test, methods = bench.population(MEDIUM), ["M1.1", "M2.1"]
+    usual, grown = (
+        bench.audit(embeddings=test, cohort_embeddings=bench.cohort(samples), methods=methods)
+        for samples in (COHORT_SAMPLES, 10 * COHORT_SAMPLES)
+    )
+    work = f"M1.1 and M2.1, {usual.pairs:.2g} pairs: cohort of 320,000 / of 32,000"
+    bench.ratio(work, grown.seconds, usual.seconds, at_most=1.5)
+
+
+def growth(bench):
+    for kind, audit_of, pairs in (
+        ("all-against-all", Bench.all_against_all, LARGE),
+        ("listed", _listed_audit, LISTED_PAIRS),
+    ):
+        fewer, more = audit_of(bench, pairs / 10), audit_of(bench, pairs)
+        work = f"{kind}, {more.pairs:.2g} / {fewer.pairs:.2g} pairs"
+        bench.ratio(f"{work}: time", more.seconds, fewer.seconds, at_most=10)
+        high, low = more.process.driver, fewer.process.driver
+        bench.judge(f"{work}: the driver's memory", f"{high:.0f} MB / {low:.0f} MB", high / low, at_most=1.3)
+
+
+def skew(bench):
+    def check(work, embeddings, cohort_embeddings, **options):
+        audit = bench.audit(embeddings=embeddings, cohort_embeddings=cohort_embeddings, **options)
+        process = audit.process
+        measured = f"{audit.seconds:.1f} s; driver {process.driver:.0f} MB, worker {process.worker:.0f} MB"
+        work = f"{work}, {audit.pairs:.2g} pairs: CPU use"
+        bench.judge(work, measured, process.busy, at_least=0.75, form=".0%")
+
+    lopsided, many = (27.0, 1.0, 1.0, 1.0), (1.0,) * 200
+    check("90% of the samples in one group", bench.population(MEDIUM, lopsided), bench.cohort())
+    check("a subject with 5,000 samples", bench.population(MEDIUM, giant=5_000), bench.cohort())
+    check("200 groups", bench.population(SMALL, many), bench.cohort(shares=many))
+    check("a target FMR of 0.1", bench.population(SMALL), bench.cohort(), fmrs=[0.1])
+
+
+def sparse(bench):
+    samples = bench.scaled(2e6)
+    embeddings = bench.data.embeddings(samples, dimensions=128)
+    pairs = bench.data.pairs(embeddings, bench.scaled(1e7))
+    audit = bench.audit(embeddings=embeddings, pairs=pairs, cohort_embeddings=bench.cohort(dimensions=128))
+    dense = 4 * (samples / 4) ** 2 / 2 / bare_product.pairs_a_second(128, seconds=3)
+    work = f"{audit.pairs:,} pairs over {samples:,} samples: whole audit / dense tiles at the bare rate"
+    bench.ratio(work, audit.seconds, dense, at_most=1)
+
+
+def exact(bench):
+    # The brute force scores every test sample against the whole cohort, so this cohort is smaller.
+    tables = {"embeddings": bench.population(1e9), "cohort_embeddings": bench.cohort(8_000)}
+    audit, started = bench.audit(**tables, methods=brute_force.METHODS), time.perf_counter()
+    expected = brute_force.audit(**tables, fmrs=FMRS)
+    say(f"  brute force: {time.perf_counter() - started:.1f} s")
+    thresholds = audit.summary.set_index(["method", "target_fmr"])["threshold"].to_dict()
+    counts = audit.groups.set_index(["method", "target_fmr", "group"])[COUNTS].apply(tuple, axis=1).to_dict()
+    wanted = {(*point, name): c for point, (_, groups) in expected.items() for name, c in groups.items()}
+    wrong = [key for key in wanted.keys() | counts.keys() if counts.get(key) != wanted.get(key)]
+    for key in sorted(wrong):
+        say(f"  {key}: {counts.get(key)}, but the brute force has {wanted.get(key)}")
+    work = f"{audit.pairs:.2g} pairs against a float64 brute force"
+    bench.judge(f"{work}: counts that differ", f"{len(wanted)} group rows", len(wrong), at_most=0, form="d")
+    gap = max(abs(thresholds[point] - threshold) for point, (threshold, _) in expected.items())
+    bench.judge(f"{work}: largest gap", f"{len(expected)} thresholds", gap, at_most=1e-9, form=".0e")
+
+
+def numpy(bench):
+    sizes, leads, peaks = [], [], []
+    for pairs in (3e7, 3e8):
+        audit = bench.all_against_all(pairs)
+        rival = watch("tests.benchmarks.in_memory", bench.population(pairs), bench.cohort()).checked()
+        measured = f"{audit.seconds:.1f} s / {rival.seconds:.1f} s; NumPy takes {rival.driver / 1e3:.1f} GB"
+        bench.note(f"{audit.pairs:.2g} pairs: whole audit / NumPy in memory", measured)
+        sizes.append(audit.pairs)
+        leads.append(audit.seconds - rival.seconds)
+        peaks.append(rival.driver * 1e6)
+
+    def reaches(level, values):
+        pairs = sizes[0] + (level - values[0]) * (sizes[1] - sizes[0]) / (values[1] - values[0])
+        return f"at about {pairs:.0e} pairs, {'interpolated' if pairs <= sizes[1] else 'extrapolated'}"
+
+    if leads[0] <= 0:
+        overtakes = "it is already ahead at the smaller size"
+    else:
+        overtakes = reaches(0, leads) if leads[1] < leads[0] else "it does not gain between these sizes"
+    bench.note("fairnorm overtakes NumPy", overtakes)
+    memory = psutil.virtual_memory().total
+    if peaks[1] > peaks[0]:
+        bench.note(f"NumPy fills {memory / 2**30:.0f} GB", reaches(memory, peaks))
+
+
+def small(bench):
+    if not LFW.is_dir():
+        bench.note("the LFW audit", "not run: the data is absent")
+        return
+    audit = bench.audit(
+        embeddings=LFW / "test.parquet", cohort_embeddings=LFW / "cohort.parquet", group_by="gender"
+    )
+    empty = bench.plain_spark("empty").checked()
+    bench.ratio("the LFW audit / an empty Spark job", audit.seconds, empty.seconds, at_most=3)
+
+
+def scores(bench):
+    table, of_cohort = bench.data.scores(bench.scaled(1e8)), bench.data.scores(2_000_000, cohort=True)
+    audit = bench.audit(scores=table, cohort_scores=of_cohort, methods=["baseline", "M3", "M4", "M5"])
+    work = f"{audit.pairs:,} scores: whole audit of four methods / Spark's percentile"
+    bench.no_slower(work, audit, bench.plain_spark("percentile", table))
+
+
+_ALL = (tiles, baseline, intervals, listed, cohort, growth, skew, sparse, exact, numpy, small, scores)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--size", type=float, default=1.0, help="scales the numbers of pairs")
+    parser.add_argument("--data", type=Path, default=Path("bench-data"), help="where the tables are kept")
+    parser.add_argument("--patience", type=float, default=300, help="seconds allowed to a plain Spark job")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
+    if options.size <= 0:
+        parser.error("--size must be positive.")
+
+    bench, failed = Bench(options.data, options.size, options.patience), []
+    say(f"{CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, size {options.size:g}")
+    for name in options.names or BENCHMARKS:
+        say(f"\n{name}")
+        try:
+            BENCHMARKS[name](bench)
+        except Exception:  # one failure must not cost the figures of the others
+            say(traceback.format_exc())
+            failed.append(name)
+            bench.note(name, "FAILED")
+    if bench.audits:
+        worker = max(audit.process.worker for audit in bench.audits.values())
+        measured = f"{len(bench.audits)} audits, each with a 4 GB heap"
+        bench.judge("the largest Python worker, in MB", measured, worker, at_most=1000, form=".0f")
+    say(f"\n{bench.table()}")
+    return 1 if failed or bench.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
