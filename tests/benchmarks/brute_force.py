@@ -4,12 +4,14 @@ Every score is computed, a strip at a time, and only the highest impostor scores
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import ndtr
+from threadpoolctl import threadpool_limits
 
 METHODS = ("baseline", "M1.1", "M2", "M3", "M5")
 _STRIP = 128
@@ -99,7 +101,9 @@ def audit(embeddings, cohort_embeddings, fmrs):
     test, cohort = read_groups(embeddings), read_groups(cohort_embeddings)
     whole_cohort = np.concatenate([group.vectors for group in cohort.values()])
     keep = int(max(fmrs) * sum(math.comb(len(group.subject), 2) for group in test.values())) + _SPARE
-    scored = {name: _score_group(group, cohort[name], whole_cohort, keep) for name, group in test.items()}
+    with threadpool_limits(1), ThreadPoolExecutor() as pool:
+        groups = pool.map(lambda name: _score_group(test[name], cohort[name], whole_cohort, keep), test)
+        scored = dict(zip(test, groups, strict=True))
     total, results = sum(impostors for impostors, _ in scored.values()), {}
     for method in METHODS:
         floors, tops, genuines = zip(*(kept[method] for _, kept in scored.values()), strict=True)
