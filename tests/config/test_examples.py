@@ -1,0 +1,72 @@
+"""The example configs and the manual keep up with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+from fairnorm_spark import __all__ as public_names
+from fairnorm_spark.cli.commands import app
+from fairnorm_spark.config.cases import cases
+from fairnorm_spark.config.loading import resolve
+from fairnorm_spark.config.schema import Config, Draw, Override, Protocol, System, TableRef
+from fairnorm_spark.io.schema import TABLES
+from fairnorm_spark.methods.registry import PAPER_METHODS
+from fairnorm_spark.verdict.policy import Policy
+
+ROOT = Path(__file__).parents[2]
+POLICIES = sorted(ROOT.glob("conf/policies/*.yaml"))
+AUDITS = sorted(set(ROOT.glob("conf/**/*.yaml")) - set(POLICIES))
+PAPER = sorted(ROOT.glob("conf/paper/*.yaml"))
+
+
+@pytest.fixture(autouse=True)
+def paper_folders(monkeypatch):
+    monkeypatch.setenv("PAPER_DATA", "/data")
+    monkeypatch.setenv("PAPER_OUT", "/results")
+
+
+def code_words(page):
+    """The words that a page of the manual sets as code."""
+    spans = re.findall(r"```.*?```|`[^`]+`", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    return set(re.findall(r"[\w-]+", " ".join(spans)))
+
+
+@pytest.mark.parametrize("file", AUDITS, ids=lambda file: file.stem)
+def test_every_audit_resolves(file):
+    assert cases(resolve(file, {}, required=["out"]))
+
+
+@pytest.mark.parametrize("file", POLICIES, ids=lambda file: file.stem)
+def test_every_policy_resolves(file):
+    assert resolve(None, {"scores": "scores.csv", "threshold": 0.5, "policy": file}).policy.name
+
+
+def test_the_papers_six_protocols():
+    assert len(PAPER) == 6
+    for file in PAPER:
+        config, dataset = resolve(file, {}), file.stem.split("-")[0]
+        assert list(config.protocols) == [file.stem]
+        assert config.out == f"/results/{file.stem}"
+        assert list(config.systems) == [f"E{n}" for n in range(1, 6) if (dataset, n) != ("rfw", 4)]
+        for case in cases(config):
+            assert set(case.methods) == {"baseline", "FSN", *PAPER_METHODS}
+            assert case.system.embeddings.path == f"/data/{dataset}/{case.system_name}/test.parquet"
+            assert case.system.cohort_embeddings.path == f"/data/{dataset}/{case.system_name}/cohort.parquet"
+
+
+@pytest.mark.parametrize("section", [Config, System, Protocol, Override, Draw, TableRef, Policy])
+def test_every_key_is_documented(section):
+    assert set(section.model_fields) - code_words("configuration.md") == set()
+
+
+def test_every_command_flag_and_public_name_is_documented():
+    commands = typer.main.get_command(app).commands
+    options = {option for command in commands.values() for param in command.params for option in param.opts}
+    flags = {option for option in options if option.startswith("--")}
+    assert {*commands, *flags, *public_names} - code_words("configuration.md") == set()
+
+
+def test_every_result_table_is_documented():
+    assert set(TABLES) - code_words("outputs.md") == set()
