@@ -13,9 +13,10 @@ import pandas as pd
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.io.result import AuditResult, as_arrow
 from fairnorm_spark.io.schema import TABLES
-from fairnorm_spark.report.wording import point_name, visible
+from fairnorm_spark.report.wording import point_name, quoted, visible
 
 BASELINE = "baseline"
+UNNAMED_SYSTEM = "system"
 MAX_GROUPS_SHOWN = 40
 LOWEST_WERM = "the normalization with the lowest WERM on this test set; not a recommendation"
 
@@ -32,9 +33,20 @@ class Case:
     target: float | None
     chosen: str | None = None  # a method that the caller wants to see beside the baseline
 
+    @cached_property
+    def names_system(self) -> bool:
+        """False for an audit's only system, if the user gave it no name."""
+        return any(case["system"] != UNNAMED_SYSTEM for case in self.result.manifest["cases"])
+
     @property
     def name(self) -> str:
-        return f"{visible(self.system)}, {visible(self.protocol)}"
+        protocol = visible(self.protocol)
+        return f"{visible(self.system)}, {protocol}" if self.names_system else protocol
+
+    @property
+    def heading(self) -> str:
+        lead = f"System {quoted(self.system)}, protocol" if self.names_system else "Protocol"
+        return f"{lead} {quoted(self.protocol)}"
 
     @property
     def point(self) -> str:

@@ -68,7 +68,7 @@ def comparison(systems: Sequence[Case], places: int = 3) -> Table:
         f"Protocol: {visible(systems[0].protocol)}, at {systems[0].point}",
         ["Method", *["TMR %", "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
-        spans=[("", 1), *((visible(case.system), 2) for case in systems)],
+        spans=[("", 1), *((visible(case.system), 2) for case in systems)] if systems[0].names_system else [],
     )
 
 

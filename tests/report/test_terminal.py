@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from rich.cells import cell_len
@@ -32,6 +33,24 @@ def test_fits_80_columns_and_ends_with_the_verdict_and_the_advice():
     assert max(map(cell_len, text.splitlines())) <= 80
     order = [text.index(part) for part in ("Synthetic", "Noise floor", "0.137", "Verdict: FAIL", "Use M3.")]
     assert order == sorted(order)
+
+
+def test_findings_come_first_and_the_reports_path_last_on_one_line():
+    out = "/audits/" + "long name " * 20 + "[red]"
+    text = printed(replace(RESULT, out=out))
+    assert text.index("False matches") < text.index("Noise floor")
+    assert text.splitlines()[-1] == f"Report: {out}/report.html"
+    assert all(line == line.rstrip() for line in text.splitlines())
+    assert "Report:" not in printed(replace(RESULT, out=None))
+
+
+@pytest.mark.parametrize(
+    ("systems", "named"), [(("system",), False), (("system", "other"), True), (("arcface",), True)]
+)
+def test_only_a_lone_unnamed_system_is_left_out_of_headings(systems, named):
+    text = printed(simulate(systems=systems, impostors=2000, genuines=100, intervals=False))
+    assert (f'System "{systems[0]}", protocol "ethnicity", at' in text) == named
+    assert ('Protocol "ethnicity", at' in text) != named
 
 
 def test_names_are_not_markup_or_control_codes():
