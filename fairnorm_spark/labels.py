@@ -1,5 +1,6 @@
 """How demographic labels become groups."""
 
+import unicodedata
 from collections.abc import Iterable
 
 EVERYONE = "all"
@@ -7,8 +8,8 @@ SEPARATOR = " / "
 
 
 def fold(label: str) -> str:
-    """Labels that differ only in letter case or surrounding spaces fold to the same text."""
-    return label.strip().casefold()
+    """Labels that differ only in letter case, surrounding spaces or Unicode form fold to the same text."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", label.strip()).casefold())
 
 
 def group_name(labels: Iterable[str]) -> str:

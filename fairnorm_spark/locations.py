@@ -3,7 +3,9 @@
 import re
 
 _SCHEME = re.compile(r"^[A-Za-z][A-Za-z0-9+.-]+:/")
-_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://[^\s'\"]+")
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://[^\s'\"\\]+")
+# A password may hold `/` and `@`, but `host:8020/` is a port.
+_LOGIN = re.compile(r"://[^/@:]*:(?!\d+[/?])[^@]*@(?:[^/@]*@)*")
 
 
 def is_uri(location: str) -> bool:
@@ -14,7 +16,7 @@ def without_credentials(text: str) -> str:
     """The text with the `user:password@` and the `?query` of each URI in it left out."""
 
     def cleaned(uri: re.Match[str]) -> str:
-        return re.sub(r"://[^/@:]*:[^@]*@", "://", uri[0]).split("?")[0]
+        return _LOGIN.sub("://", uri[0]).split("?")[0]
 
     return _URI.sub(cleaned, text)
 

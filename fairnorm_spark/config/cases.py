@@ -172,20 +172,22 @@ def _unknown_names(config: Config) -> Iterator[str]:
     for where, holder in pair_lists.items():
         for draw in (holder.pairs, holder.cohort_pairs):
             if isinstance(draw, Draw) and draw.system and draw.system not in plain:
-                yield f"{where}: there is no system {draw.system!r} to rank pairs.{suggestion(draw.system, plain)}"
+                hint = suggestion(draw.system, plain)
+                yield f"{where}: there is no system {draw.system!r} to rank pairs.{hint}"
 
 
 def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
     system, protocol = case.system, case.protocol
     given = [key for key in ("embeddings", "scores", "fuse") if getattr(system, key)]
     if needs_test_set and len(given) != 1:
-        yield f"give exactly one of embeddings, scores and fuse{', not ' + ' and '.join(given) if given else ''}."
+        instead = f", not {' and '.join(given)}" if given else ""
+        yield f"give exactly one of embeddings, scores and fuse{instead}."
         return
     of_scores = ("scores", "gallery_cohort_scores", "probe_cohort_scores")
     if case.of_embeddings:
         yield from (f"{key} cannot be used with embeddings." for key in of_scores if getattr(system, key))
         if system.score_type not in (None, case.score_type):
-            yield "score_type is for tables of scores. For embeddings, set similarity: cosine, dot or euclidean."
+            yield "score_type is for tables of scores. For embeddings, set similarity."
     else:
         yield from (
             f"{key} needs embeddings." for key in ("enrolment", "max_samples") if getattr(protocol, key)
@@ -211,4 +213,5 @@ def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
         if table := case.lacks(name):
             lacking.setdefault(table, []).append(name)
     for table, names in lacking.items():
-        yield f"{', '.join(names)} need{'s' * (len(names) == 1)} {table} (--{table.replace('_', '-').replace('and ', 'and --')})."
+        flags = " and ".join("--" + name.replace("_", "-") for name in table.split(" and "))
+        yield f"{', '.join(names)} need{'s' * (len(names) == 1)} {table} ({flags})."

@@ -17,7 +17,7 @@ from fairnorm_spark.config.schema import CATALOG, Config, Draw, Override, Protoc
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import EVERYONE
 from fairnorm_spark.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES
-from fairnorm_spark.locations import is_uri
+from fairnorm_spark.locations import is_uri, without_credentials
 from fairnorm_spark.verdict.policy import Policy
 
 Settings = dict[str, Any]
@@ -74,6 +74,8 @@ def _parse(text: str | bytes, name: str) -> Any:
         raise InputError(f"{name}{line}: {error.problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{name} is not YAML text. Save it as UTF-8.") from None
+    except (ValueError, KeyError, AttributeError):
+        raise InputError(f"{name} has a value that does not fit its `!!` tag. Remove the tag.") from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.") from None
 
@@ -121,7 +123,10 @@ def _with_places(settings: Mapping[str, Any], base: str) -> Settings:
         if text.startswith(CATALOG) or is_uri(text) or not text:
             return text
         path = Path(text).expanduser()
-        return f"{base}/{text}" if is_uri(base) and not path.is_absolute() else str(base / path)
+        if is_uri(base) and not path.is_absolute():
+            folder, mark, query = base.partition("?")
+            return f"{folder}/{text}{mark}{query}"
+        return str(base / path)
 
     def resolved(key: str, value: Any) -> Any:
         if isinstance(value, dict) and key in ("systems", "protocols"):
@@ -150,6 +155,18 @@ def assign(settings: Settings, assignment: str) -> None:
     settings[last] = _parse(text, f"--set {dotted}") if structured or text in ("null", "") else text
 
 
+def _assign_in_sections(settings: Settings, assignment: str) -> None:
+    """A top-level key is only a default, so the systems and protocols that set it take the value too."""
+    key = re.split(r"[.=]", assignment)[0]
+    section = "systems" if key in SYSTEM_KEYS else "protocols" if key in PROTOCOL_KEYS else ""
+    if isinstance(entries := settings.get(section), dict):
+        settings[section] = entries = dict(entries)
+        for name, entry in entries.items():
+            if isinstance(entry, dict) and key in entry:
+                entries[name] = dict(entry)
+                assign(entries[name], assignment)
+
+
 def resolve(
     file: str | Path | Mapping[str, Any] | None,
     given: Mapping[str, Any],
@@ -168,6 +185,7 @@ def resolve(
     settings |= given
     for assignment in assignments:
         assign(settings, assignment)
+        _assign_in_sections(settings, assignment)
     settings = _with_places(settings, str(Path.cwd()))
     if isinstance(settings.get("policy"), str):
         settings["policy"] = read_settings(settings["policy"])
@@ -233,5 +251,9 @@ def _messages(error: ValidationError, settings: Settings) -> Iterator[str]:
             yield f"{where}: unknown key.{suggestion(place[-1], _KNOWN)}"
         else:
             message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            shown = f", not {str(value)[:60]!r}" if isinstance(value, str | int | float) else ""
+            shown = (
+                f", not {without_credentials(str(value))[:60]!r}"
+                if isinstance(value, str | int | float)
+                else ""
+            )
             yield f"{where}: {message[0].lower()}{message[1:]}{shown}."

@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     model_serializer,
     model_validator,
 )
@@ -49,7 +50,12 @@ Targets = Annotated[
     AfterValidator(_distinct),
     Field(min_length=1, max_length=MAX_TARGETS),
 ]
-Place = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Place = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(_as_text),
+    PlainSerializer(without_credentials, when_used="json"),
+]
 
 
 class Section(BaseModel):
@@ -84,7 +90,9 @@ class TableRef(Section):
 
     @model_serializer
     def _for_manifest(self) -> Any:
-        options = {key: value for key in ("format", "metadata", "columns") if (value := getattr(self, key))}
+        metadata = self.metadata and without_credentials(self.metadata)
+        given = {"format": self.format, "metadata": metadata, "columns": self.columns}
+        options = {key: value for key, value in given.items() if value}
         return {"path": self.shown, **options} if options else self.shown
 
 

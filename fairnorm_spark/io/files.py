@@ -124,17 +124,18 @@ class Location:
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
         """Write the file, in an existing folder, so that a reader sees all of it or none."""
-        direct = self.filesystem.type_name in _OBJECT_STORES
+        # A stream cannot be aborted, only closed, so it never writes over an object.
+        direct = self.filesystem.type_name in _OBJECT_STORES and not self.exists()
         target = self if direct else self.parent / f".{uuid.uuid4().hex}.part"
         try:
             with target.filesystem.open_output_stream(target.path, compression=None) as stream:
                 yield stream
+            if not direct:
+                self.filesystem.move(target.path, self.path)
         except BaseException:
             with suppress(OSError):
                 target.delete()
             raise
-        if not direct:
-            self.filesystem.move(target.path, self.path)
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as stream:
@@ -147,7 +148,7 @@ class Location:
 
     def delete(self) -> None:
         """Remove the file, or the folder with all that it holds, if it is there."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             if self.is_folder():
                 self.filesystem.delete_dir(self.path)
             else:

@@ -18,6 +18,8 @@ from fairnorm_spark.io.files import Location
 
 PREFIX = ".fairnorm-run-"
 _LEASE = "lease.json"
+# While a run's folder has this file, it may hold the only copy of an earlier result.
+JOURNAL = "journal.json"
 BEAT_SECONDS = 10.0
 # A run on another machine is dead if its lease stands still while we watch this long, or is this old.
 WATCH_SECONDS, STALE_SECONDS = 60.0, 900.0
@@ -39,7 +41,7 @@ def _machine() -> str:
 
 @contextmanager
 def leased_folder(parent: Location) -> Iterator[Location]:
-    """A new folder in `parent`, which is removed at the end whatever happens."""
+    """A new folder in `parent`, which is given up at the end whatever happens."""
     folder = parent / f"{PREFIX}{uuid.uuid4().hex[:16]}"
     stop = threading.Event()
 
@@ -75,6 +77,10 @@ def holds(folder: Location) -> bool:
 
 
 def remove(folder: Location) -> None:
+    """A folder with a journal only loses its lease, so that the next claim can undo its move."""
+    if (folder / JOURNAL).exists():
+        (folder / _LEASE).delete()
+        return
     # Tasks of a cancelled job may still be writing, for a moment.
     for _ in range(20):
         with suppress(OSError):

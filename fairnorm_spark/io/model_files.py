@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from fairnorm_spark._version import __version__
 from fairnorm_spark.errors import InputError, Warn
 from fairnorm_spark.io.files import Location
 from fairnorm_spark.io.output import claim
-from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.base import Curve, Profile
 from fairnorm_spark.methods.model import Fetch, Held, Model, Threshold
 from fairnorm_spark.methods.references import ClusterReference, MomentReference, Reference, SampleReference
 from fairnorm_spark.methods.registry import CURVES
@@ -42,7 +42,8 @@ def write_model(model: Model, folder: Location, warn: Warn) -> None:
     folder.make_folder()
     if model.holds_embeddings:
         warn(
-            f"the {model.method} model holds the cohort's embeddings, which are biometric data: protect it as such."
+            f"the {model.method} model holds the cohort's embeddings, "
+            "which are biometric data: protect it as such."
         )
     files: dict[str, str] = {}
     written: dict[Fetch, dict[str, Any]] = {}
@@ -59,7 +60,7 @@ def write_model(model: Model, folder: Location, warn: Warn) -> None:
         "fairnorm_version": __version__,
         **{name: getattr(model, name) for name in (*_PLAIN, "group_by", "groups")},
         "thresholds": [asdict(threshold) for threshold in model.thresholds],
-        "curves": _by_group(model._curves, lambda curve: {"kind": curve.kind, **vars(curve)}),
+        "curves": _by_group(model._curves, _curve_entry),
         "profiles": [
             asdict(profile) | _by_group(by_group, stored) for profile, by_group in model._references.items()
         ],
@@ -115,6 +116,12 @@ def load_model(path: str | Path | Location) -> Model:
         _curves=_from_groups(content["curves"], curve),
         _references={Profile(p["kind"], p["role"]): _from_groups(p, reference) for p in content["profiles"]},
     )
+
+
+def _curve_entry(curve: Curve) -> dict[str, Any]:
+    """Its parameters alone, without what it has cached."""
+    assert is_dataclass(curve)
+    return {"kind": curve.kind, **asdict(curve)}
 
 
 def _by_group(values: Mapping[str | None, Value], store: Callable[[Value], Stored]) -> dict[str, Any]:

@@ -15,11 +15,10 @@ from dataclasses import dataclass
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.lease import holds, is_alive, leased_folder, other_runs, remove
+from fairnorm_spark.io.lease import JOURNAL, holds, is_alive, leased_folder, other_runs, remove
 
 # The files that fairnorm wrote in a folder. No others are ever deleted.
 LEDGER = ".fairnorm-files.json"
-_JOURNAL = "journal.json"
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,16 @@ class Output:
         if not holds(self.run):
             raise InputError(f"Another run took over {self.folder}, after this one had stalled.")
         new, old = self.staged(), _owned(self.folder, self.marker)
-        _refuse_strangers(self.folder, [name for name in new if _at(self.folder, name).exists()], old)
+        _refuse_strangers(self.folder, _in_the_way(self.folder, new), old)
         (self.staging / LEDGER).write_bytes(json.dumps(new).encode())
-        new, old = _marker_last([*new, LEDGER], self.marker), _marker_last([*old, LEDGER], self.marker)
-        (self.run / _JOURNAL).write_bytes(json.dumps({"new": new, "old": old}).encode())
+        old += [LEDGER] if (self.folder / LEDGER).exists() else []
+        new, old = _marker_last([*new, LEDGER], self.marker), _marker_last(old, self.marker)
+        (self.run / JOURNAL).write_bytes(json.dumps({"new": new, "old": old}).encode())
         for name in reversed(old):
-            if _at(self.folder, name).exists():
-                _at(self.folder, name).move_to(_at(self.run / "old", name))
+            _at(self.folder, name).move_to(_at(self.run / "old", name))
         for name in new:
             _at(self.staging, name).move_to(_at(self.folder, name))
-        (self.run / _JOURNAL).delete()
+        (self.run / JOURNAL).delete()
         _prune(self.folder, old)
 
 
@@ -66,11 +65,10 @@ def claim(folder: Location, marker: str, reserved: Sequence[str], *, overwrite: 
                     )
                 _undo(folder, other)
                 remove(other)
-            if (folder / marker).exists() and not overwrite and _owned(folder, marker):
+            owned = _owned(folder, marker)
+            if marker in owned and not overwrite:
                 raise InputError(f"{folder} holds a finished result. Use --overwrite to replace it.")
-            _refuse_strangers(
-                folder, [name for name in reserved if (folder / name).exists()], _owned(folder, marker)
-            )
+            _refuse_strangers(folder, _in_the_way(folder, reserved), owned)
             output = Output(folder, marker, run)
             output.staging.make_folder()
             try:
@@ -95,14 +93,24 @@ def _marker_last(names: list[str], marker: str) -> list[str]:
 
 
 def _owned(folder: Location, marker: str) -> list[str]:
-    """From the ledger or, in a copy that lost its hidden files, from the marker's own list."""
+    """The files still there of the ledger or, in a copy that lost its hidden files, of the marker's list."""
     names: list[str] = []
     with suppress(OSError, ValueError, KeyError, TypeError):
         if (folder / LEDGER).exists():
             names = json.loads((folder / LEDGER).read_bytes())
         else:
             names = [marker, *json.loads((folder / marker).read_bytes())["files"]]
-    return [name for name in names if not {"", ".."} & set(name.split("/"))]
+    inside = [name for name in dict.fromkeys(names) if not {"", ".."} & set(name.split("/"))]
+    present = [name for name in inside if _at(folder, name).info().is_file]
+    if present and marker not in names:
+        raise InputError(f"{folder} holds the result of another fairnorm command. Choose another folder.")
+    return present
+
+
+def _in_the_way(folder: Location, names: Sequence[str]) -> list[str]:
+    """What stands where these files, or the folders above them, would go."""
+    files = [parent for parent in _parents(names) if _at(folder, parent).info().is_file]
+    return files + [name for name in names if _at(folder, name).exists()]
 
 
 def _refuse_strangers(folder: Location, present: list[str], owned: list[str]) -> None:
@@ -115,21 +123,26 @@ def _refuse_strangers(folder: Location, present: list[str], owned: list[str]) ->
 
 def _undo(folder: Location, run: Location) -> None:
     """Put the earlier result back, if a move began and did not end. This can itself be cut and repeated."""
-    if not (run / _JOURNAL).exists():
+    if not (run / JOURNAL).exists():
         return
-    journal = json.loads((run / _JOURNAL).read_bytes())
+    journal = json.loads((run / JOURNAL).read_bytes())
     if _at(run / "new", journal["new"][-1]).exists():
-        for name in set(journal["new"]) - set(journal["old"]):
-            _at(folder, name).delete()
+        old = set(journal["old"])
+        for name in reversed(journal["new"]):
+            if name not in old or _at(run / "old", name).exists():
+                _at(folder, name).delete()
         for name in journal["old"]:
             if _at(run / "old", name).exists():
                 _at(run / "old", name).move_to(_at(folder, name))
         _prune(folder, journal["new"])
-    (run / _JOURNAL).delete()
+    (run / JOURNAL).delete()
+
+
+def _parents(names: Sequence[str]) -> set[str]:
+    return {"/".join(name.split("/")[:depth]) for name in names for depth in range(1, name.count("/") + 1)}
 
 
 def _prune(folder: Location, names: list[str]) -> None:
     """Remove the folders that these files left empty."""
-    parents = {"/".join(name.split("/")[:depth]) for name in names for depth in range(1, name.count("/") + 1)}
-    for parent in sorted(parents, reverse=True):
+    for parent in sorted(_parents(names), reverse=True):
         _at(folder, parent).delete_if_empty()

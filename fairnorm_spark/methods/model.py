@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.labels import SEPARATOR, fold
-from fairnorm_spark.limits import MAX_SCORE
+from fairnorm_spark.limits import MAX_NORM, MAX_SCORE, MIN_NORM
 from fairnorm_spark.methods.base import Curve, Profile, ScoreType
 from fairnorm_spark.methods.normalizer import SampleNormalizer, Sides
 from fairnorm_spark.methods.references import Reference, SampleReference, profile_of
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
-from fairnorm_spark.stats.similarity import Similarity, as_float64, exact_scores, prepared
+from fairnorm_spark.stats.similarity import Similarity, as_float64, exact_scores, prepared, squared_norms
 
 Value = TypeVar("Value")
 Groups = str | Sequence[str] | None
@@ -188,7 +188,9 @@ class Model:
         ), single
 
     def _scores(self, score: ArrayLike) -> Floats:
-        scores = np.asarray(score, np.float64).reshape(-1)
+        scores = np.atleast_1d(np.asarray(score, np.float64))
+        if scores.ndim > 1:
+            raise InputError(f"Give one score, or a flat list of them, not an array of shape {scores.shape}.")
         low, high = SCORE_RANGES.get(self.score_type, (-MAX_SCORE, MAX_SCORE))
         if not ((scores >= low) & (scores <= high)).all():
             raise InputError(f"A {self.score_type} score must be a finite number from {low:g} to {high:g}.")
@@ -198,12 +200,19 @@ class Model:
         if self.similarity is None:
             raise InputError("The model was fitted on scores, so it takes scores and not embeddings.")
         vectors = as_float64(np.atleast_2d(embeddings))
-        if vectors.ndim != 2 or vectors.shape[1] != (self.embedding_length or vectors.shape[1]):
+        if vectors.ndim != 2:
+            raise InputError(
+                f"Give one embedding, or one in each row, not an array of shape {vectors.shape}."
+            )
+        if vectors.shape[1] != (self.embedding_length or vectors.shape[1]):
             raise InputError(
                 f"The model takes embeddings of {self.embedding_length} values, not {vectors.shape[-1]}."
             )
         if not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
             raise InputError("An embedding is non-finite or all zeros: a failure to acquire.")
+        squares = squared_norms(vectors)
+        if not ((squares >= MIN_NORM**2) & (squares <= MAX_NORM**2)).all():
+            raise InputError(f"An embedding's norm must lie between {MIN_NORM:g} and {MAX_NORM:g}.")
         return vectors
 
     def _profile(self, profile: Profile, vectors: Floats, rows: Ints, group: Groups) -> Floats:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fairnorm_spark.limits import MAX_SCORE
-from fairnorm_spark.methods.base import Curve, Profile
+from fairnorm_spark.methods.base import Curve, Profile, Role
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code
 from fairnorm_spark.stats.float_order import from_order, to_order
 
@@ -86,26 +86,30 @@ def raw_threshold(curve: Curve, threshold: float) -> float:
 class GroupGate(Gate):
     low: Floats
     high: Floats
+    role: Role
 
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
-        groups = sides.group[gallery] if sides.only_group is None else [sides.only_group]
+        samples = gallery if self.role == "gallery" else probe
+        groups = sides.group[samples] if sides.only_group is None else [sides.only_group]
         return self.low[groups], self.high[groups]
 
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
-        return self.low[sides.group], np.full(len(sides.group), NEVER)
+        own, other = self.low[sides.group], np.full(len(sides.group), NEVER)
+        return (own, other) if self.role == "gallery" else (other, own)
 
 
 @dataclass(frozen=True)
 class GroupNormalizer(Normalizer):
-    """A curve for each group code. The gallery's group picks the curve."""
+    """A curve for each group code. The group of the pair's sample in `role` picks the curve."""
 
     curves: Sequence[Curve]
+    role: Role = field(default="gallery", kw_only=True)
 
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
         if sides.only_group is not None:
             return self.curves[sides.only_group].decision(scores)
         decisions = np.empty(len(scores))
-        for group, positions in positions_by_code(sides.group[gallery]):
+        for group, positions in positions_by_code(sides.group[gallery if self.role == "gallery" else probe]):
             decisions[positions] = self.curves[group].decision(scores[positions])
         return decisions
 
@@ -118,7 +122,7 @@ class GroupNormalizer(Normalizer):
         # Special functions may fall by an ulp where they should rise, so the band is a little wide.
         room = _ROUNDING * abs(threshold) if np.isfinite(threshold) else 0.0
         low, high = self.raw_thresholds(threshold - room), self.raw_thresholds(threshold + room)
-        return GroupGate(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high))
+        return GroupGate(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role)
 
     def output(self, decisions: Floats) -> Floats:
         return self.curves[0].output(decisions)

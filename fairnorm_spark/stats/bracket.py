@@ -103,7 +103,8 @@ class Tally:
     @property
     def ranks(self) -> Ints:
         """How many scores lie at or above each edge."""
-        return self.above + np.append(np.cumsum(self.histogram[::-1])[::-1], 0)
+        ranks: Ints = self.above + np.append(np.cumsum(self.histogram[::-1])[::-1], 0)
+        return ranks
 
 
 def _within_limit(values: Floats, counts: Ints) -> tuple[Floats, Ints] | None:
@@ -144,7 +145,9 @@ class Search:
         rank = self._accepted or allowed + 1
         edges, ranks = self.bracket.edges, tally.ranks
         if rank > ranks[0]:
-            low = self._ladder.at_or_below(2 * rank + 100 * self._ladder.step, under=self.bracket.low)
+            # Each miss reaches further, so that a misleading sample is not descended rung by rung.
+            depth = 2**self._passes * max(rank, self._ladder.rank_of(self.bracket.low))
+            low = self._ladder.at_or_below(depth + 100 * self._ladder.step, under=self.bracket.low)
             self._aim(low, float(edges[1]), math.inf)
         elif rank <= ranks[-1]:
             self._aim_above(float(edges[-2]), rank)
@@ -183,7 +186,8 @@ class Search:
 
     def _aim_above(self, low: float, rank: int) -> None:
         high, inside = math.inf, math.inf
-        if self._survey:
+        # A rough survey may mislead, so it guides only the first passes.
+        if self._survey and self._passes <= ROUGH_PASSES:
             edges, ranks = self._survey
             beyond = edges[(ranks < rank) & (edges > self.bracket.high)]
             if len(beyond) > 1:

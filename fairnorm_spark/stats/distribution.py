@@ -54,7 +54,7 @@ class Distribution:
         counts = sum_by_code(place, sizes, len(bins))
         means = centres[first] + np.bincount(place, sizes * (centres - centres[first][place])) / counts
         within = np.concatenate([self.scatters, other.scatters])
-        scatters = np.bincount(place, within + sizes * np.square(centres - means[place]))
+        scatters = np.bincount(place, within + sizes * np.square(centres - means[place])).astype(np.float64)
         extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
         return Distribution(bins, counts, means, scatters, *extremes)
 
