@@ -1,4 +1,4 @@
-"""The Spark session: the caller's or the platform's if there is one, else a local one sized to the machine."""
+"""The Spark session: the caller's or the platform's, or else a local one sized to the machine."""
 
 from __future__ import annotations
 
@@ -100,9 +100,8 @@ def _check_java() -> None:
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
     if not java:
-        raise InputError(
-            f"Spark needs Java, and there is none {f'in JAVA_HOME ({home})' if home else 'on the PATH'}. {_JAVA_HINT}"
-        )
+        where = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise InputError(f"Spark needs Java, and there is none {where}. {_JAVA_HINT}")
     # macOS has a `java` that only says that there is none.
     version = re.search(
         r'version "(\d+)', subprocess.run([java, "-version"], capture_output=True, text=True).stderr

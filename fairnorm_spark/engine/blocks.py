@@ -149,7 +149,8 @@ def pack(
     if failed and on_invalid == "error":
         shown = examples(sorted(sample for p in packed for sample in p.failed_examples))
         raise table.error(
-            f"{counted(failed, 'sample')} with a null, non-finite or all-zero embedding: {shown}. {INVALID_HINT}"
+            f"{counted(failed, 'sample')} with a null, non-finite or all-zero embedding: "
+            f"{shown}.\n{INVALID_HINT}"
         )
     return replace(target, blocks=blocks, fingerprint=sum((p.fingerprint for p in packed), Fingerprint()))
 
@@ -186,7 +187,7 @@ def _pack_all(target: Blocks, name: str, first_id: str, batches: Iterable[pa.Rec
 def _pack_block(target: Blocks, first_id: str, number: int, rows: pa.Table) -> tuple[Block, list[str]]:
     ids = rows["sample_id"].combine_chunks()
     vectors = _matrix(rows["embedding"].combine_chunks(), ids, target, first_id)
-    failed = ~(np.isfinite(vectors).all(axis=1) & vectors.any(axis=1))
+    failed = ~np.asarray(np.isfinite(vectors).all(axis=1) & vectors.any(axis=1))
     vectors[failed] = 0
     with np.errstate(over="ignore"):
         squares = np.concatenate([squared_norms(vectors[part]) for part in slices(len(vectors), 256)])

@@ -81,7 +81,7 @@ def _numbers(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
 
 def runs(batches: Iterable[pa.RecordBatch], key: str) -> Iterator[tuple[int, pa.Table]]:
     """Each run of rows that share the integer column `key`, whole."""
-    current, pieces = 0, []
+    current, pieces = 0, list[pa.RecordBatch]()
     for batch in batches:
         keys = batch.column(key).to_numpy()
         starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))

@@ -99,9 +99,10 @@ def _merge(groups: int, key: int, parts: Iterator[Any]) -> Any:
 
 def _count_task(plan: _Plan, task: list[int]) -> Iterator[tuple[int, Any]]:
     groups = plan.source.groups
-    by_cell, by_mark = np.zeros((2, groups + 1), np.int64), np.zeros((2, plan.marks, groups + 1), np.int64)
+    pairs, errors = np.zeros((2, groups + 1), np.int64), np.zeros((2, plan.marks, groups + 1), np.int64)
+    squares: Floats = np.zeros((2 * plan.points + 1, groups + 1))
     across = sparse.csr_matrix((plan.points + 1, groups * groups), dtype=np.int64)
-    totals = Totals(*by_cell, *by_mark, np.zeros((2 * plan.points + 1, groups + 1)), across)
+    totals = Totals(pairs[0], pairs[1], errors[0], errors[1], squares, across)
     held: list[SubjectCounts] = []
     for number in task:
         unit = plan.source.unit(number)
@@ -109,8 +110,8 @@ def _count_task(plan: _Plan, task: list[int]) -> Iterator[tuple[int, Any]]:
         _count_impostors(plan, unit, number, totals, subjects)
         _count_genuines(plan, unit, totals, subjects)
         if subjects:
-            counts, squares = subjects.finish()
-            totals.pair_squares += squares
+            counts, of_unit = subjects.finish()
+            totals.pair_squares += of_unit
             held.append(counts)
             if number == task[-1] or sum(entry.counts.nnz for entry in held) > _HELD_ENTRIES:
                 yield from SubjectCounts.merge(held, groups + 1).split(plan.subject_parts, groups)

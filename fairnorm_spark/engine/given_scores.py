@@ -134,7 +134,7 @@ def _check_scale(table: Table, landmarks: Floats, intake: Intake, score_type: Sc
     if len(landmarks) and (landmarks[0] < low or landmarks[-1] > high):
         shown = table.pair_examples(~F.col("score").between(low, high))
         raise table.error(f"a {score_type} score must lie from {low:g} to {high:g}, unlike those of {shown}.")
-    if intake.ranked_right < intake.ranked / 2:
+    if intake.ranked_right < intake.ranked / 2 and not table.hardest:
         side, other = ("higher", "similarity") if score_type == "distance" else ("lower", "distance")
         raise table.error(
             f"genuine pairs score {side} than impostor pairs, which is the wrong side for the score type "
@@ -168,7 +168,7 @@ def _read(job: _Job, batches: Iterable[pa.RecordBatch]) -> tuple[Shard | None, I
         p.key: np.tile([rows[f"{p.key}_{part}"].to_numpy()[order] for part in ("centre", "scale")], 2)
         for p in job.profiles
     }
-    samples = np.arange(len(subject))
+    samples: Ints = np.arange(len(subject))
     if not profiles:
         samples, subject, group = _distinct(subject, group, job.groups)
     pairs = Pairs(

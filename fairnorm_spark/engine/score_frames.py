@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 
 from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.roster import Grouping
@@ -66,16 +67,18 @@ def normalized(normalizers: Sequence[Normalizer], profiles: Sequence[Profile]) -
     def normalize(rows: pd.DataFrame) -> pd.DataFrame:
         scored = rows[rows["score"].notna()]
         sides = Sides(
-            scored["gallery_group"].to_numpy(np.int32),
-            {p.key: scored[profile_columns([p])].to_numpy(float).T for p in profiles},
+            np.concatenate([scored[f"{side}_group"].to_numpy(np.int32) for side in SIDES]),
+            {p.key: np.tile(scored[profile_columns([p])].to_numpy(float).T, 2) for p in profiles},
         )
-        scores, own = scored["score"].to_numpy(float), np.arange(len(scored))
-        outputs = {f"n{i}": n.output(n.decision(scores, sides, own, own)) for i, n in enumerate(normalizers)}
+        scores, (gallery, probe) = scored["score"].to_numpy(float), np.split(np.arange(2 * len(scored)), 2)
+        outputs = {
+            f"n{i}": n.output(n.decision(scores, sides, gallery, probe)) for i, n in enumerate(normalizers)
+        }
         return pd.DataFrame(outputs, index=scored.index).reindex(rows.index)
 
     fields = ", ".join(f"n{index} double" for index in range(len(normalizers)))
-    udf = F.pandas_udf(normalize, fields)  # type: ignore[call-overload]
-    column: Column = udf(F.struct("score", "gallery_group", *profile_columns(profiles)))
+    udf = pandas_udf(normalize, fields)  # type: ignore[call-overload]
+    column: Column = udf(F.struct("score", "gallery_group", "probe_group", *profile_columns(profiles)))
     return column
 
 

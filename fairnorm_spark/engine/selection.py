@@ -85,7 +85,7 @@ def select(
     ]
     fixed = [target for target in targets if isinstance(target, Fixed)]
     at_fixed: dict[Fixed, int] = {}
-    impostors = np.ones(len(normalizers), np.int64)
+    impostors: Ints = np.ones(len(normalizers), np.int64)
     tail, passes = None, 0
     while pending := [
         (index, target, search)

@@ -80,9 +80,8 @@ class UnitSubjects:
                 cell = np.where(across, self._groups, people.group[first])
                 squares[point] = np.bincount(cell, np.square(errors, dtype=float), cells)
                 squares[self._points + point] = np.bincount(cell, errors * unit.pairs_between(keys), cells)
-                self._add(
-                    1 + point, sum(sum_by_code(2 * end + across, errors, 2 * size) for end in (first, second))
-                )
+                ends = np.concatenate([2 * first + across, 2 * second + across])
+                self._add(1 + point, sum_by_code(ends, np.tile(errors, 2), 2 * size))
         rows, columns, counts = map(np.concatenate, zip(*self._entries, strict=True))
         used = np.flatnonzero(np.bincount(rows))
         matrix = sparse.csr_matrix((counts, (rows, columns)), shape=(2 * size, 2 * self._points + 2))[used]

@@ -28,6 +28,7 @@ class Table:
     name: str  # how messages call it
     source: str  # where it came from, for the manifest
     frame: DataFrame
+    hardest: bool = False  # its impostors were chosen for their high scores
 
     def has(self, *columns: str) -> bool:
         return set(columns) <= set(self.frame.columns)

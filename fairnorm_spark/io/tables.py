@@ -61,7 +61,8 @@ class Columns:
         if missing := [name for name in names if not self.has(name)]:
             raise InputError(
                 f"{self.table}: there is no column {examples(missing)}.{suggestion(missing[0], self.names)}\n"
-                f"It has {examples(self.names, 12)}. {otherwise}To use another name, set columns.{missing[0]}=NAME."
+                f"It has {examples(self.names, 12)}. {otherwise}"
+                f"To use another name, set columns.{missing[0]}=NAME."
             )
 
     def _typed(self, name: str, allowed: tuple[type, ...], wanted: str) -> tuple[Column, T.DataType]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.functions import pandas_udf
 
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import Config
@@ -57,7 +58,7 @@ def normalize_scores(model: Model, found: Columns) -> DataFrame:
         outputs = model.normalize(scores[usable].to_numpy(float), groups[usable].tolist())
         return pd.Series(outputs, scores.index[usable], float).reindex(scores.index)
 
-    udf = F.pandas_udf(normalize, "double")  # type: ignore[call-overload]
+    udf = pandas_udf(normalize, "double")  # type: ignore[call-overload]
     return _with_output(found, found.frame, {_OUTPUT: udf(found.score(), _group(model, found, "gallery_"))})
 
 
@@ -83,7 +84,7 @@ def normalize_pairs(model: Model, pairs: Columns, embeddings: Columns) -> DataFr
         for rows in batches:
             yield _normalize_vectors(model, rows)
 
-    udf = F.pandas_udf(normalize, "score double, normalized double")  # type: ignore[call-overload]
+    udf = pandas_udf(normalize, "score double, normalized double")  # type: ignore[call-overload]
     asked = [pairs.identifier(f"{side}_id").alias(f"{side}_asked") for side in SIDES]
     frame = frame.withColumn(
         "both", udf(F.struct(*asked, *(f"{s}_{name}" for s in SIDES for name in samples.columns)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fairnorm_spark.config.cases import Case
 from fairnorm_spark.engine.cohort import POOLED, pair_statistics
 from fairnorm_spark.engine.profiles import Pooled
-from fairnorm_spark.methods.base import Curve, GroupMethod, GroupScores, Profile, SampleMethod
+from fairnorm_spark.methods.base import Curve, GroupMethod, GroupScores, Profile, Role, SampleMethod
 from fairnorm_spark.methods.fitting import fit_curves
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.normalizer import Baseline, GroupNormalizer, Normalizer, SampleNormalizer
@@ -107,7 +107,10 @@ def _fit_by_group(comparisons: Comparisons, method: GroupMethod, cohort: Mapping
         fall_back=fall_back,
         warn=comparisons.journal.warn,
     )
-    normalizer = GroupNormalizer([curves.get(name) or curves[None] for name in comparisons.required])
+    role: Role = next((profile.role for profile in case.profiles_of(method.name)), "gallery")
+    normalizer = GroupNormalizer(
+        [curves.get(name) or curves[None] for name in comparisons.required], role=role
+    )
     return Fitted(
         normalizer, None if case.profiles_of(method.name) else _model(comparisons, method, curves, {})
     )

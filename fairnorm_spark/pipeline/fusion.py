@@ -50,7 +50,7 @@ def _converted(member: Case, method: str, compared: Compared, normalizer: Normal
         )
     if isinstance(normalizer, GroupNormalizer):
         # A cohort may hold groups that the test set lacks, and that nothing was fitted for.
-        frame = frame.where(F.col("gallery_group") < len(normalizer.curves))
+        frame = frame.where(F.greatest("gallery_group", "probe_group") < len(normalizer.curves))
     public = public_columns(frame, compared.grouping, attributes, 1.0)
     names = {f"{side}_{name}": f"{side}_{name}" for side in SIDES for name in ("id", "subject_id")}
     for side in SIDES:

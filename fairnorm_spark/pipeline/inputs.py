@@ -73,7 +73,7 @@ def read_inputs(run: Run, case: Case, journal: Journal) -> Inputs:
         test, made = split(run, case, journal, test, protocol.split)
         cohort = replace(made, pairs=cohort.pairs) if protocol.cohort_pairs else made
     against = [
-        ref and reader.scores(key, ref, system.samples, [described])
+        reader.scores(key, ref, system.samples, [described]) if ref else None
         for key, ref, described in (
             ("gallery_cohort_scores", system.gallery_cohort_scores, "probe"),
             ("probe_cohort_scores", system.probe_cohort_scores, "gallery"),

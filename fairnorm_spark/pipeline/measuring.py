@@ -110,15 +110,21 @@ def measure(
     at = np.arange(3 * len(points)).reshape(3, -1).tolist()
     if totals.at(at[0]).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
         raise RuntimeError("The count of false matches disagrees with the selection of the thresholds.")
-    evidence = sums and Evidence(
-        *map(totals.at, at),
-        *sums.subjects,
-        as_squares(totals.pair_squares),
-        as_squares(sums.squares[0]),
-        as_squares(sums.squares[1]),
-        sums.bucket_table(),
-        independent=compared.independent,
-    )
+    evidence = None
+    if sums:
+        evidence = Evidence(
+            counts=totals.at(at[0]),
+            looser=totals.at(at[1]),
+            stricter=totals.at(at[2]),
+            subjects=sums.subjects[0],
+            impostor_subjects=sums.subjects[1],
+            genuine_subjects=sums.subjects[2],
+            impostors_by_subject_pair=as_squares(totals.pair_squares),
+            impostors_by_subject=as_squares(sums.squares[0]),
+            genuines_by_subject=as_squares(sums.squares[1]),
+            buckets=sums.bucket_table(),
+            independent=compared.independent,
+        )
     groups = compared.grouping.names[: compared.groups]
     return Measurement(normalizers, groups, points, marks, totals, evidence, samples, selection.passes)
 

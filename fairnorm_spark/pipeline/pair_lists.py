@@ -37,7 +37,7 @@ def with_drawn_pairs(run: Run, case: Case, journal: Journal, inputs: Inputs, rep
             with journal.stage(f"drawing {key.replace('_', ' ')}"):
                 seed = run.config.seed + 2**31 * (repeat % draw.repeats)
                 drawn = _drawn(run, case, journal, population, part, key, draw, seed)
-            inputs = replace(inputs, **{part: drawn})
+            inputs = replace(inputs, test=drawn) if part == "test" else replace(inputs, cohort=drawn)
     return inputs
 
 
@@ -58,6 +58,8 @@ def _drawn(
     quota = Quota(draw.impostors, draw.genuines, [match_columns(case)[name] for name in draw.match], seed)
 
     if compared.scores:
+        if draw.hardest:
+            compared.source()  # checks, on all the scores, that genuine pairs lie on the right side
         genuine = is_genuine(compared.scores)
         rows = draw_from_scores(compared.scores.frame, genuine, quota, hardest=bool(draw.hardest))
     else:
@@ -67,12 +69,13 @@ def _drawn(
 
     if judged is population and population.scores:
         own = rows.withColumn("score", case.sign * F.col("score")).select(*population.scores.frame.columns)
-        return replace(population, scores=population.scores.with_frame(own), pairs=None)
+        return replace(
+            population, scores=replace(population.scores, frame=own, hardest=bool(draw.hardest)), pairs=None
+        )
     kind = "hardest" if draw.hardest else "balanced" if draw.balanced else "random"
-    return replace(
-        population,
-        pairs=Table(key, f"the {kind} {key.replace('_', ' ')}", f"drawn: {kind}", rows.select(*_IDS)),
-    )
+    pairs = Table(key, f"the {kind} {key.replace('_', ' ')}", f"drawn: {kind}", rows.select(*_IDS))
+    scores = population.scores and replace(population.scores, hardest=bool(draw.hardest))
+    return replace(population, scores=scores, pairs=pairs)
 
 
 def _from_embeddings(run: Run, compared: Compared, quota: Quota, *, hardest: bool) -> DataFrame:

@@ -66,10 +66,7 @@ def rate_tables(case: Case, measured: Measurement) -> Tables:
     keys = pd.DataFrame(
         {"method": [p.method for p in points], "target_fmr": np.array([p.target_fmr for p in points], float)}
     )
-    figures = [
-        asdict(fairness(*rates, config.alpha, e))
-        for *rates, e in zip(group_fmr, group_fnmr, epsilons, strict=True)
-    ]
+    figures = [asdict(fairness(group_fmr[n], group_fnmr[n], config.alpha, e)) for n, e in enumerate(epsilons)]
     summary = keys.join(pd.DataFrame(figures)).assign(
         threshold=[_shown(point) for point in points],
         accept=["<=" if point.method == "baseline" and case.sign < 0 else ">=" for point in points],
@@ -191,14 +188,15 @@ def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
         where = f"at FMR {target:g}" if target else "at the fixed threshold"
         if target and len(above := rows[rows["false_matches"] == 0]):
             yield (
-                f"no impostor score gives an FMR of {target:g} or less, among {rows['impostors'].iloc[0]:,} pairs, "
-                f"so the threshold lies just above the highest, for {named(above, 'method')}"
+                f"no impostor score gives an FMR of {target:g} or less, among "
+                f"{rows['impostors'].iloc[0]:,} pairs, so the threshold lies just above the highest, "
+                f"for {named(above, 'method')}"
             )
         here = rated[rated["target_fmr"].fillna(0) == target]
         for column in ("false_matches", "false_non_matches"):
             if here["group"].nunique() > 1 and len(spotless := here[here[column] == 0]):
                 kind = column.replace("_", " ").replace("non ", "non-")
                 yield (
-                    f"{where}, no {kind} in {named(spotless, 'group')} under {named(spotless, 'method')}, "
-                    "so ε drives WERM there"
+                    f"{where}, no {kind} in {named(spotless, 'group')} "
+                    f"under {named(spotless, 'method')}, so ε drives WERM there"
                 )
