@@ -1,0 +1,73 @@
+"""Bad input stops the run with a few plain lines, and leaves nothing behind."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairnorm_spark import InputError, audit
+from fairnorm_spark.cli import main
+from tests.reference import pairs_of, people
+
+TEST, COHORT = people(1, 12), people(2, 12, prefix="c")
+SCORES, FIRST = pairs_of(TEST), TEST.sample_id[0]
+
+
+def first_is(table, column, value):
+    return table.assign(**{column: [value, *table[column][1:]]})
+
+
+CASES = {
+    f"sample_id must be unique.*'{FIRST}'": {"embeddings": pd.concat([TEST, TEST[:1]])},
+    "1 row without a sample_id or a subject_id": {"embeddings": first_is(TEST, "subject_id", None)},
+    "mixed lengths.*has 3": {"embeddings": first_is(TEST, "embedding", np.ones(3, np.float32))},
+    f"all-zero embedding: '{FIRST}'": {"embeddings": first_is(TEST, "embedding", np.zeros(8, np.float32))},
+    "the limit is 8,192": {"embeddings": TEST.assign(embedding=[np.ones(8193)] * len(TEST))},
+    "no column 'group'": {"embeddings": TEST.drop(columns="group")},
+    "more than 1,000 groups": {"embeddings": people(3, 1100), "group_by": "subject_id"},
+    "role must be gallery or probe": {"embeddings": TEST.assign(role="enrol")},
+    "embeddings lack: 'stranger'": {"embeddings": TEST, "pairs": first_is(SCORES, "probe_id", "stranger")},
+    "also in the test set: 's-0'": {
+        "embeddings": TEST,
+        "cohort_embeddings": first_is(COHORT, "subject_id", "s-0"),
+    },
+    "are missing, or have no variance, for 'c'": {
+        "embeddings": TEST,
+        "cohort_embeddings": COHORT.query("group != 'c'"),
+    },
+    "no variance": {
+        "embeddings": TEST,
+        "cohort_embeddings": COHORT.assign(embedding=[np.arange(8.0)] * len(COHORT)),
+        "methods": "M3",
+    },
+    "genuine": {
+        "embeddings": TEST,
+        "cohort_embeddings": COHORT.drop_duplicates("subject_id"),
+        "methods": "M5",
+    },
+    "1 pair with a null or non-finite score": {"scores": first_is(SCORES, "score", np.inf)},
+    "--score-type distance": {"scores": SCORES.assign(score=-SCORES.score)},
+    "must lie from 0 to 1": {"scores": SCORES, "score_type": "probability"},
+    "no impostor pairs": {"scores": SCORES[SCORES.genuine]},
+    "gallery_cohort_scores": {"scores": SCORES, "methods": "M1"},
+}
+
+
+@pytest.mark.parametrize("message", CASES)
+def test_the_cause_is_named(spark, tmp_path, message):
+    with pytest.raises(InputError, match=message):
+        audit(**{"group_by": "group", "out": tmp_path / "out", **CASES[message]})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-50], lambda data: data[:4] + bytes(900) + data[904:]],
+    ids=["cut", "inside"],
+)
+def test_a_damaged_file_is_named_and_exits_with_2(spark, tmp_path, capsys, damage):
+    file = tmp_path / "faces.parquet"
+    file.write_bytes(damage(TEST.to_parquet()))
+    with pytest.raises(SystemExit) as ending:
+        main(["audit", "--embeddings", str(file), "--out", str(tmp_path / "out")])
+    error = capsys.readouterr().err.split("error: ")[1]
+    assert ending.value.code == 2 and "faces.parquet" in error and len(error.splitlines()) <= 3

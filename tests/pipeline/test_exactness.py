@@ -1,0 +1,180 @@
+"""The engine against brute force."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.cluster import KMeans
+
+from fairnorm_spark import audit
+from fairnorm_spark.engine import selection
+from fairnorm_spark.methods.registry import PAPER_METHODS
+from fairnorm_spark.pipeline import results
+from fairnorm_spark.stats.bracket import Search
+from tests import reference
+from tests.evidence_reference import evidence_of
+from tests.reference import assert_matches, pairs_of, people
+
+SETTINGS = {
+    "group_by": "group",
+    "methods": [*PAPER_METHODS, "snorm", "asnorm"],
+    "fmr": [0.2, 1e-2, 1e-3, 1e-6],
+}
+
+
+@pytest.fixture
+def evidence(monkeypatch):
+    """What the engine hands to the intervals."""
+    seen, real = [], results.intervals
+    monkeypatch.setattr(
+        results, "intervals", lambda found, *a, **k: seen.append(found) or real(found, *a, **k)
+    )
+    return seen
+
+
+def assert_evidence(found, pairs, fmrs):
+    group = pairs.gallery_group.map("abc".index).where(pairs.gallery_group == pairs.probe_group, 3)
+    scores = pairs.score.to_numpy()
+    thresholds = [reference.threshold(scores[~pairs.genuine], fmr) for fmr in fmrs]
+    wanted = evidence_of(
+        [scores] * len(fmrs), thresholds, pairs.gallery_subject_id, pairs.probe_subject_id, group, 3
+    )
+    np.testing.assert_array_equal(found.subjects, wanted.subjects)
+    for name in ("impostors_by_subject_pair", "impostors_by_subject", "genuines_by_subject"):
+        for ours, theirs in zip(
+            *(dataclasses.astuple(getattr(e, name)) for e in (found, wanted)), strict=True
+        ):
+            np.testing.assert_array_equal(ours[: len(theirs)], theirs, name)
+
+
+@pytest.mark.parametrize(
+    ("roles", "cross_group", "similarity", "duplicates", "block_size", "sample_size"),
+    [
+        (False, False, "cosine", 90, 25, 400),
+        (True, True, "cosine", 40, 30, 10**6),
+        (False, True, "euclidean", 30, 40, 10**6),
+        (True, False, "dot", 0, 4096, 50),
+    ],
+)
+def test_all_against_all(
+    spark, evidence, roles, cross_group, similarity, duplicates, block_size, sample_size
+):
+    test, cohort = people(1, roles=roles, duplicates=duplicates), people(2, prefix="c", roles=roles)
+    options = {"similarity": similarity, "ddof": int(roles)}
+    tuning = {"block_size": block_size, "sample_size": sample_size, "asnorm_top": 20}
+    result = audit(
+        embeddings=test, cohort_embeddings=cohort, cross_group=cross_group, **SETTINGS, **options, **tuning
+    )
+    pairs = pairs_of(test, similarity, cross_group)
+    assert_matches(result, pairs, test, cohort, top=20, **options)
+    assert_evidence(evidence[0], pairs, SETTINGS["fmr"])
+    if cross_group:
+        impostors = pairs[~pairs.genuine]
+        errors = impostors.score >= reference.threshold(impostors.score.to_numpy(), 0.2)
+        wanted = errors.groupby([impostors.gallery_group, impostors.probe_group]).agg(["size", "sum"])
+        matrix = result.tables["cross_group"].query("method == 'baseline' and target_fmr == 0.2")
+        assert matrix[["impostors", "false_matches"]].to_numpy().tolist() == wanted.to_numpy().tolist()
+
+
+def test_listed_pairs_with_repeats_and_a_listed_cohort(spark, evidence):
+    test, cohort = people(3, duplicates=40), people(4, prefix="c")
+    pairs = pairs_of(test, cross_group=True).sample(6000, replace=True, random_state=0).reset_index(drop=True)
+    cohort_pairs, ids = pairs_of(cohort).sample(frac=0.7, random_state=0), ["gallery_id", "probe_id"]
+    tables = {
+        "embeddings": test,
+        "cohort_embeddings": cohort,
+        "pairs": pairs[ids],
+        "cohort_pairs": cohort_pairs[ids],
+    }
+    result = audit(**tables, **SETTINGS, block_size=20)
+    assert_matches(result, pairs, test, cohort, cohort_pairs=cohort_pairs)
+    assert_evidence(evidence[0], pairs, SETTINGS["fmr"])
+    assert any(f"{pairs.duplicated(ids).sum():,} repeated pairs" in text for text in result.warnings)
+
+
+@pytest.mark.parametrize("factor", [1e-3, 30])
+def test_a_first_bracket_that_misses(spark, monkeypatch, factor):
+    def misled(ladder, expected, **options):
+        return Search(ladder, expected * factor, **options)
+
+    monkeypatch.setattr(selection, "Search", misled)
+    monkeypatch.setattr(
+        "fairnorm_spark.stats.bracket.MAX_LISTED", 60
+    )  # so that the first pass is a rough one
+    test, cohort = people(5, 150, duplicates=20), people(6, prefix="c")
+    settings = {"methods": ["M1.1", "M5"], "fmr": 0.015, "block_size": 60, "intervals": False}
+    result = audit(embeddings=test, cohort_embeddings=cohort, group_by="group", **settings)
+    assert result.manifest["cases"][0]["selection_passes"] > 1
+    assert_matches(result, pairs_of(test), test, cohort)
+
+
+def test_partitioning_changes_no_bit_and_more_methods_or_groups_no_job(spark):
+    def run(name, test, partitions, **settings):
+        frames = [
+            spark.createDataFrame(t.assign(embedding=t.embedding.map(np.ndarray.tolist))).repartition(
+                partitions
+            )
+            for t in (test, people(8, 90, prefix="c").assign(half=lambda t: t.subject_id.str[-1] < "5"))
+        ]
+        spark.sparkContext.setJobGroup(name, name)
+        result = audit(embeddings=frames[0], cohort_embeddings=frames[1], **settings)
+        return result, len(spark.sparkContext.statusTracker().getJobIdsForGroup(name))
+
+    test = people(7, 90).assign(half=lambda t: t.subject_id.str[-1] < "5")
+    few, jobs = run("few", test, 2, group_by="group", methods=["M1", "M4"])
+    other, _ = run("other", test[::-1], 5, group_by="group", methods=["M1", "M4"])
+    many, more_jobs = run("many", test, 2, group_by=["group", "half"], fmr=[0.1, 0.01, 0.001])
+    for name, table in few.tables.items():
+        pd.testing.assert_frame_equal(table, other.tables[name], check_exact=True)
+    assert few.manifest["run_id"] == other.manifest["run_id"]
+    assert set(many.groups["group"]) == {f"{group} / {half}" for group in "abc" for half in ("true", "false")}
+    assert more_jobs == jobs
+
+
+def test_fsn_on_tiles_and_on_listed_pairs(spark):
+    test, cohort = people(9), people(10, prefix="c").sort_values("sample_id")
+    pairs, cohort_pairs = pairs_of(test), pairs_of(cohort).query("not genuine")
+    protocols = {"tiles": {}, "listed": {"pairs": pairs[["gallery_id", "probe_id"]]}}
+    settings = {"methods": "FSN", "fmr": 0.002, "fsn_clusters": 30, "group_by": "group", "intervals": False}
+    result = audit(embeddings=test, cohort_embeddings=cohort, protocols=protocols, **settings)
+
+    unit = [
+        (v := np.stack(t.embedding).astype(float)) / np.linalg.norm(v, axis=1)[:, None]
+        for t in (test, cohort)
+    ]
+    means = KMeans(30, n_init=1, random_state=0).fit(unit[1])
+    cluster, overall = means.predict(unit[1]), reference.threshold(cohort_pairs.score.to_numpy(), 0.002)
+    touching = [
+        (cluster[cohort_pairs.gallery_row] == c) | (cluster[cohort_pairs.probe_row] == c) for c in range(30)
+    ]
+    own = [cohort_pairs.score.to_numpy()[rows] for rows in touching]
+    offset = np.array([reference.threshold(s, 0.002) - overall if len(s) >= 500 else 0 for s in own])
+    assert 0 < np.count_nonzero(offset) < 30
+    offset = offset[means.predict(unit[0])]
+    wanted = reference.counts(
+        pairs, pairs.score.to_numpy() - (offset[pairs.gallery_row] + offset[pairs.probe_row]) / 2, 0.002
+    )
+    for protocol in protocols:
+        assert reference.reported(result, "FSN", 0.002, protocol=protocol) == wanted
+
+
+def test_failures_to_acquire_missing_labels_and_spellings(spark):
+    test = people(11)
+    pairs, failed, unlabelled = pairs_of(test), test.sample_id[[3, 50, 51]], test.sample_id[[20]]
+    test["embedding"] = [
+        {3: None, 50: v * np.nan, 51: v * 0}.get(row, v) for row, v in enumerate(test.embedding)
+    ]
+    test.loc[20, "group"], test.loc[0, "group"] = " ", " A "
+    protocols = {"tiles": {}, "listed": {"pairs": pairs[["gallery_id", "probe_id"]]}}
+    result = audit(
+        embeddings=test, group_by="group", protocols=protocols, on_invalid="reject", fmr=0.01, block_size=30
+    )
+
+    pairs = pairs[~pairs.gallery_id.isin(unlabelled) & ~pairs.probe_id.isin(unlabelled)]
+    lost = pairs.gallery_id.isin(failed) | pairs.probe_id.isin(failed)
+    pairs = pairs.assign(score=pairs.score.mask(lost, -np.inf))[~lost | pairs.genuine]
+    for protocol, case in zip(protocols, result.manifest["cases"], strict=True):
+        assert_matches(result, pairs, test, None, {"protocol": protocol})
+        samples = pd.DataFrame(case["left_out"]).query("unit == 'sample'").groupby("reason")["count"].sum()
+        assert samples.to_dict() == {"failure to acquire": 3, "no label": 1}
