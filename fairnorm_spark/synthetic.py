@@ -65,7 +65,10 @@ class Population:
         axes *= np.sqrt(1 - shared) / np.linalg.norm(axes, axis=1, keepdims=True)
         # Some people, and some of their samples, are harder to recognize than others.
         ease = rng.normal(0, 0.15, (people, 1, 1)) + rng.normal(0, 0.2, (people, each, 1))
-        likeness = np.minimum(min(5.6 / math.sqrt(length), 0.8) * np.exp(ease), 0.97).astype(np.float32)
+        # Genuine scores widen with the impostors', so every group is as separable: the bias can be undone.
+        spread = np.sqrt((axes**4).sum(axis=1)) / np.square(axes).sum(axis=1)
+        typical = np.minimum(5.6 * spread, 0.8)[group, None, None]
+        likeness = np.minimum(typical * np.exp(ease), 0.97).astype(np.float32)
         identity = rng.standard_normal((people, 1, length), np.float32)
         noise = rng.standard_normal((people, each, length), np.float32)
         own = np.sqrt(likeness) * identity + np.sqrt(1 - likeness) * noise
