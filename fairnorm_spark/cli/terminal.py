@@ -132,15 +132,13 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
         _log.error("%s", error)
         status = BAD_INPUT
     except KeyboardInterrupt:
-        _log.error("interrupted; nothing was written")
+        _log.error("interrupted")
         status = INTERRUPTED
     except Exception as error:
         interrupted = any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error))
         _log.error(
             "%s",
-            "interrupted; nothing was written"
-            if interrupted
-            else f"unexpected fault\n{traceback.format_exc()}",
+            "interrupted" if interrupted else f"unexpected fault\n{traceback.format_exc()}",
         )
         status = INTERRUPTED if interrupted else FAULT
     finally:

@@ -87,10 +87,8 @@ def public_columns(
 ) -> dict[str, Column]:
     """The columns of a table of scores as users know it. Attributes outside the grouping are null."""
 
-    def text(name: str) -> Column:
-        return F.col(name) if name in frame.columns else F.lit(None).cast("string")
-
-    columns = {f"{side}_{name}": text(f"{side}_{name}") for name in ("id", "subject_id") for side in SIDES}
+    ids = (f"{side}_{name}" for name in ("id", "subject_id") for side in SIDES)
+    columns = {name: F.col(name) for name in ids if name in frame.columns}
     for attribute, side in ((attribute, side) for attribute in attributes for side in SIDES):
         if attribute in grouping.attributes:
             columns[f"{side}_{attribute}"] = grouping.label(

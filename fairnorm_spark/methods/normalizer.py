@@ -69,17 +69,26 @@ class Normalizer(ABC):
         return None
 
 
+def _crossing(curve: Curve, threshold: float, floats: int) -> tuple[float, float]:
+    """Raw scores, at most so many floats apart, that the curve takes below and to the threshold."""
+    ends = np.array([-MAX_SCORE, MAX_SCORE])
+    reached = curve.decision(ends) >= threshold
+    if reached[0] or not reached[1]:
+        return (-NEVER, -NEVER) if reached[0] else (NEVER, NEVER)
+    low, high = to_order(ends).tolist()
+    while high - low > floats:
+        stride = max((high - low) // 256, 1)
+        # The product may wrap around, and the sum then wraps back.
+        steps = np.append(low + stride * np.arange(min(high - low, 256), dtype=np.int64), high)
+        first = int(np.argmax(curve.decision(from_order(steps)) >= threshold))
+        low, high = steps[first - 1 : first + 1].tolist()
+    below, at = from_order(np.array([low, high])).tolist()
+    return below, at
+
+
 def raw_threshold(curve: Curve, threshold: float) -> float:
     """The lowest raw score that the curve takes to the threshold or above; ±NEVER beyond all scores."""
-    low, high = (int(end) for end in to_order(np.array([-MAX_SCORE, MAX_SCORE])))
-    reached = curve.decision(np.array([-MAX_SCORE, MAX_SCORE])) >= threshold
-    if reached[0] or not reached[1]:
-        return -NEVER if reached[0] else NEVER
-    while high - low > 1:
-        steps = [low + (high - low) * step // 64 for step in range(65)]
-        first = int(np.argmax(curve.decision(from_order(np.array(steps))) >= threshold))
-        low, high = steps[first - 1], steps[first]
-    return float(from_order(np.array([high]))[0])
+    return _crossing(curve, threshold, 1)[1]
 
 
 @dataclass(frozen=True)
@@ -113,15 +122,18 @@ class GroupNormalizer(Normalizer):
             decisions[positions] = self.curves[group].decision(scores[positions])
         return decisions
 
-    def raw_thresholds(self, threshold: float) -> Floats:
+    def _crossings(self, threshold: float, floats: int) -> Floats:
         distinct = {id(curve): curve for curve in self.curves}
-        found = {key: raw_threshold(curve, threshold) for key, curve in distinct.items()}
-        return np.array([found[id(curve)] for curve in self.curves])
+        found = {key: _crossing(curve, threshold, floats) for key, curve in distinct.items()}
+        return np.array([found[id(curve)] for curve in self.curves]).T
+
+    def raw_thresholds(self, threshold: float) -> Floats:
+        return np.asarray(self._crossings(threshold, 1)[1])
 
     def gate(self, threshold: float) -> Gate:
         # Special functions may fall by an ulp where they should rise, so the band is a little wide.
         room = _ROUNDING * abs(threshold) if np.isfinite(threshold) else 0.0
-        low, high = self.raw_thresholds(threshold - room), self.raw_thresholds(threshold + room)
+        low, high = self._crossings(threshold - room, 2**24)[0], self._crossings(threshold + room, 2**24)[1]
         return GroupGate(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role)
 
     def output(self, decisions: Floats) -> Floats:

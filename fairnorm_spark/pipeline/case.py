@@ -125,7 +125,7 @@ def _write_models(
 
 def _write_scores(comparisons: Comparisons, normalizers: Mapping[str, Normalizer], folder: Location) -> None:
     case, frame = comparisons.case, comparisons.test.frame()
-    # Every protocol's files get the same columns, so that the folder reads as one table.
+    # Every protocol's files get the same attributes, so that the folder reads as one table.
     attributes = list(
         dict.fromkeys(a for protocol in case.config.protocols.values() for a in protocol.group_by)
     )

@@ -1,0 +1,33 @@
+"""What a released version wrote must open in every later one. Never regenerate these fixtures."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairnorm_spark import load_model, load_result
+from fairnorm_spark.report.page import render
+from fairnorm_spark.verdict.compare import compare
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+AUDIT = FORMAT_1 / "audit"
+
+
+def test_an_output_folder_opens_whole():
+    result = load_result(AUDIT)
+    assert all((AUDIT / name).is_file() for name in result.manifest["files"])
+    for name, table in result.tables.items():
+        stored = pd.read_parquet(AUDIT / f"{name}.parquet")
+        pd.testing.assert_frame_equal(table[stored.columns], stored)
+    assert len(result.summary) == 24 and "WERM" in render(result)
+    assert compare(result, result).changes.empty
+
+
+@pytest.mark.parametrize("folder", sorted(AUDIT.glob("models/*/*/*")), ids=lambda folder: folder.name)
+def test_a_model_gives_the_scores_that_were_stored_with_it(folder):
+    stored = pd.read_parquet(AUDIT / "scores" / "system=system" / "protocol=group" / f"method={folder.name}")
+    vectors = pd.read_parquet(FORMAT_1 / "embeddings.parquet").set_index("sample_id")["embedding"]
+    gallery, probe = (np.stack(vectors[stored[f"{side}_id"]]) for side in ("gallery", "probe"))
+    found = load_model(folder).normalize(group=list(stored["gallery_group"]), gallery=gallery, probe=probe)
+    np.testing.assert_allclose(found, stored["normalized_score"], rtol=1e-10, atol=1e-12)
