@@ -119,9 +119,29 @@ def sentences(case: Case) -> list[str]:
     return [_worst_group(case, "fmr"), _worst_group(case, "fnmr"), _werm(case), _overall(case)]
 
 
+def _hidden_gaps(case: Case) -> list[str]:
+    """Tiny groups can raise the noise floor above a gap that a large group shows well."""
+    if gap(case.baseline) != "within noise":
+        return []
+    groups, kinds = case.rates[BASELINE], {"fmr": "false match", "fnmr": "false non-match"}
+    if not case.rows("cross_group", BASELINE).empty:
+        del kinds["fmr"]  # pairs across groups seldom match, which puts every group above the overall FMR
+    above = [
+        f"the {kind} rate of {listed(names)}"
+        for rate, kind in kinds.items()
+        if (names := list(groups.index[groups[f"{rate}_relative_low"] > 1]))
+    ]
+    if not above:
+        return []
+    return [
+        f"Taken one at a time, these are above the rate over all pairs, by their 95% intervals: "
+        f"{'; '.join(above)}. Among many groups that can be chance, but it deserves a closer look."
+    ]
+
+
 def cautions(case: Case) -> list[str]:
     """What limits those findings."""
-    groups, found = case.rates[BASELINE], []
+    groups, found = case.rates[BASELINE], _hidden_gaps(case)
     if thin := list(groups.index[groups["supported"].eq(False)]):
         found.append(f"There are too few comparisons to measure so low an FMR well for {listed(thin)}.")
     spotless = list(groups.index[(groups["fmr"] == 0) | (groups["fnmr"] == 0)])

@@ -84,6 +84,15 @@ def test_cautions_cover_thin_data_missing_errors_and_assumed_independence():
     assert findings.cautions(first(RESULT)) == []
 
 
+def test_a_group_above_the_overall_rate_is_named_when_the_overall_gap_is_within_noise():
+    quiet = with_baseline(werm_noise_floor=50.0, werm_low=0.9, fmr_ratio_low=0.9, fnmr_ratio_low=0.9).result
+    groups = quiet.groups.assign(fmr_relative_low=0.9, fnmr_relative_low=0.9)
+    assert findings.cautions(first(amended(quiet, {"groups": groups}))) == []
+    groups.loc[0, "fnmr_relative_low"] = 1.1
+    (text,) = findings.cautions(first(amended(quiet, {"groups": groups})))
+    assert f'intervals: the false non-match rate of "{groups.loc[0, "group"]}".' in text
+
+
 def test_a_short_list_of_groups_keeps_the_worst_of_each_rate_before_and_after():
     result = simulate(
         groups=[f"g{n}" for n in range(60)], methods=("baseline", "M1"), impostors=2000, genuines=200

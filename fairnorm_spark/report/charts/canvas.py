@@ -122,6 +122,7 @@ def panels(
             bbox_to_anchor=anchor,
             ncols=legend_columns,
             frameon=False,
+            handlelength=3,  # long enough to show a dash on each side of a marker
             fontsize=8,
         )
     for place, line in enumerate(reversed(lines)):

@@ -109,6 +109,7 @@ def det_curves(case: Case) -> Chart | None:
     figure, row = panels(
         names.stage_titles(case),
         2.5,
+        gap=0.65,
         legend=[
             key(
                 label,
