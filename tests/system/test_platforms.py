@@ -1,0 +1,100 @@
+"""One audit with every method gives the same counts wherever it runs."""
+
+from contextlib import ExitStack
+
+import pandas as pd
+import pyspark
+import pytest
+
+from fairnorm_spark import load_result
+from fairnorm_spark.methods.registry import METHODS, PAPER_METHODS
+from tests import reference
+from tests.system.audits import counts, scratch_in, stage
+from tests.system.processes import (
+    ROOT,
+    SPARK_BIN,
+    Process,
+    built,
+    conf,
+    free_port,
+    python_without_fairnorm,
+    run,
+)
+
+pytestmark = pytest.mark.system
+
+
+def test_connect_runs_every_method_and_agrees_with_brute_force(connect_audit, settings):
+    result = load_result(connect_audit)
+    assert set(result.summary["method"]) == set(METHODS)
+    test, cohort = (pd.read_parquet(settings[key]) for key in ("embeddings", "cohort_embeddings"))
+    pairs = reference.pairs_of(test)
+    for method in ("baseline", *PAPER_METHODS):
+        values = reference.normalized(method, pairs, test, cohort)
+        for fmr in settings["fmr"]:
+            assert reference.reported(result, method, fmr) == reference.counts(pairs, values, fmr), method
+
+
+def test_the_oldest_supported_versions(connect_audit, config, tmp_path):
+    python, package = built(".venv-oldest/bin/python"), built("dist/fairnorm_spark.zip")
+    run(python, "-m", "fairnorm_spark", "audit", config, "--out", "out", cwd=tmp_path, PYTHONPATH=package)
+
+    versions = load_result(tmp_path / "out").manifest["versions"]
+    oldest = {"spark": "3.5", "pandas": "1.5", "numpy": "1.26", "pyarrow": "15.0"}
+    assert {name: versions[name].rpartition(".")[0] for name in oldest} == oldest
+    assert counts(tmp_path / "out") == counts(connect_audit)
+
+
+@pytest.fixture
+def standalone(tmp_path):
+    """A master's address, and its two workers of one core each."""
+    port = free_port()
+    address = f"spark://127.0.0.1:{port}"
+    with ExitStack() as stack:
+
+        def daemon(name, *arguments):
+            command = SPARK_BIN / "spark-class", f"org.apache.spark.deploy.{name}"
+            process = Process(
+                *(*command, "--host", "127.0.0.1", "--webui-port", 0, *arguments),
+                cwd=tmp_path,
+                SPARK_HOME=SPARK_BIN.parent,
+                SPARK_MASTER_OPTS="-Dspark.master.rest.enabled=false",
+            )
+            return stack.enter_context(process)
+
+        daemon("master.Master", "--port", port).wait_for("Starting Spark master at")
+        workers = [
+            daemon("worker.Worker", "--cores", 1, "--memory", "1g", "--work-dir", tmp_path / name, address)
+            for name in ("first", "second")
+        ]
+        for worker in workers:
+            worker.wait_for("Successfully registered with master")
+        yield address, workers
+
+
+def test_spark_submit_on_a_cluster_that_loses_an_executor(connect_audit, standalone, config, tmp_path):
+    master, workers = standalone
+    options = {
+        "pyspark.python": python_without_fairnorm(tmp_path / "venv"),
+        "driver.host": "127.0.0.1",
+        "scheduler.minRegisteredResourcesRatio": 1,
+        "cores.max": 2,
+        "sql.shuffle.partitions": 2,
+        "ui.enabled": "false",
+    }
+    with Process(
+        *(SPARK_BIN / "spark-submit", "--master", master, *conf(options)),
+        *("--py-files", built("dist/fairnorm_spark.zip"), ROOT / "jobs" / "audit.py"),
+        *(config, "--out", tmp_path / "out", "--json-logs"),
+        cwd=tmp_path,
+        SPARK_HOME=SPARK_BIN.parent,
+    ) as driver:
+        driver.wait_for(stage("finding thresholds"))
+        (executor,) = workers[0].children()
+        executor.kill()
+        output = driver.finish()
+
+    assert "Lost executor" in output
+    assert load_result(tmp_path / "out").manifest["versions"]["spark"] == pyspark.__version__
+    assert counts(tmp_path / "out") == counts(connect_audit)
+    assert not scratch_in(tmp_path / "out")
