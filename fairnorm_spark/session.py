@@ -70,12 +70,16 @@ def _local_settings() -> dict[str, Any]:
     # Each core's Python worker may take 1 GB, beside the heap.
     heap = min(max(gigabytes // 4, 1), 16)
     cores = max(min(cores, gigabytes - heap), 1)
+    # Java refuses to start with two collectors.
+    collector = (
+        "" if re.search(r"Use\w+GC", os.environ.get("JAVA_TOOL_OPTIONS", "")) else "-XX:+UseParallelGC"
+    )
     return {
         "spark.app.name": "fairnorm",
         "spark.master": f"local[{cores}]",
         "spark.driver.memory": f"{heap}g",
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:-UsePerfData",
+        "spark.driver.extraJavaOptions": f"{collector} -XX:-UsePerfData",
         "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[1]),
         "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
         "spark.ui.enabled": "false",

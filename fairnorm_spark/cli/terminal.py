@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
-_LOG_EVERY_SECONDS = 30
+_LOG_EVERY_SECONDS, _EXIT_SECONDS = 30, 10
 _STYLES = {"warning": "yellow", "error": "bold red"}
 
 _log = logging.getLogger("fairnorm_spark")
@@ -123,9 +124,7 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
     _log.propagate = False
     in_main = threading.current_thread() is threading.main_thread()
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
-    previous = (
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)) if in_main else None
-    )
+    previous = signal.signal(signal.SIGTERM, _interrupt) if in_main else None
     try:
         yield terminal
     except InputError as error:
@@ -148,8 +147,19 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
         _log.propagate = propagates
         if previous is not None:
             signal.signal(signal.SIGTERM, previous)
+    if status == INTERRUPTED:
+        # All is cleaned up by now, but a Spark Connect client that was cut off in a call may hang on exit.
+        deadline = threading.Timer(_EXIT_SECONDS, os._exit, [status])
+        deadline.daemon = True
+        deadline.start()
     if status:
         raise SystemExit(status)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Spark's handler of Ctrl-C also cancels its jobs. A background process may have no handler."""
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

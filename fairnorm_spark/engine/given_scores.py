@@ -118,12 +118,13 @@ def read_scores(
             "disagrees with the subject ids" if has_subjects else "is not true or false, 1 or 0, yes or no"
         )
         raise table.error(
-            f"in {counted(intake.unknown, 'row')}, `genuine` {problem}: {table.pair_examples(genuine.isNull())}."
+            f"in {counted(intake.unknown, 'row')}, `genuine` {problem}: "
+            f"{table.pair_examples(genuine.isNull())}."
         )
     if intake.failed.any() and on_invalid == "error":
         raise table.error(
             f"{counted(int(intake.failed.sum()), 'pair')} with a null or non-finite score: "
-            f"{table.pair_examples(F.col('score').isNull())}. {INVALID_HINT}"
+            f"{table.pair_examples(F.col('score').isNull())}.\n{INVALID_HINT}"
         )
     _check_scale(table, source.landmarks, intake, score_type)
     return source, intake

@@ -182,7 +182,8 @@ def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
 
     for column, kind in (("impostors", "impostor"), ("genuines", "genuine")):
         if len(empty := groups[groups[column] == 0]):
-            yield f"no {kind} pairs in {named(empty, 'group')}: a null rate, and no part in the fairness figures"
+            names = named(empty, "group")
+            yield f"no {kind} pairs in {names}: a null rate, and no part in the fairness figures"
     rated = groups[(groups["impostors"] > 0) & (groups["genuines"] > 0)]
     for target, rows in summary.groupby(summary["target_fmr"].fillna(0), sort=False):
         where = f"at FMR {target:g}" if target else "at the fixed threshold"
@@ -197,6 +198,6 @@ def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
             if here["group"].nunique() > 1 and len(spotless := here[here[column] == 0]):
                 kind = column.replace("_", " ").replace("non ", "non-")
                 yield (
-                    f"{where}, no {kind} in {named(spotless, 'group')} "
-                    f"under {named(spotless, 'method')}, so ε drives WERM there"
+                    f"{where}, no {kind} in {named(spotless, 'group')}, each under one or more of "
+                    f"{named(spotless, 'method')}, so ε drives WERM there"
                 )
