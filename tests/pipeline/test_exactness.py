@@ -69,6 +69,16 @@ def test_all_against_all(
     pairs = pairs_of(test, similarity, cross_group)
     assert_matches(result, pairs, test, cohort, top=20, **options)
     assert_evidence(evidence[0], pairs, SETTINGS["fmr"])
+    curve, own = (
+        result.tables["det"].query("method == 'baseline' and group == 'b' and exact"),
+        pairs.query("gallery_group == probe_group == 'b'"),
+    )
+    assert len(curve) > 3
+    for point in curve.itertuples():
+        # The reference's scores may differ in the last bit from the engine's, which the thresholds are.
+        cut = -point.threshold if similarity == "euclidean" else point.threshold
+        least, most = ((own.score[~own.genuine] >= cut + room).mean() for room in (1e-12, -1e-12))
+        assert least <= point.fmr <= most
     if cross_group:
         impostors = pairs[~pairs.genuine]
         errors = impostors.score >= reference.threshold(impostors.score.to_numpy(), 0.2)
@@ -161,12 +171,17 @@ def test_fsn_on_tiles_and_on_listed_pairs(spark):
 
 def test_failures_to_acquire_missing_labels_and_spellings(spark):
     test = people(11)
-    pairs, failed, unlabelled = pairs_of(test), test.sample_id[[3, 50, 51]], test.sample_id[[20]]
+    test.loc[[1, 50], "group"] = "c"  # subjects with two labels
+    pairs, failed, unlabelled = (
+        pairs_of(test, cross_group=True),
+        test.sample_id[[3, 50, 51]],
+        test.sample_id[[20]],
+    )
     test["embedding"] = [
         {3: None, 50: v * np.nan, 51: v * 0}.get(row, v) for row, v in enumerate(test.embedding)
     ]
     test.loc[20, "group"], test.loc[0, "group"] = " ", " A "
-    protocols = {"tiles": {}, "listed": {"pairs": pairs[["gallery_id", "probe_id"]]}}
+    protocols = {"tiles": {"cross_group": True}, "listed": {"pairs": pairs[["gallery_id", "probe_id"]]}}
     result = audit(
         embeddings=test, group_by="group", protocols=protocols, on_invalid="reject", fmr=0.01, block_size=30
     )
@@ -178,3 +193,16 @@ def test_failures_to_acquire_missing_labels_and_spellings(spark):
         assert_matches(result, pairs, test, None, {"protocol": protocol})
         samples = pd.DataFrame(case["left_out"]).query("unit == 'sample'").groupby("reason")["count"].sum()
         assert samples.to_dict() == {"failure to acquire": 3, "no label": 1}
+    assert any("with more than one label" in text for text in result.warnings)
+
+
+def test_the_whole_cohort_stands_in_for_a_missing_group(spark):
+    test, cohort = people(12), people(13, prefix="c").query("group != 'c'")
+    settings = {"methods": "M1.1,M3", "fmr": 0.01, "on_missing_cohort": "pooled", "intervals": False}
+    result = audit(embeddings=test, cohort_embeddings=cohort, group_by="group", **settings)
+    pairs, cohort_pairs = pairs_of(test), pairs_of(cohort)
+    stand_ins = {
+        "cohort": pd.concat([cohort, cohort.assign(group="c")]),
+        "cohort_pairs": pd.concat([cohort_pairs, cohort_pairs.assign(gallery_group="c")]),
+    }
+    assert_matches(result, pairs, test, **stand_ins)

@@ -84,6 +84,11 @@ def test_fit_then_apply_to_scores_in_a_file_and_a_stream(spark, out, tmp_path):
         apply(model, scores=PAIRS.assign(gallery_group="z"), out=tmp_path / "unknown")
 
 
+def test_fit_on_cohort_scores(out):
+    model = fit("M5", cohort_scores=pairs_of(COHORT), group_by="group")
+    assert_same(PAIRS.assign(normalized_score=model.normalize(PAIRS.score, PAIRS.gallery_group)), out, "M5")
+
+
 def test_fit_refuses_what_depends_on_the_test_set():
     with pytest.raises(InputError, match="test set's own samples"):
         fit("M1.2", **SETTINGS)
