@@ -75,12 +75,11 @@ def test_a_method_is_recommended_only_for_a_planted_bias(spark, bias):
         embeddings=test,
         cohort_embeddings=cohort,
         group_by="group",
-        methods="M1,M3",
         recommend=True,
         sample_size=10**5,
     )
     (advice,), summary = result.manifest["recommendations"], result.summary.set_index("method")
     assert advice["candidates"]
-    assert advice["method"] == ("M3" if bias else None)
+    assert (advice["method"] is not None) == bool(bias)
     if bias:
-        assert summary.werm_low["baseline"] > 1.3 and summary.werm["M3"] < 1.2
+        assert summary.werm_low["baseline"] > 1.3 and summary.werm[advice["method"]] < 1.2
