@@ -12,10 +12,10 @@ from fairnorm_spark.errors import InputError
 
 if TYPE_CHECKING:
     from fairnorm_spark.api import apply, audit, fit
-    from fairnorm_spark.io.model_files import load_model
-    from fairnorm_spark.io.result import AuditResult, load_result
     from fairnorm_spark.methods.model import Model
-    from fairnorm_spark.synthetic import synthetic_population
+    from fairnorm_spark.methods.model_files import load_model
+    from fairnorm_spark.results.result import AuditResult, load_result
+    from fairnorm_spark.spark.synthetic import synthetic_population
 
 __all__ = [
     "AuditResult",
@@ -32,10 +32,10 @@ __all__ = [
 
 _HOMES = {
     "api": ("apply", "audit", "fit"),
-    "io.model_files": ("load_model",),
-    "io.result": ("AuditResult", "load_result"),
+    "methods.model_files": ("load_model",),
+    "results.result": ("AuditResult", "load_result"),
     "methods.model": ("Model",),
-    "synthetic": ("synthetic_population",),
+    "spark.synthetic": ("synthetic_population",),
 }
 
 

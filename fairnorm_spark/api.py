@@ -12,16 +12,16 @@ from fairnorm_spark.config.commands import apply_config, fit_config
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.engine.cluster import read_parquet
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.model_files import load_model
-from fairnorm_spark.io.result import AuditResult
-from fairnorm_spark.io.tables import Columns, Opened
 from fairnorm_spark.methods.model import Model
+from fairnorm_spark.methods.model_files import load_model
 from fairnorm_spark.pipeline.apply import normalize_pairs, normalize_scores, run_apply
 from fairnorm_spark.pipeline.audit import run_audit
 from fairnorm_spark.pipeline.fit import run_fit
 from fairnorm_spark.pipeline.run import SparkSource
-from fairnorm_spark.session import get_spark
+from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.spark.session import get_spark
+from fairnorm_spark.spark.tables import Columns, Opened
+from fairnorm_spark.storage.files import Location
 
 
 def audit(

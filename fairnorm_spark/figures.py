@@ -10,10 +10,10 @@ from typing import Protocol
 from matplotlib.figure import Figure
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.result import AuditResult
 from fairnorm_spark.report.cases import Case, select
 from fairnorm_spark.report.charts import groups, methods, scores
 from fairnorm_spark.report.charts.canvas import style
+from fairnorm_spark.results.result import AuditResult
 
 __all__ = [
     "cross_group",

@@ -1,6 +1,6 @@
 import pytest
 
-from fairnorm_spark.session import get_spark
+from fairnorm_spark.spark.session import get_spark
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 import pytest
 
 from fairnorm_spark.labels import fold
-from fairnorm_spark.locations import safe_name, without_credentials
+from fairnorm_spark.storage.uris import safe_name, without_credentials
 
 
 def test_labels_fold_across_case_spaces_and_unicode_forms():

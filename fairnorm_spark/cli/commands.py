@@ -12,7 +12,7 @@ from fairnorm_spark.cli.terminal import command
 from fairnorm_spark.errors import InputError, counted
 
 if TYPE_CHECKING:
-    from fairnorm_spark.io.result import AuditResult
+    from fairnorm_spark.results.result import AuditResult
 
 app = typer.Typer(
     add_completion=False,
@@ -110,8 +110,8 @@ def audit(
         from fairnorm_spark.config.loading import resolve
 
         settings = resolve(config, given, assignments or (), required=["out"])
-        from fairnorm_spark.io.table_files import is_small
         from fairnorm_spark.pipeline.audit import run_audit
+        from fairnorm_spark.pipeline.table_files import is_small
 
         result = run_audit(settings, lambda: terminal.spark(settings.spark, brief=is_small(settings)))
     _finish(result)
@@ -139,8 +139,8 @@ def fit(
         from fairnorm_spark.config.commands import fit_config
 
         settings = fit_config(method, given, assignments or (), required=["out"])
-        from fairnorm_spark.io.table_files import is_small
         from fairnorm_spark.pipeline.fit import run_fit
+        from fairnorm_spark.pipeline.table_files import is_small
 
         model = run_fit(settings, lambda: terminal.spark(settings.spark, brief=is_small(settings)))
     print(f"Saved {method}, fitted for {counted(len(model.groups), 'group')}, in {out}")
@@ -163,7 +163,7 @@ def apply(
     given = _given(locals(), "model")
     with command(json_logs) as terminal:
         from fairnorm_spark.config.commands import apply_config
-        from fairnorm_spark.io.model_files import load_model
+        from fairnorm_spark.methods.model_files import load_model
 
         loaded = load_model(model)
         settings = apply_config(loaded, given, assignments or ())
@@ -246,8 +246,8 @@ def compare(
 ) -> None:
     """Say what changed beyond the noise. Exits with 3 if something got worse, and 4 if it cannot tell."""
     with command():
-        from fairnorm_spark.io.result import load_result
         from fairnorm_spark.report.comparison import print_comparison
+        from fairnorm_spark.results.result import load_result
         from fairnorm_spark.verdict import compare as comparing
 
         comparison = comparing.compare(load_result(old), load_result(new))
@@ -290,7 +290,7 @@ def export(
 ) -> None:
     """Write the scores of an audit with --write-scores as bob's CSV."""
     with command():
-        from fairnorm_spark.io.formats import export_bob
+        from fairnorm_spark.results.bob_export import export_bob
 
         rows = export_bob(folder, out, system=system, protocol=protocol, method=method, overwrite=overwrite)
     print(f"Wrote {counted(rows, 'row')} to {out}")

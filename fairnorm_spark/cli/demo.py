@@ -5,10 +5,10 @@ from contextlib import suppress
 from fairnorm_spark.cli.terminal import Terminal
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.result import AuditResult, read_manifest
 from fairnorm_spark.pipeline.audit import run_audit
-from fairnorm_spark.synthetic import synthetic_population
+from fairnorm_spark.results.result import AuditResult, read_manifest
+from fairnorm_spark.spark.synthetic import synthetic_population
+from fairnorm_spark.storage.files import Location
 
 TITLE = "Demo on synthetic data: no real people, and a planted bias that grows from group A to group D"
 

@@ -4,15 +4,15 @@ import logging
 from typing import Any
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.output import add_to_result
-from fairnorm_spark.io.schema import MANIFEST, REPORT
+from fairnorm_spark.results.schema import MANIFEST, REPORT
+from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.output import add_to_result
 
 
 def rebuild_report(folder: str, tables: str | None) -> list[Location]:
-    from fairnorm_spark.io.result import load_result
     from fairnorm_spark.report.export import export_tables
     from fairnorm_spark.report.page import render
+    from fairnorm_spark.results.result import load_result
 
     formats: list[Any] = [name.strip().lower() for name in tables.split(",")] if tables else []
     result, place = load_result(folder), Location.of(folder)
@@ -36,7 +36,7 @@ def import_file(
     columns: list[str],
     overwrite: bool,
 ) -> int:
-    from fairnorm_spark.io.formats import import_table
+    from fairnorm_spark.formats import import_table
 
     if malformed := [column for column in columns if "=" not in column]:
         raise InputError(f"--column takes OURS=YOURS, not {examples(malformed)}.")

@@ -21,7 +21,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.text import Text
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.locations import without_credentials
+from fairnorm_spark.storage.uris import without_credentials
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -76,7 +76,7 @@ class Terminal(logging.Handler):
             self._console.print(Text(f"[{time.monotonic() - self._started:4.0f} s] {_printable(message)}"))
 
     def spark(self, settings: Mapping[str, Any], *, brief: bool = False) -> SparkSession:
-        from fairnorm_spark.session import get_spark
+        from fairnorm_spark.spark.session import get_spark
 
         session = get_spark(settings, brief=brief)
         # Spark 4 logs each failed query as JSON, before raising it.

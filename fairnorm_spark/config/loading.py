@@ -13,12 +13,12 @@ import yaml
 from pydantic import ValidationError
 
 from fairnorm_spark.config.cases import problems, suggestion, unknown_methods
+from fairnorm_spark.config.policy import Policy
 from fairnorm_spark.config.schema import CATALOG, Config, Draw, Override, Protocol, System, TableRef
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import EVERYONE
 from fairnorm_spark.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES
-from fairnorm_spark.locations import is_uri, without_credentials
-from fairnorm_spark.verdict.policy import Policy
+from fairnorm_spark.storage.uris import is_uri, without_credentials
 
 Settings = dict[str, Any]
 
@@ -82,7 +82,7 @@ def _parse(text: str | bytes, name: str) -> Any:
 
 def read_settings(where: str | Path) -> Settings:
     """A YAML file's settings, with its variables filled in and its paths starting from its own folder."""
-    from fairnorm_spark.io.files import Location  # pyarrow is slow to import
+    from fairnorm_spark.storage.files import Location  # pyarrow is slow to import
 
     file = Location.of(where)
     if not file.info().is_file:

@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from fairnorm_spark.config.policy import Policy
 from fairnorm_spark.limits import MAX_TARGETS
-from fairnorm_spark.locations import without_credentials
-from fairnorm_spark.verdict.policy import Policy
+from fairnorm_spark.storage.uris import without_credentials
 
 CATALOG = "table:"
 DEFAULT_FMR = 1e-3

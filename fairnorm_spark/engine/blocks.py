@@ -20,12 +20,12 @@ from fairnorm_spark.engine.regrouping import by_key
 from fairnorm_spark.engine.roster import Grouping
 from fairnorm_spark.engine.tables import INVALID_HINT, Fingerprint, OnInvalid, Table, look_up
 from fairnorm_spark.errors import EXAMPLES, InputError, counted, examples
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.limits import MAX_EMBEDDING_LENGTH, MAX_NORM, MIN_NORM
 from fairnorm_spark.methods.base import Role
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, slices
 from fairnorm_spark.stats.similarity import Similarity, prepared, squared_norms
+from fairnorm_spark.storage.files import Location
 
 UNLABELLED = -1
 _BLOCK_VALUES = 1 << 21

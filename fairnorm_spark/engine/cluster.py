@@ -24,7 +24,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.files import Location
+from fairnorm_spark.storage.files import Location
 
 Task = TypeVar("Task")
 Part = TypeVar("Part")

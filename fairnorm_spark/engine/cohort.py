@@ -14,13 +14,13 @@ from fairnorm_spark.engine.blocks import Blocks
 from fairnorm_spark.engine.cluster import Cluster, save
 from fairnorm_spark.engine.tile import Tile
 from fairnorm_spark.engine.units import FAILED, Source, Unit
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.methods.base import GroupScores, Role
 from fairnorm_spark.methods.references import MomentReference
 from fairnorm_spark.stats.arrays import Floats, positions_by_code, slices
 from fairnorm_spark.stats.distribution import Distribution, EvenBins
 from fairnorm_spark.stats.moments import ROUNDING_SPREAD, Moments, VectorMoments
 from fairnorm_spark.stats.similarity import row_dots
+from fairnorm_spark.storage.files import Location
 
 POOLED = -1
 BINS = 65_536

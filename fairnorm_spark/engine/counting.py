@@ -15,7 +15,7 @@ from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.subject_counts import SubjectCounts, SubjectSums, UnitSubjects
 from fairnorm_spark.engine.tail import Tail
 from fairnorm_spark.engine.units import Pairs, Source, Unit
-from fairnorm_spark.methods.normalizer import Gate, Normalizer
+from fairnorm_spark.methods.normalizer import Cutoffs, Normalizer
 from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.evidence import Counts
 
@@ -55,7 +55,7 @@ class _Plan:
     source: Source
     normalizers: Sequence[Normalizer]
     tail: Tail
-    chains: list[list[tuple[int, float, Gate]]]  # for each normalizer its marks, rising
+    chains: list[list[tuple[int, float, Cutoffs]]]  # for each normalizer its marks, rising
     marks: int
     points: int
     subject_parts: int
@@ -82,9 +82,9 @@ def count(
     return merged.pop(_TOTALS), reduce(operator.add, merged.values())
 
 
-def _chain(marks: Sequence[Mark], index: int, normalizer: Normalizer) -> list[tuple[int, float, Gate]]:
+def _chain(marks: Sequence[Mark], index: int, normalizer: Normalizer) -> list[tuple[int, float, Cutoffs]]:
     own = sorted((mark.threshold, place) for place, mark in enumerate(marks) if mark.normalizer == index)
-    gates = normalizer.gates([threshold for threshold, _ in own])
+    gates = normalizer.cutoffs_at_each([threshold for threshold, _ in own])
     return [(place, threshold, gate) for (threshold, place), gate in zip(own, gates, strict=True)]
 
 

@@ -23,10 +23,10 @@ from fairnorm_spark.engine.shards import SHARD_PAIRS, Content, Shard, Shards, wr
 from fairnorm_spark.engine.tables import INVALID_HINT, PAIR_IDS, SIDES, OnInvalid, Table, is_finite
 from fairnorm_spark.engine.units import FAILED, Pairs
 from fairnorm_spark.errors import counted
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.methods.base import Profile, ScoreType, score_range
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.storage.files import Location
 
 # Stand-in subjects for a table that has none: enough that few pairs share both of theirs.
 _STAND_INS = 1 << 14

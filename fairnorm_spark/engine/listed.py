@@ -26,8 +26,8 @@ from fairnorm_spark.engine.shards import SHARD_PAIRS, Content, Shard, Shards, wr
 from fairnorm_spark.engine.tables import SIDES, Fingerprint, Table
 from fairnorm_spark.engine.units import FAILED, Pairs
 from fairnorm_spark.errors import counted, examples
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.stats.arrays import Ints, distinct, positions_by_code
+from fairnorm_spark.storage.files import Location
 
 BLOCK_ROWS = 1024
 _STRIPE_BYTES = 1 << 27

@@ -18,8 +18,8 @@ from fairnorm_spark.engine.cluster import Cluster, load, save
 from fairnorm_spark.engine.row_groups import RowGroups
 from fairnorm_spark.engine.tables import PAIR_IDS, SIDES, Table
 from fairnorm_spark.errors import EXAMPLES
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.stats.arrays import Ints, in_lots
+from fairnorm_spark.stats.arrays import Ints, in_batches
+from fairnorm_spark.storage.files import Location
 
 # What stands for the address of a sample that was left out, and of one that the embeddings lack.
 UNLABELLED, UNKNOWN = -1, -2
@@ -56,7 +56,7 @@ def _keep(folder: Location, index: Iterable[pa.RecordBatch]) -> list[tuple[Locat
             save(lot, folder / uuid.uuid4().hex),
             sum(rows.nbytes + len(rows) * _BYTES_PER_ENTRY for rows in lot),
         )
-        for lot in in_lots(index, MAX_HELD_BYTES // 4)
+        for lot in in_batches(index, MAX_HELD_BYTES // 4)
     ]
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from fairnorm_spark.engine.blocks import Block, Blocks
 from fairnorm_spark.engine.cluster import Cluster, load, save
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import ClusterReference, CohortScores, Reference, profile_of
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.moments import Moments
+from fairnorm_spark.storage.files import Location
 
 # For each profile, the saved `Reference` that serves each group code.
 References = Mapping[Profile, Sequence[Location]]

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.row_groups import RowGroups
 from fairnorm_spark.engine.tables import look_up
-from fairnorm_spark.stats.arrays import Ints, in_lots, positions_by_code
+from fairnorm_spark.stats.arrays import Ints, in_batches, positions_by_code
 
 Result = TypeVar("Result")
 Deal = Callable[[pa.Table], Iterable[tuple[int, pa.Table]]]
@@ -99,7 +99,7 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
 
 
 def _bundles(deal: Deal, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for lot in in_lots(batches, _BUNDLED_BYTES):
+    for lot in in_batches(batches, _BUNDLED_BYTES):
         for key, rows in deal(pa.Table.from_batches(lot)):
             bundle = pa.BufferOutputStream()
             with pa.ipc.new_stream(bundle, rows.schema) as stream:

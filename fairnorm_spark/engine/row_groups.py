@@ -9,8 +9,8 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.formats.parquet import footers
+from fairnorm_spark.formats.parquet import footers
+from fairnorm_spark.storage.files import Location
 
 _BATCH_ROWS = 1 << 17
 

@@ -13,7 +13,7 @@ from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.units import Source
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
-from fairnorm_spark.stats.bracket import Ladder
+from fairnorm_spark.stats.bracket import SampledRanks
 
 Summary = TypeVar("Summary")
 # Decision values by (genuine, cell).
@@ -22,7 +22,7 @@ Draws = dict[tuple[int, int], Floats]
 
 @dataclass(frozen=True)
 class Sampled(Generic[Summary]):
-    ladder: Ladder
+    ladder: SampledRanks
     population: float  # about how many impostor pairs the normalizer covers
     sizes: Ints  # [genuine, cell]
     summaries: list[Summary]  # for each group
@@ -94,6 +94,8 @@ def sample_pairs(
         summaries = (
             [summarize(index, g, impostors[g], genuines[g]) for g in range(groups)] if summarize else []
         )
-        return Sampled(Ladder.of(np.concatenate(impostors), weights), float(weights.sum()), drawn, summaries)
+        return Sampled(
+            SampledRanks.of(np.concatenate(impostors), weights), float(weights.sum()), drawn, summaries
+        )
 
     return list(cluster.aggregate(draw, tasks, merge).values())

@@ -14,9 +14,9 @@ from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.sampling import Sampled
 from fairnorm_spark.engine.tail import Tail
 from fairnorm_spark.engine.units import BATCH, Pairs, Source, Unit
-from fairnorm_spark.methods.normalizer import Gate, Normalizer
+from fairnorm_spark.methods.normalizer import Cutoffs, Normalizer
 from fairnorm_spark.stats.arrays import Floats, Ints
-from fairnorm_spark.stats.bracket import Bracket, Found, Search, Tally
+from fairnorm_spark.stats.bracket import Bracket, BracketCounts, Found, Search
 from fairnorm_spark.stats.threshold import allowed_false_matches
 
 _log = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ class Selection:
 class _Query:
     normalizer: int
     bracket: Bracket
-    low: Gate
-    high: Gate
+    low: Cutoffs
+    high: Cutoffs
 
 
 def select(
@@ -97,7 +97,7 @@ def select(
         if not passes:
             brackets += [(0, Bracket(np.full(2, target.threshold))) for target in fixed]
         tail = _tail_for(cluster, source, normalizers, samples, brackets, tail)
-        queries = [_Query(i, b, *normalizers[i].gates([b.low, b.high])) for i, b in brackets]
+        queries = [_Query(i, b, *normalizers[i].cutoffs_at_each([b.low, b.high])) for i, b in brackets]
         scan = partial(_scan, source, normalizers, tail, queries, not passes)
         tallies, counted = _total(cluster.run(scan, tail.tasks(cluster, source)))
         if not passes:
@@ -144,7 +144,7 @@ def _tail_for(
     return Tail.at(cluster, source, normalizers, floors, share)
 
 
-def _total(results: Iterator[tuple[list[Tally], Ints]]) -> tuple[list[Tally], Ints]:
+def _total(results: Iterator[tuple[list[BracketCounts], Ints]]) -> tuple[list[BracketCounts], Ints]:
     tallies, impostors = next(results)
     for more, counted in results:
         tallies, impostors = [a + b for a, b in zip(tallies, more, strict=True)], impostors + counted
@@ -156,12 +156,12 @@ class _Collector:
 
     def __init__(self, query: _Query) -> None:
         self.query = query
-        self._tally = Tally.of(query.bracket, np.empty(0))
+        self._tally = BracketCounts.of(query.bracket, np.empty(0))
         self._waiting: list[Floats] = []
         self._size = self._above = 0
 
     def add(self, unit: Unit, normalizer: Normalizer, pairs: Pairs) -> Pairs:
-        """Tally the pairs, and return those that may reach this bracket, and so any higher one."""
+        """BracketCounts the pairs, and return those that may reach this bracket, and so any higher one."""
         query = self.query
         pairs = pairs[pairs.score >= query.low.band(unit.sides, pairs.gallery, pairs.probe)[0] - unit.slack]
         near = pairs[pairs.score <= query.high.band(unit.sides, pairs.gallery, pairs.probe)[1] + unit.slack]
@@ -173,8 +173,8 @@ class _Collector:
                 self.tally()
         return pairs
 
-    def tally(self) -> Tally:
-        self._tally += Tally.of(
+    def tally(self) -> BracketCounts:
+        self._tally += BracketCounts.of(
             self.query.bracket, np.concatenate([np.empty(0), *self._waiting]), self._above
         )
         self._waiting, self._size, self._above = [], 0, 0
@@ -188,7 +188,7 @@ def _scan(
     queries: list[_Query],
     first: bool,
     task: list[int],
-) -> tuple[list[Tally], Ints]:
+) -> tuple[list[BracketCounts], Ints]:
     collectors = [_Collector(query) for query in queries]
     rising: list[list[_Collector]] = [[] for _ in normalizers]
     for collector in sorted(collectors, key=lambda collector: collector.query.bracket.low):

@@ -14,9 +14,9 @@ from fairnorm_spark.engine.addresses import Gathered
 from fairnorm_spark.engine.blocks import Blocks
 from fairnorm_spark.engine.cluster import load, save
 from fairnorm_spark.engine.units import BATCH, FAILED, Pairs, Sizes, Source, Structure, Unit
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices, sum_by_code
+from fairnorm_spark.storage.files import Location
 
 SHARD_PAIRS = 1_000_000
 _LANDMARKS = 16_384

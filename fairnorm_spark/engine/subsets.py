@@ -11,7 +11,7 @@ from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.sampling import Sampled, sample_pairs
 from fairnorm_spark.engine.selection import Selection, Target, select
 from fairnorm_spark.engine.units import Source
-from fairnorm_spark.methods.normalizer import NEVER, Gate, Normalizer, Sides
+from fairnorm_spark.methods.normalizer import NEVER, Cutoffs, Normalizer, Sides
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 
 _SAMPLE = 1_000_000
@@ -35,12 +35,12 @@ class Subset(Normalizer):
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
         return scores
 
-    def gate(self, threshold: float) -> Gate:
-        return _SubsetGate(self, float(np.clip(threshold, -NEVER, NEVER)))
+    def cutoffs(self, threshold: float) -> Cutoffs:
+        return _SubsetCutoffs(self, float(np.clip(threshold, -NEVER, NEVER)))
 
 
 @dataclass(frozen=True)
-class _SubsetGate(Gate):
+class _SubsetCutoffs(Cutoffs):
     subset: Subset
     threshold: float
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from fairnorm_spark.engine.cluster import Cluster
 from fairnorm_spark.engine.units import Pairs, Source, Unit
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.methods.normalizer import NEVER, Gate, Normalizer
+from fairnorm_spark.methods.normalizer import NEVER, Cutoffs, Normalizer
+from fairnorm_spark.storage.files import Location
 
 # Beyond this share of all pairs, multiplying the tiles again costs less than the storage would.
 _MAX_KEPT_SHARE = 0.02
@@ -22,7 +22,7 @@ class Tail:
     """The pairs at or above each normalizer's floor. A pass over tiles keeps them for the next ones."""
 
     floors: tuple[float, ...]
-    gates: tuple[Gate, ...]
+    gates: tuple[Cutoffs, ...]
     share: float  # about what part of all impostor pairs reaches one floor
     folder: Location | None
     kept: bool = False
@@ -36,7 +36,9 @@ class Tail:
         floors: Sequence[float],
         share: float,
     ) -> Tail:
-        gates = tuple(normalizer.gate(floor) for normalizer, floor in zip(normalizers, floors, strict=True))
+        gates = tuple(
+            normalizer.cutoffs(floor) for normalizer, floor in zip(normalizers, floors, strict=True)
+        )
         keep = source.computed and share <= _MAX_KEPT_SHARE
         return cls(tuple(floors), gates, share, cluster.folder("tail") if keep else None)
 

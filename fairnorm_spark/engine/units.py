@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from fairnorm_spark.methods.normalizer import Gate, Normalizer, Sides
+from fairnorm_spark.methods.normalizer import Cutoffs, Normalizer, Sides
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 
 BATCH = 1 << 19
@@ -144,7 +144,7 @@ class Unit(ABC):
         scores = self.exact(pairs) if exact else pairs.score
         return normalizer.decision(scores, self.sides, pairs.gallery, pairs.probe)
 
-    def accepted(self, normalizer: Normalizer, threshold: float, gate: Gate, pairs: Pairs) -> Bools:
+    def accepted(self, normalizer: Normalizer, threshold: float, gate: Cutoffs, pairs: Pairs) -> Bools:
         """Exactly which pairs reach the threshold. Only the borderline ones are rescored and normalized."""
         low, high = gate.band(self.sides, pairs.gallery, pairs.probe)
         accepted: Bools = pairs.score > high + self.slack

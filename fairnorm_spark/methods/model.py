@@ -128,7 +128,7 @@ class Model:
         return bool(accepted[0]) if single else accepted
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
-        from fairnorm_spark.io.model_files import save_model  # pyarrow is not needed to normalize
+        from fairnorm_spark.methods.model_files import save_model  # pyarrow is not needed to normalize
 
         save_model(self, out, overwrite=overwrite)
 

@@ -37,7 +37,7 @@ class Sides:
         return Sides(self.group[samples], {key: values[:, samples] for key, values in self.profiles.items()})
 
 
-class Gate(ABC):
+class Cutoffs(ABC):
     """A normalized threshold, turned into raw cut-offs, so that most pairs need no normalizing."""
 
     @abstractmethod
@@ -60,10 +60,10 @@ class Normalizer(ABC):
         """The values that thresholds are found and applied on."""
 
     @abstractmethod
-    def gate(self, threshold: float) -> Gate: ...
+    def cutoffs(self, threshold: float) -> Cutoffs: ...
 
-    def gates(self, thresholds: Sequence[float]) -> list[Gate]:
-        return [self.gate(threshold) for threshold in thresholds]
+    def cutoffs_at_each(self, thresholds: Sequence[float]) -> list[Cutoffs]:
+        return [self.cutoffs(threshold) for threshold in thresholds]
 
     def members(self, sides: Sides) -> Bools | None:
         """If only some pairs count towards the thresholds: the samples of which a pair needs one."""
@@ -97,7 +97,7 @@ def raw_threshold(curve: Curve, threshold: float) -> float:
 
 
 @dataclass(frozen=True)
-class GroupGate(Gate):
+class GroupCutoffs(Cutoffs):
     low: Floats
     high: Floats
     role: Role
@@ -136,17 +136,17 @@ class GroupNormalizer(Normalizer):
     def raw_thresholds(self, threshold: float) -> Floats:
         return np.asarray(self._crossings(np.array([threshold]), 1)[1, 0])
 
-    def gate(self, threshold: float) -> Gate:
-        return self.gates([threshold])[0]
+    def cutoffs(self, threshold: float) -> Cutoffs:
+        return self.cutoffs_at_each([threshold])[0]
 
-    def gates(self, thresholds: Sequence[float]) -> list[Gate]:
+    def cutoffs_at_each(self, thresholds: Sequence[float]) -> list[Cutoffs]:
         if not thresholds:
             return []
         # Special functions may fall by an ulp where they should rise, so the band is a little wide.
         room = np.where(np.isfinite(thresholds), _ROUNDING * np.abs(thresholds), 0.0)
         below, at = self._crossings(np.concatenate([thresholds - room, thresholds + room]), 2**24)
         return [
-            GroupGate(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role)
+            GroupCutoffs(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role)
             for low, high in zip(below[: len(room)], at[len(room) :], strict=True)
         ]
 
@@ -172,7 +172,7 @@ class Baseline(GroupNormalizer):
 
 
 @dataclass(frozen=True)
-class SampleGate(Gate):
+class SampleCutoffs(Cutoffs):
     profiles: tuple[Profile, ...]
     threshold: float
 
@@ -223,5 +223,5 @@ class SampleNormalizer(Normalizer):
         ]
         return z[0] if len(z) == 1 else (z[0] + z[1]) / 2
 
-    def gate(self, threshold: float) -> Gate:
-        return SampleGate(self.profiles, float(np.clip(threshold, -1e150, 1e150)))
+    def cutoffs(self, threshold: float) -> Cutoffs:
+        return SampleCutoffs(self.profiles, float(np.clip(threshold, -1e150, 1e150)))

@@ -15,13 +15,13 @@ from fairnorm_spark.engine.cluster import save
 from fairnorm_spark.engine.score_frames import normalized, public_columns, selected
 from fairnorm_spark.engine.tables import INVALID_HINT, SIDES, is_finite
 from fairnorm_spark.errors import InputError, counted, examples
-from fairnorm_spark.io.tables import Columns, Reader, require_unique_ids
 from fairnorm_spark.labels import SEPARATOR
 from fairnorm_spark.methods.model import Fetch, Model
 from fairnorm_spark.methods.normalizer import GroupNormalizer, Normalizer, SampleNormalizer
 from fairnorm_spark.pipeline.case import open_case
 from fairnorm_spark.pipeline.references import ByGroup, Saved, profile_embeddings
 from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, writing_a_table
+from fairnorm_spark.spark.tables import Columns, Reader, require_unique_ids
 
 _OUTPUT = "normalized_score"
 

@@ -18,16 +18,16 @@ from fairnorm_spark._version import __version__
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import CATALOG, Config
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.catalog import append_run
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.history import append_history, history_rows
-from fairnorm_spark.io.lease import leased_folder
-from fairnorm_spark.io.output import Output
-from fairnorm_spark.io.result import AuditResult, as_arrow, write_tables
-from fairnorm_spark.io.schema import FORMAT_VERSION, MANIFEST, REPORT, TABLES
-from fairnorm_spark.locations import without_credentials
 from fairnorm_spark.pipeline.case import CaseResult, audit_cases
 from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, start
+from fairnorm_spark.results.history import append_history, history_rows
+from fairnorm_spark.results.result import AuditResult, as_arrow, write_tables
+from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, REPORT, TABLES
+from fairnorm_spark.spark.catalog import append_run
+from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.leases import leased_folder
+from fairnorm_spark.storage.output import Output
+from fairnorm_spark.storage.uris import without_credentials
 from fairnorm_spark.verdict.policy import judge
 
 _FILES = [MANIFEST, REPORT, *(f"{name}.parquet" for name in TABLES)]

@@ -11,10 +11,7 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case
 from fairnorm_spark.engine.score_frames import normalized, public_columns, selected
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.model_files import write_model
-from fairnorm_spark.io.result import as_arrow
-from fairnorm_spark.locations import safe_name
+from fairnorm_spark.methods.model_files import write_model
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pipeline.comparisons import Comparisons
 from fairnorm_spark.pipeline.fitting import Fitted, fit_methods
@@ -32,6 +29,9 @@ from fairnorm_spark.pipeline.results import (
     warn_of_figures,
 )
 from fairnorm_spark.pipeline.run import Journal, Run
+from fairnorm_spark.results.result import as_arrow
+from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.uris import safe_name
 
 
 @dataclass(frozen=True)

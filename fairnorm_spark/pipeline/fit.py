@@ -7,8 +7,8 @@ from dataclasses import replace
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import Config
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.model_files import MODEL_FILE, load_model, write_model
 from fairnorm_spark.methods.model import Model
+from fairnorm_spark.methods.model_files import MODEL_FILE, load_model, write_model
 from fairnorm_spark.pipeline.case import open_case
 from fairnorm_spark.pipeline.fitting import fit_methods
 from fairnorm_spark.pipeline.measuring import measure

@@ -11,9 +11,9 @@ from fairnorm_spark.config.cases import Case
 from fairnorm_spark.config.schema import Draw, TableRef
 from fairnorm_spark.engine.tables import PAIR_IDS, Table, label_columns
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.tables import Reader
 from fairnorm_spark.pipeline.run import Journal, Run
 from fairnorm_spark.protocols.samples import capped, cohort_subjects, enrolled, within, without
+from fairnorm_spark.spark.tables import Reader
 
 
 @dataclass(frozen=True)

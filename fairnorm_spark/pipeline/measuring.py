@@ -15,7 +15,7 @@ from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pipeline.comparisons import Compared, Comparisons
 from fairnorm_spark.stats.arrays import Floats
-from fairnorm_spark.stats.bracket import Ladder
+from fairnorm_spark.stats.bracket import SampledRanks
 from fairnorm_spark.stats.curves import Description, describe
 from fairnorm_spark.stats.evidence import Evidence
 
@@ -129,7 +129,7 @@ def measure(
     return Measurement(normalizers, groups, points, marks, totals, evidence, samples, selection.passes)
 
 
-def _tail_marks(ladder: Ladder, selection: Selection, normalizer: int) -> list[float]:
+def _tail_marks(ladder: SampledRanks, selection: Selection, normalizer: int) -> list[float]:
     """Thresholds for exact points of the DET curve, where the sample runs thin and beyond its end."""
     rungs = [ladder.at_or_below(rank * ladder.step) for rank in (300, 100, 30, 10, 3)]
     known = [rung for rung in rungs if np.isfinite(rung)]

@@ -9,13 +9,13 @@ import pandas as pd
 
 from fairnorm_spark.config.cases import Case
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.result import as_arrow
 from fairnorm_spark.pipeline.comparisons import Comparisons
 from fairnorm_spark.pipeline.fitting import fit_methods
 from fairnorm_spark.pipeline.inputs import Inputs, Population, split
 from fairnorm_spark.pipeline.measuring import measure
 from fairnorm_spark.pipeline.results import rate_tables
 from fairnorm_spark.pipeline.run import Journal, Run
+from fairnorm_spark.results.result import as_arrow
 from fairnorm_spark.verdict.recommendation import no_recommendation, recommend
 
 

@@ -15,11 +15,11 @@ from fairnorm_spark.engine.given_scores import oriented
 from fairnorm_spark.engine.profiles import CohortVectors, Pooled, add_profiles
 from fairnorm_spark.engine.score_profiles import OTHER
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import Reference, SampleReference
 from fairnorm_spark.pipeline.comparisons import FAILURE, Compared, Comparisons
 from fairnorm_spark.stats.moments import Moments
+from fairnorm_spark.storage.files import Location
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +15,9 @@ from fairnorm_spark.config.schema import Config
 from fairnorm_spark.engine.cluster import Cluster, read_parquet
 from fairnorm_spark.engine.tables import Fingerprint, Table
 from fairnorm_spark.errors import InputError, counted
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.lease import scratch_folder
-from fairnorm_spark.io.output import Output, claim
-from fairnorm_spark.io.table_files import require_files
-from fairnorm_spark.io.tables import Opened, naming_damaged_files
+from fairnorm_spark.pipeline.folders import claimed_folders
+from fairnorm_spark.spark.tables import Opened, naming_damaged_files
+from fairnorm_spark.storage.output import Output
 
 _log = logging.getLogger(__name__)
 
@@ -93,21 +90,7 @@ class Run:
 @contextmanager
 def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[str]) -> Iterator[Run]:
     """Claim the folders, and only then ask for Spark. Scratch is removed however the run ends."""
-    require_files(config)
-    with ExitStack() as stack:
-        output = None
-        if config.out:
-            output = stack.enter_context(
-                claim(Location.of(config.out), marker, reserved, overwrite=config.overwrite)
-            )
-        if config.scratch or not output:
-            scratch = stack.enter_context(
-                scratch_folder(
-                    Location.of(config.scratch or tempfile.gettempdir()), output.run if output else None
-                )
-            )
-        else:
-            scratch = output.run
+    with claimed_folders(config, marker, reserved) as (output, scratch):
         cluster = Cluster(spark(), scratch)
         if not (config.scratch or output or cluster.is_local):
             raise InputError(

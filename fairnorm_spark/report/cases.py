@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.io.result import AuditResult, as_arrow
-from fairnorm_spark.io.schema import TABLES
 from fairnorm_spark.report.wording import point_name, quoted, visible
+from fairnorm_spark.results.result import AuditResult, as_arrow
+from fairnorm_spark.results.schema import TABLES
 
 BASELINE = "baseline"
 UNNAMED_SYSTEM = "system"

@@ -8,10 +8,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairnorm_spark.io.result import AuditResult
 from fairnorm_spark.report import findings, provenance, tables, wording
 from fairnorm_spark.report.cases import by_protocol, cases_of
 from fairnorm_spark.report.charts import canvas, groups, methods, scores
+from fairnorm_spark.results.result import AuditResult
 
 MAX_CASES_IN_DETAIL = 30
 MAX_CASES_IN_SENTENCES = 2  # beyond that, the page opens with a table

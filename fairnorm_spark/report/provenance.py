@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from fairnorm_spark.errors import counted
-from fairnorm_spark.io.schema import MANIFEST
 from fairnorm_spark.methods.registry import METHODS
 from fairnorm_spark.report import findings, wording
 from fairnorm_spark.report.cases import Case, Row
 from fairnorm_spark.report.tables import Cell, Table
 from fairnorm_spark.report.wording import count, decimal, percent, quoted, visible
+from fairnorm_spark.results.schema import MANIFEST
 from fairnorm_spark.verdict.noise import number
 
 MAX_ROWS = 100

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fairnorm_spark.io.result import AuditResult
-from fairnorm_spark.io.schema import REPORT
 from fairnorm_spark.report import findings, tables
 from fairnorm_spark.report.cases import Case, Row, cases_of
 from fairnorm_spark.report.wording import decimal, hundredths, visible
+from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.results.schema import REPORT
 
 MAX_CHECKS = 20
 _OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}

@@ -16,7 +16,7 @@ def slices(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def in_lots(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
+def in_batches(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
     """Consecutive arrays or tables, gathered until their `nbytes` reach `size`."""
     lot, held = [], 0
     for piece in pieces:

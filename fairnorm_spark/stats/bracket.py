@@ -25,7 +25,7 @@ ROUGH_PASSES = 3
 
 
 @dataclass(frozen=True)
-class Ladder:
+class SampledRanks:
     """A sample's estimate of the rank, from the top, of some scores. Scores fall and ranks rise."""
 
     scores: Floats
@@ -33,7 +33,7 @@ class Ladder:
     step: float  # the most pairs that one sampled pair stands for
 
     @classmethod
-    def of(cls, scores: Floats, weights: Floats) -> Ladder:
+    def of(cls, scores: Floats, weights: Floats) -> SampledRanks:
         if not len(scores):
             return cls(scores, weights, 1.0)
         order = np.argsort(scores, kind="stable")[::-1]
@@ -72,7 +72,7 @@ class Bracket:
 
 
 @dataclass(frozen=True)
-class Tally:
+class BracketCounts:
     """What a pass over some of the scores found of one bracket. Tallies add."""
 
     above: int
@@ -82,7 +82,7 @@ class Tally:
     listed: tuple[Floats, Ints] | None  # the distinct values inside, rising, and their counts
 
     @classmethod
-    def of(cls, bracket: Bracket, scores: Floats, above: int = 0) -> Tally:
+    def of(cls, bracket: Bracket, scores: Floats, above: int = 0) -> BracketCounts:
         """`scores` hold all that may lie inside; `above` counts further ones known to lie above."""
         scores = np.sort(scores)
         places = np.searchsorted(scores, bracket.edges)
@@ -91,14 +91,14 @@ class Tally:
         extremes = (float(inside[0]), float(inside[-1])) if len(inside) else (math.inf, -math.inf)
         return cls(above + len(scores) - int(places[-1]), np.diff(places), *extremes, listed)
 
-    def __add__(self, other: Tally) -> Tally:
+    def __add__(self, other: BracketCounts) -> BracketCounts:
         listed = None
         if self.listed and other.listed:
             values, place = np.unique(np.concatenate([self.listed[0], other.listed[0]]), return_inverse=True)
             counts = sum_by_code(place, np.concatenate([self.listed[1], other.listed[1]]), len(values))
             listed = _within_limit(values, counts)
         extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
-        return Tally(self.above + other.above, self.histogram + other.histogram, *extremes, listed)
+        return BracketCounts(self.above + other.above, self.histogram + other.histogram, *extremes, listed)
 
     @property
     def ranks(self) -> Ints:
@@ -124,7 +124,7 @@ class Found:
 class Search:
     """The search for one threshold. Count `bracket` over all impostors and `update`, until `found`."""
 
-    def __init__(self, ladder: Ladder, expected: float, *, rough: bool, neighbours: bool) -> None:
+    def __init__(self, ladder: SampledRanks, expected: float, *, rough: bool, neighbours: bool) -> None:
         """`expected` is about how many false matches are allowed; `rough` allows rough passes."""
         self.found: Found | None = None
         self._ladder, self._rough, self._passes = ladder, rough, 0
@@ -137,7 +137,7 @@ class Search:
         shallowest = expected / factor - noise - 5 * ladder.step
         self._aim(ladder.at_or_below(deepest), ladder.above(shallowest), deepest - max(shallowest, 0))
 
-    def update(self, tally: Tally, allowed: int, impostors: int) -> None:
+    def update(self, tally: BracketCounts, allowed: int, impostors: int) -> None:
         self._passes += 1
         if allowed >= impostors:
             self._accepted = impostors
@@ -174,7 +174,7 @@ class Search:
             self._accepted = higher
             self._aim_above(self.bracket.high, higher)
 
-    def _narrow(self, tally: Tally, rank: int) -> None:
+    def _narrow(self, tally: BracketCounts, rank: int) -> None:
         edges = self.bracket.edges
         place = int(np.flatnonzero(tally.ranks >= rank)[-1])
         if self.bracket.exact:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.io.result import AuditResult
+from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.verdict.noise import Figure, Row, number, widening
 from fairnorm_spark.verdict.policy import EXIT_STATUS
 

@@ -1,98 +1,20 @@
-"""Limits on an audit's figures, each judged by its 95% interval.
-
-The config imports this module, so it loads neither pandas nor NumPy.
-"""
+"""Judge an audit by a policy. Each limit is judged by its figure's 95% interval."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-
+from fairnorm_spark.config.policy import FIGURES, Policy
 from fairnorm_spark.errors import examples
 from fairnorm_spark.verdict.noise import Figure, Row, number
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Rate = Annotated[float, Field(gt=0, lt=1)]
-Ratio = Annotated[float, Field(ge=1, allow_inf_nan=False)]
-
 EXIT_STATUS = {"pass": 0, "fail": 3, "inconclusive": 4}
-
-# What each rule limits: its column, and its name in a sentence.
-_FIGURES = {
-    "max_fmr": ("fmr", "FMR"),
-    "max_fnmr": ("fnmr", "FNMR"),
-    "max_werm": ("werm", "WERM"),
-    "max_group_fmr_ratio": ("fmr_relative", "FMR relative to the overall FMR"),
-    "max_group_fnmr_ratio": ("fnmr_relative", "FNMR relative to the overall FNMR"),
-}
-
-
-class Policy(BaseModel):
-    """Limits that one method must keep at one operating point, in every system and protocol."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    name: str | None = None
-    method: str = "baseline"
-    fmr: Rate | None = None  # the operating point; by default the audit's first
-    fixed_threshold: bool = False
-    max_fmr: Rate | None = None
-    max_fnmr: Rate | None = None
-    max_werm: Ratio | None = None
-    max_group_fmr_ratio: Ratio | None = None
-    max_group_fnmr_ratio: Ratio | None = None
-
-    @model_validator(mode="after")
-    def _sets_a_limit(self) -> Policy:
-        if not self.limits:
-            raise ValueError(f"a policy needs at least one limit: {', '.join(_FIGURES)}")
-        return self
-
-    @property
-    def limits(self) -> dict[str, float]:
-        return {rule: limit for rule in _FIGURES if (limit := getattr(self, rule)) is not None}
-
-    @property
-    def needs_fixed_threshold(self) -> bool:
-        return self.fixed_threshold or self.max_fmr is not None
-
-    def problems(
-        self,
-        *,
-        methods: Sequence[str] | None,
-        targets: Sequence[float],
-        systems_without_threshold: Sequence[str],
-        intervals: bool,
-    ) -> list[str]:
-        """Why an audit with these settings could not be judged. `methods` is None for the default ones."""
-        found = []
-        demand = "max_fmr" if self.max_fmr is not None else "fixed_threshold"
-        if not intervals:
-            found.append("policy: rules are judged by their intervals. Remove `intervals: false`.")
-        if methods is not None and self.method not in ("baseline", *methods):
-            found.append(f"policy.method: the audit does not run {self.method!r}. Add it to `methods`.")
-        if self.needs_fixed_threshold and systems_without_threshold:
-            why = ", since a fitted one sits on its target FMR" if self.max_fmr is not None else ""
-            found.append(
-                f"policy.{demand}: needs a fixed threshold{why}. "
-                f"Set `threshold` for {examples(systems_without_threshold)}."
-            )
-        if self.max_fmr is not None and self.method != "baseline":
-            found.append(
-                f"policy.max_fmr: only the baseline has a fixed threshold; that of {self.method!r} is "
-                "fitted. Remove max_fmr, or audit the normalized scores as a system of their own."
-            )
-        if self.fmr is not None and self.needs_fixed_threshold:
-            found.append(f"policy.fmr: names a fitted threshold, but {demand} needs a fixed one. Remove one.")
-        elif self.fmr is not None and self.fmr not in targets:
-            found.append(f"policy.fmr: the audit has no operating point at {self.fmr:g}. Add it to `fmr`.")
-        return found
 
 
 @dataclass(frozen=True)
@@ -137,7 +59,7 @@ def _members(groups: pd.DataFrame, point: Row) -> list[Row]:
 
 
 def _readings(policy: Policy, rule: str, point: Row | None, members: list[Row]) -> Iterator[_Reading]:
-    column, _ = _FIGURES[rule]
+    column, _ = FIGURES[rule]
     if point is None:
         where = "a fixed threshold" if policy.needs_fixed_threshold else "the policy's operating point"
         yield _Reading(obstacle=f"the audit has no result for {policy.method} at {where}")
@@ -157,7 +79,7 @@ def _readings(policy: Policy, rule: str, point: Row | None, members: list[Row]) 
 
 
 def _ruling(rule: str, limit: float, reading: _Reading) -> dict[str, Any]:
-    _, name = _FIGURES[rule]
+    _, name = FIGURES[rule]
     subject = name if reading.group is None else f"For {reading.group}, {name}"
     outcome, finding = _finding(limit, reading)
     return {

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fairnorm_spark.stats.arrays import in_lots
-from fairnorm_spark.synthetic import Population
+from fairnorm_spark.spark.synthetic import Population
+from fairnorm_spark.stats.arrays import in_batches
 
 EACH = 5  # samples of a subject
 FOUR_GROUPS = (1.0,) * 4
@@ -55,7 +55,7 @@ class Datasets:
         if not file.exists():
             print(f"  writing {file.name}", flush=True)
             unfinished = file.with_suffix(".partial")
-            tables = map(pa.Table.from_batches, in_lots(batches, _ROW_GROUP_BYTES))
+            tables = map(pa.Table.from_batches, in_batches(batches, _ROW_GROUP_BYTES))
             table = next(tables)
             with pq.ParquetWriter(
                 unfinished, table.schema, use_dictionary=False, compression="none"

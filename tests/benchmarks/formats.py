@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fairnorm_spark.io.files import Location
-from fairnorm_spark.io.formats import as_parquet
+from fairnorm_spark.formats import as_parquet
+from fairnorm_spark.storage.files import Location
 
 
 def repeat(path, header, lines, times):

@@ -8,7 +8,7 @@ import time
 
 from pyspark.sql import functions as F
 
-from fairnorm_spark.session import get_spark
+from fairnorm_spark.spark.session import get_spark
 
 FMRS = (1e-3, 1e-4, 1e-6)
 

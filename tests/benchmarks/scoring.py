@@ -9,7 +9,7 @@ from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.pipeline.case import open_case
 from fairnorm_spark.pipeline.run import Journal, start
-from fairnorm_spark.session import get_spark
+from fairnorm_spark.spark.session import get_spark
 
 
 def main(embeddings, pairs):

@@ -10,10 +10,10 @@ from fairnorm_spark import __all__ as public_names
 from fairnorm_spark.cli.commands import app
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.loading import resolve
+from fairnorm_spark.config.policy import Policy
 from fairnorm_spark.config.schema import Config, Draw, Override, Protocol, System, TableRef
-from fairnorm_spark.io.schema import TABLES
 from fairnorm_spark.methods.registry import PAPER_METHODS
-from fairnorm_spark.verdict.policy import Policy
+from fairnorm_spark.results.schema import TABLES
 
 ROOT = Path(__file__).parents[2]
 POLICIES = sorted(ROOT.glob("conf/policies/*.yaml"))

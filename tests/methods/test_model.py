@@ -137,7 +137,7 @@ def test_a_gate_never_contradicts_the_decisions(normalizer):
     scores = rng.uniform(-1, 1, 500)
     decisions = normalizer.decision(scores, sides, gallery, probe)
     for threshold in decisions[:20]:
-        gate, accepted = normalizer.gate(threshold), decisions >= threshold
+        gate, accepted = normalizer.cutoffs(threshold), decisions >= threshold
         low, high = gate.band(sides, gallery, probe)
         assert not accepted[scores < low].any() and accepted[scores > high].all()
         assert_allclose(low, high, atol=1e-9)

@@ -9,7 +9,7 @@ import pytest
 
 from fairnorm_spark import audit
 from fairnorm_spark.config.loading import read_settings
-from fairnorm_spark.synthetic import Population
+from fairnorm_spark.spark.synthetic import Population
 
 CONFIGS = sorted((Path(__file__).parents[2] / "conf" / "paper").glob("*.yaml"))
 

@@ -3,7 +3,7 @@ from pyspark import TaskContext
 
 from fairnorm_spark.engine import regrouping
 from fairnorm_spark.engine.cluster import Cluster
-from fairnorm_spark.io.files import Location
+from fairnorm_spark.storage.files import Location
 
 
 @pytest.mark.parametrize("regroup", [regrouping.by_key, regrouping.by_key_in_bundles])

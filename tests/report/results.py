@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fairnorm_spark.io.result import AuditResult, as_arrow
-from fairnorm_spark.io.schema import TABLES
+from fairnorm_spark.results.result import AuditResult, as_arrow
+from fairnorm_spark.results.schema import TABLES
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
 from fairnorm_spark.stats.threshold import fmr_threshold
 

@@ -6,9 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.io.files import Location
 from fairnorm_spark.report.export import export_tables
 from fairnorm_spark.report.wording import visible
+from fairnorm_spark.storage.files import Location
 from tests.report.results import HOSTILE, simulate
 
 NAMES = (*HOSTILE, "@SUM(A1)", " -2+3", "x;=1+1")

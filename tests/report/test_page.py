@@ -4,9 +4,9 @@ from html.parser import HTMLParser
 import pandas as pd
 import pytest
 
-from fairnorm_spark.io.result import AuditResult
 from fairnorm_spark.report import page
 from fairnorm_spark.report.wording import visible
+from fairnorm_spark.results.result import AuditResult
 from tests.report.results import (
     HOSTILE,
     amended,

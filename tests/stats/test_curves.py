@@ -6,7 +6,7 @@ import pytest
 from llreval.quick_eval import tarnon_2_eer_cllr_mincllr
 from scipy.special import expit
 
-from fairnorm_spark.io.schema import TABLES
+from fairnorm_spark.results.schema import TABLES
 from fairnorm_spark.stats.curves import QUANTILES, describe
 
 

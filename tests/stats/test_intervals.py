@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from fairnorm_spark.io.schema import TABLES
+from fairnorm_spark.results.schema import TABLES
 from fairnorm_spark.stats.evidence import Buckets, Counts, Evidence, Squares
 from fairnorm_spark.stats.fairness import fairness
 from fairnorm_spark.stats.intervals import Point, intervals

@@ -9,7 +9,7 @@ import pytest
 from bob.measure import far_threshold
 
 from fairnorm_spark.stats import bracket
-from fairnorm_spark.stats.bracket import Ladder, Search, Tally
+from fairnorm_spark.stats.bracket import BracketCounts, SampledRanks, Search
 from fairnorm_spark.stats.float_order import from_order, to_order
 from fairnorm_spark.stats.threshold import allowed_false_matches, fmr_threshold
 
@@ -50,13 +50,13 @@ def bob_threshold(scores, target):
 
 
 def search(scores, target, sample, rng, *, rough):
-    ladder = Ladder.of(sample, np.full(len(sample), len(scores) / max(len(sample), 1)))
+    ladder = SampledRanks.of(sample, np.full(len(sample), len(scores) / max(len(sample), 1)))
     state = Search(ladder, target * len(scores), rough=rough, neighbours=bool(rng.integers(2)))
     for _ in range(MAX_PASSES):
         noise = 0 if state.bracket.exact else rng.choice([1e-7, 0.1])
         seen = scores * (1 + rng.normal(0, noise, len(scores)))
         chunks = np.split(rng.permutation(seen), np.sort(rng.integers(0, len(seen), 3)))
-        tally = reduce(add, (Tally.of(state.bracket, chunk) for chunk in chunks))
+        tally = reduce(add, (BracketCounts.of(state.bracket, chunk) for chunk in chunks))
         state.update(tally, allowed_false_matches(len(scores), target), len(scores))
         if state.found:
             return state.found

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairnorm_spark import load_result
-from fairnorm_spark.io.schema import COUNTS
-from fairnorm_spark.synthetic import Population
+from fairnorm_spark.results.schema import COUNTS
+from fairnorm_spark.spark.synthetic import Population
 
 AUDIT = (sys.executable, "-m", "fairnorm_spark", "audit")
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from fairnorm_spark import load_model
-from fairnorm_spark.io.schema import COUNTS
 from fairnorm_spark.methods.registry import PAPER_METHODS
+from fairnorm_spark.results.schema import COUNTS
 from tests.system.audits import counts, scratch_in
 from tests.system.processes import ROOT, run
 

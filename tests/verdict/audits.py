@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairnorm_spark.io.result import AuditResult, as_arrow
+from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
 from tests.benchmarks.coverage import Scenario
 

@@ -8,7 +8,8 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from fairnorm_spark.verdict.policy import EXIT_STATUS, Policy, judge
+from fairnorm_spark.config.policy import Policy
+from fairnorm_spark.verdict.policy import EXIT_STATUS, judge
 from tests.verdict.audits import result, row
 
 ROOT = Path(__file__).parents[2]

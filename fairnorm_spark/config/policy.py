@@ -1,0 +1,84 @@
+"""The settings of a policy: limits on an audit's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from fairnorm_spark.errors import examples
+
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Ratio = Annotated[float, Field(ge=1, allow_inf_nan=False)]
+
+# What each rule limits: its column, and its name in a sentence.
+FIGURES = {
+    "max_fmr": ("fmr", "FMR"),
+    "max_fnmr": ("fnmr", "FNMR"),
+    "max_werm": ("werm", "WERM"),
+    "max_group_fmr_ratio": ("fmr_relative", "FMR relative to the overall FMR"),
+    "max_group_fnmr_ratio": ("fnmr_relative", "FNMR relative to the overall FNMR"),
+}
+
+
+class Policy(BaseModel):
+    """Limits that one method must keep at one operating point, in every system and protocol."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str | None = None
+    method: str = "baseline"
+    fmr: Rate | None = None  # the operating point; by default the audit's first
+    fixed_threshold: bool = False
+    max_fmr: Rate | None = None
+    max_fnmr: Rate | None = None
+    max_werm: Ratio | None = None
+    max_group_fmr_ratio: Ratio | None = None
+    max_group_fnmr_ratio: Ratio | None = None
+
+    @model_validator(mode="after")
+    def _sets_a_limit(self) -> Policy:
+        if not self.limits:
+            raise ValueError(f"a policy needs at least one limit: {', '.join(FIGURES)}")
+        return self
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {rule: limit for rule in FIGURES if (limit := getattr(self, rule)) is not None}
+
+    @property
+    def needs_fixed_threshold(self) -> bool:
+        return self.fixed_threshold or self.max_fmr is not None
+
+    def problems(
+        self,
+        *,
+        methods: Sequence[str] | None,
+        targets: Sequence[float],
+        systems_without_threshold: Sequence[str],
+        intervals: bool,
+    ) -> list[str]:
+        """Why an audit with these settings could not be judged. `methods` is None for the default ones."""
+        found = []
+        demand = "max_fmr" if self.max_fmr is not None else "fixed_threshold"
+        if not intervals:
+            found.append("policy: rules are judged by their intervals. Remove `intervals: false`.")
+        if methods is not None and self.method not in ("baseline", *methods):
+            found.append(f"policy.method: the audit does not run {self.method!r}. Add it to `methods`.")
+        if self.needs_fixed_threshold and systems_without_threshold:
+            why = ", since a fitted one sits on its target FMR" if self.max_fmr is not None else ""
+            found.append(
+                f"policy.{demand}: needs a fixed threshold{why}. "
+                f"Set `threshold` for {examples(systems_without_threshold)}."
+            )
+        if self.max_fmr is not None and self.method != "baseline":
+            found.append(
+                f"policy.max_fmr: only the baseline has a fixed threshold; that of {self.method!r} is "
+                "fitted. Remove max_fmr, or audit the normalized scores as a system of their own."
+            )
+        if self.fmr is not None and self.needs_fixed_threshold:
+            found.append(f"policy.fmr: names a fitted threshold, but {demand} needs a fixed one. Remove one.")
+        elif self.fmr is not None and self.fmr not in targets:
+            found.append(f"policy.fmr: the audit has no operating point at {self.fmr:g}. Add it to `fmr`.")
+        return found

@@ -1,0 +1,15 @@
+"""Users' files, streamed into Parquet with pyarrow alone."""
+
+from fairnorm_spark.formats.convert import as_parquet, import_table
+from fairnorm_spark.formats.detect import FORMATS
+from fairnorm_spark.formats.headers import GENUINE_WORDS, Kind, dimension_columns, header_key
+
+__all__ = [
+    "FORMATS",
+    "GENUINE_WORDS",
+    "Kind",
+    "as_parquet",
+    "dimension_columns",
+    "header_key",
+    "import_table",
+]

@@ -1,0 +1,64 @@
+"""The columns of bob's score CSV, to and from fairnorm's."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.formats.headers import header_key
+from fairnorm_spark.formats.request import Request
+
+_GALLERY = "bio_ref_"
+# What versions of bob call a sample's id, best first.
+_ID_NAMES = ("id", "template_id", "key", "reference_id")
+# A spreadsheet runs a cell that starts so. Apostrophes count too, so that the escape can be undone.
+_FORMULA = r"'*[-=+@\t\r]"
+
+
+def is_bob(names: Iterable[str], request: Request) -> bool:
+    return request.kind != "samples" and f"{_GALLERY}subject_id" in map(header_key, names)
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    is_number = pc.match_substring_regex(text, r"^-[0-9]+(\.[0-9]+)?$")
+    risky = pc.and_not(pc.match_substring_regex(text, f"^{_FORMULA}"), is_number)
+    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _unescaped(values: pa.Array) -> pa.Array:
+    if not pa.types.is_string(values.type) or not pc.any(pc.starts_with(values, "'")).as_py():
+        return values
+    return pc.replace_substring_regex(values, f"^'({_FORMULA})", r"\1")
+
+
+def _own_name(name: str) -> str:
+    key = header_key(name)
+    return "gallery_" + key.removeprefix(_GALLERY) if key.startswith(_GALLERY) else key
+
+
+def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Array]:
+    own = {_own_name(name): _unescaped(values) for name, values in columns.items()}
+    if len(own) < len(columns):
+        raise InputError("The header has a column both as bio_ref_* and as gallery_*. Keep one of them.")
+    if {"probe_key", "gallery_reference_id"} <= own.keys() and "gallery_key" not in own:
+        # The score normalization paper's code: its reference ids are unique only within a subject.
+        own["gallery_key"] = pc.binary_join_element_wise(
+            own["gallery_subject_id"], own["gallery_reference_id"], "/"
+        )
+    for side in ("gallery", "probe"):
+        if found := next((name for end in _ID_NAMES if (name := f"{side}_{end}") in own), None):
+            own[f"{side}_id"] = own.pop(found)
+    chosen = {name: request.find(name, columns) for name in request.columns}
+    return own | {name: _unescaped(columns[theirs]) for name, theirs in chosen.items() if theirs}
+
+
+def to_bob(rows: pa.Table, scores: pa.Array) -> pa.Table:
+    columns = {}
+    for side, prefix in (("probe_", "probe_"), ("gallery_", _GALLERY)):
+        for name in rows.column_names:
+            if name.startswith(side):
+                field = name.removeprefix(side)
+                text = rows[name].cast(pa.string())
+                columns[prefix + ("template_id" if field == "id" else field)] = _escaped(text)
+    return pa.table(columns | {"score": scores})

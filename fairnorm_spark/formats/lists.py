@@ -1,0 +1,163 @@
+"""The field's lists: no header, and fields with spaces or tabs between them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from fairnorm_spark.errors import InputError, Warn, counted
+from fairnorm_spark.formats.headers import GENUINE_WORDS, Kind
+from fairnorm_spark.formats.numbers import NUMBER, Numbers, first_true, quoted
+from fairnorm_spark.formats.request import Request
+from fairnorm_spark.formats.text import Where, blocks, head
+from fairnorm_spark.storage.files import Location
+
+_LABEL = f"(?i:{'|'.join(map(re.escape, GENUINE_WORDS))})"
+_FIELDS = {"genuine": _LABEL, "score": NUMBER}
+_LFW_PAIR = r"\S+\s+[0-9]+\s+(\S+\s+)?[0-9]+"
+_LFW_COUNT = r"[0-9]{1,12}(\s+[0-9]{1,12})?"
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: str
+    fields: tuple[str, ...]
+
+    @property
+    def kind(self) -> Kind:
+        return "scores" if "score" in self.fields else "pairs"
+
+    def fit(self, lines: list[str]) -> float:
+        """The share of the lines that have this layout."""
+        pattern = r"\s+".join(_FIELDS.get(name, r"\S+") for name in self.fields)
+        data = [text for line in lines if (text := line.strip()) and not text.startswith("#")]
+        if self.format == "lfw":
+            pattern = _LFW_PAIR
+            if data and re.fullmatch(_LFW_COUNT, data[0]):
+                data = data[1:]
+        return sum(bool(re.fullmatch(pattern, line)) for line in data) / max(len(data), 1)
+
+
+LAYOUTS = (
+    Layout("bob-4", ("gallery_subject_id", "probe_subject_id", "probe_id", "score")),
+    Layout("bob-5", ("gallery_subject_id", "gallery_id", "probe_subject_id", "probe_id", "score")),
+    Layout("lfw", ()),
+    Layout("voxceleb", ("genuine", "gallery_id", "probe_id")),
+    Layout("voxceleb", ("genuine", "gallery_id", "probe_id", "score")),
+    Layout("kaldi", ("gallery_id", "probe_id", "genuine")),
+    Layout("kaldi", ("gallery_id", "probe_id", "score")),
+    Layout("kaldi", ("gallery_id", "probe_id", "score", "genuine")),
+    Layout("kaldi", ("gallery_id", "probe_id", "genuine", "score")),
+)
+
+
+def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None) -> list[Layout]:
+    """The layouts that the most lines have. With no `format` to go by, that must be half of them."""
+    layouts = [layout for layout in LAYOUTS if format in (None, layout.format)]
+    suitable = [layout for layout in layouts if kind in (None, layout.kind)]
+    fits = {layout: layout.fit(lines) for layout in (suitable or layouts if format else suitable)}
+    best = max(fits.values(), default=0)
+    return [layout for layout, fit in fits.items() if fit == best and (format or fit >= 0.5)]
+
+
+def _locate(numbers: NDArray[np.int64], index: int) -> str:
+    return f"Line {numbers[index]}"
+
+
+def _count(mask: pa.Array) -> int:
+    return int(pc.sum(mask, min_count=0).as_py())  # `true_count` can crash pyarrow 14
+
+
+def _lines(file: Location, warn: Warn) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
+    """Blocks of trimmed lines, with their numbers, less the blank ones and the comments."""
+    whole_lines = csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False)
+    seen = comments = 0
+    for lines in blocks(file, 1, 0, whole_lines):
+        lines = pc.utf8_trim_whitespace(pc.utf8_ltrim(lines, "\ufeff"))
+        is_comment = pc.starts_with(lines, "#")
+        keep = pc.and_not(pc.not_equal(lines, ""), is_comment).to_numpy(zero_copy_only=False)
+        if keep.any():
+            yield lines.filter(pa.array(keep)), seen + 1 + np.flatnonzero(keep)
+        seen += len(lines)
+        comments += _count(is_comment)
+    if comments:
+        warn(f"passed over {counted(comments, 'comment line')} (#) in {file.name}.")
+
+
+def _require(good: pa.Array, lines: pa.Array, where: Where, shape: str) -> None:
+    if (index := first_true(pc.invert(good))) is not None:
+        raise InputError(
+            f"{where(index)}: {quoted(lines, index)} is not {shape}. Correct or remove the line, "
+            "or name another `format`."
+        )
+
+
+def read_list(file: Location, request: Request, numbers: Numbers, format: str) -> Iterator[pa.Table]:
+    top = head(file)
+    if not any(line.strip() for line in top):
+        return
+    layout, *others = best_layouts(top, request.kind, format)
+    if request.kind not in (None, layout.kind):
+        raise InputError(f"A file of format {format} holds {layout.kind}, not {request.kind}.")
+    if others and layout.fit(top):
+        raise InputError(
+            f"The lines may be `{' '.join(layout.fields)}` or `{' '.join(others[0].fields)}`. "
+            "Write the labels as target and nontarget, or add a header."
+        )
+    if format == "lfw":
+        yield from _read_lfw(file, request.warn)
+        return
+    shape = f"a {format} line, `{' '.join(layout.fields)}`"
+    for lines, line_numbers in _lines(file, request.warn):
+        where = partial(_locate, line_numbers)
+        fields = pc.utf8_split_whitespace(lines)
+        _require(pc.equal(pc.list_value_length(fields), len(layout.fields)), lines, where, shape)
+        columns = {name: pc.list_element(fields, index) for index, name in enumerate(layout.fields)}
+        if "genuine" in columns:
+            _require(pc.match_substring_regex(columns["genuine"], f"^{_LABEL}$"), lines, where, shape)
+        if "score" in columns:
+            columns["score"] = numbers.parse(columns["score"], where)
+        if "gallery_id" not in columns:  # with four columns, each subject has one model
+            columns["gallery_id"] = columns["gallery_subject_id"]
+        yield pa.table(columns)
+
+
+def _lfw_id(name: pa.Array, number: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(name, pc.utf8_lpad(number, 4, "0"), "_")
+
+
+def _read_lfw(file: Location, warn: Warn) -> Iterator[pa.Table]:
+    promised, genuines, impostors = None, 0, 0
+    for block, (lines, line_numbers) in enumerate(_lines(file, warn)):
+        if block == 0 and re.fullmatch(_LFW_COUNT, first := lines[0].as_py()):
+            promised = prod(map(int, first.split()))  # folds, and pairs of each class in a fold
+            lines, line_numbers = lines[1:], line_numbers[1:]
+        is_pair = pc.match_substring_regex(lines, f"^{_LFW_PAIR}$")
+        _require(
+            is_pair, lines, partial(_locate, line_numbers), "an LFW pair, `name 1 2` or `name 1 other 2`"
+        )
+        fields = pc.utf8_split_whitespace(lines)
+        genuine = pc.equal(pc.list_value_length(fields), 3)
+        name, number, third = (pc.list_element(fields, index) for index in range(3))
+        last = fields.values.take(fields.offsets.to_numpy()[1:] - 1)
+        genuines += _count(genuine)
+        impostors += len(genuine) - _count(genuine)
+        yield pa.table(
+            {
+                "gallery_id": _lfw_id(name, number),
+                "probe_id": _lfw_id(pc.if_else(genuine, name, third), last),
+                "genuine": genuine.cast(pa.string()),
+            }
+        )
+    if promised is not None and (genuines, impostors) != (promised, promised):
+        raise InputError(
+            f"The count line promises {promised:,} genuine and {promised:,} impostor pairs, but the file has "
+            f"{genuines:,} and {impostors:,}. It may be cut short; if it is whole, remove the count line."
+        )

@@ -1,0 +1,118 @@
+"""Scores and embeddings, from text."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.formats.headers import check_length
+from fairnorm_spark.formats.text import Where
+
+_MISSING = r"na|n/a|#n/a|<na>|null|none|\\n|"
+NUMBER = rf"(?i:[-+−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+−]?[0-9]+)?|inf|infinity|nan)|{_MISSING})"
+_MAY_BE_THOUSANDS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+def first_true(mask: pa.Array) -> int | None:
+    index: int = pc.index(mask, True).as_py()
+    return None if index < 0 else index
+
+
+def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
+    # Not `if_else` with a null: in pyarrow 14 that corrupts a slice of text.
+    hidden = mask.fill_null(True).to_numpy(zero_copy_only=False)
+    return values.take(pa.array(np.arange(len(values)), mask=hidden))
+
+
+def quoted(values: pa.Array, index: int) -> str:
+    return repr(values[index].as_py()[:80])
+
+
+def as_lists(matrix: NDArray[Any]) -> pa.Array:
+    """The rows of a matrix, as an embedding column."""
+    rows, length = matrix.shape
+    return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * length, matrix.ravel())
+
+
+@dataclass
+class Numbers:
+    """Parses one table's numbers, and sees to it that they all use one decimal mark.
+
+    `1,234` may be a thousand and more. Such values pass only if their mark is the one `expected` of this
+    kind of file, or if another value, like `0,5`, shows it to be a decimal mark. `finish` checks that.
+    """
+
+    expected: str = "."
+    _first_with: dict[str, str] = field(default_factory=dict)
+    _proven: bool = False
+
+    def parse(self, text: pa.Array, where: Where) -> pa.Array:
+        try:
+            values = text.cast(pa.float64())
+        except pa.ArrowInvalid:
+            text = self._tidy(text, where)
+            self._note(",", text, where)
+            values = pc.replace_substring(text, ",", ".").cast(pa.float64())
+        self._note(".", text, where)
+        return values
+
+    def parse_vectors(self, cells: pa.Array, where: Where) -> pa.Array:
+        """Cells like `[0.1, 0.2]`, `[0.1 0.2]` or `0,1; 0,2`."""
+        cells = pc.utf8_trim(cells, "[](){} \t\r\n")
+        cells = null_where(pc.match_substring_regex(cells, f"(?i)^({_MISSING}|nan)$"), cells)
+        marks = (mark for mark in ";," if pc.any(pc.match_substring(cells, mark)).as_py())
+        separator = next(marks, None)
+        if separator == ",":
+            uneven = pc.and_(pc.match_substring(cells, ", "), pc.match_substring_regex(cells, ",[0-9]"))
+            if (index := first_true(uneven)) is not None:
+                raise InputError(
+                    f"{where(index)}: in {quoted(cells, index)}, commas may be separators or decimal "
+                    "marks. Write the numbers with decimal points."
+                )
+        lists = pc.split_pattern(cells, separator) if separator else pc.utf8_split_whitespace(cells)
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        check_length(int(lengths.max(initial=0)))
+        ends = np.cumsum(lengths)
+        values = self.parse(
+            pc.utf8_trim_whitespace(lists.flatten()),
+            lambda index: where(int(np.searchsorted(ends, index, side="right"))),
+        )
+        offsets = pa.array(np.append(0, ends), pa.int32())
+        return pa.ListArray.from_arrays(offsets, values.fill_null(np.nan), mask=lists.is_null())
+
+    def finish(self) -> None:
+        for mark, example in self._first_with.items():
+            if mark != self.expected and not self._proven:
+                raise InputError(
+                    f"{example} is ambiguous: {mark!r} may mark decimals or thousands, and no other value "
+                    "settles it. Save the file with commas between cells, decimal points, and no "
+                    "thousands separators."
+                )
+
+    @staticmethod
+    def _tidy(text: pa.Array, where: Where) -> pa.Array:
+        if (index := first_true(pc.invert(pc.match_substring_regex(text, f"^{NUMBER}$")))) is not None:
+            raise InputError(
+                f"{where(index)}: {quoted(text, index)} is not a number. Write plain numbers, with no "
+                "units or thousands separators, and leave a failure to acquire empty."
+            )
+        text = null_where(pc.match_substring_regex(text, f"(?i)^({_MISSING})$"), text)
+        return pc.utf8_ltrim(pc.replace_substring(text, "−", "-"), "+")
+
+    def _note(self, mark: str, text: pa.Array, where: Where) -> None:
+        if self._proven and mark in self._first_with:
+            return
+        marked = pc.match_substring(text, mark)
+        if (index := first_true(marked)) is None:
+            return
+        self._first_with.setdefault(mark, f"{where(index)}: {quoted(text, index)}")
+        if len(self._first_with) > 1:
+            raise InputError(
+                f"The numbers mix points and commas ({'; '.join(self._first_with.values())}), so one of "
+                "the two may mark thousands. Use one decimal mark, and no thousands separators."
+            )
+        self._proven = not pc.all(pc.match_substring_regex(text.filter(marked), _MAY_BE_THOUSANDS)).as_py()

@@ -1,0 +1,144 @@
+"""Embeddings as a folder with one .npy or .h5 file for each sample."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from posixpath import splitext
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fairnorm_spark.errors import InputError, counted, examples
+from fairnorm_spark.formats.arrays import ARRAY_SUFFIXES, read_vector
+from fairnorm_spark.formats.folders import path_within
+from fairnorm_spark.formats.metadata import read_metadata
+from fairnorm_spark.formats.request import Request
+from fairnorm_spark.storage.files import Location
+
+FILES_AT_ONCE = 512
+_LFW_NAME = re.compile(r"(.+)_[0-9]{4}")
+_VOXCELEB_SPEAKER = re.compile(r"id[0-9]{5}")
+
+
+def array_files(folder: Location, files: list[Location]) -> list[Location]:
+    """Unlike a table's parts, these may start with `_`: so do some of VoxCeleb's folders."""
+    return [
+        file
+        for file in files
+        if file.name.lower().endswith(ARRAY_SUFFIXES)
+        and not any(name.startswith(".") for name in path_within(folder, file))
+    ]
+
+
+def _ids(path: str) -> tuple[str, str | None]:
+    """The sample id in a path with no suffix, and the subject id if the path leaves no doubt."""
+    *folders, name = path.split("/")
+    if (lfw := _LFW_NAME.fullmatch(name)) and folders[-1:] in ([], [lfw[1]]):
+        return name, lfw[1]
+    if len(folders) == 1 or (folders and _VOXCELEB_SPEAKER.fullmatch(folders[0])):
+        return path, folders[0]
+    return path, None
+
+
+def _text(table: pa.Table, name: str) -> list[str]:
+    return list(table[name].cast(pa.string()).fill_null("").to_pylist())
+
+
+def _metadata(folder: Location, request: Request) -> pa.Table | None:
+    usual = (folder / "metadata.csv", folder.parent / f"{folder.name}.csv")
+    source = request.metadata or next((file for file in usual if file.exists()), None)
+    if source is None:
+        return None
+    pieces = list(read_metadata(source, replace(request, attributes=(*request.attributes, "path"))))
+    if not pieces:
+        raise InputError(f"The metadata, {source}, has no rows.")
+    return pa.concat_tables(pieces)
+
+
+def _match(names: list[str], paths: list[str]) -> list[int | None]:
+    """For each row of the metadata, the index of its file. The row may name the image instead."""
+    known = {_ids(path)[0]: index for index, path in enumerate(paths)}
+    known |= {path: index for index, path in enumerate(paths)}
+    plain = (name.replace("\\", "/").removeprefix("./") for name in names)
+    matches = [known.get(name, known.get(splitext(name)[0])) for name in plain]
+    uses = Counter(matches)
+    for fault, culprits in (
+        ("no row", [path for index, path in enumerate(paths) if not uses[index]]),
+        ("several rows", [path for index, path in enumerate(paths) if uses[index] > 1]),
+    ):
+        if culprits:
+            raise InputError(
+                f"The metadata has {fault} for {counted(len(culprits), 'file')}: {examples(culprits)}. "
+                "Give each file one row, with its path within the folder as `path` or `sample_id`."
+            )
+    return matches
+
+
+def _labels_by_subject(samples: pa.Table, metadata: pa.Table, request: Request) -> pa.Table:
+    subject = request.find("subject_id", metadata.column_names)
+    if subject is None:
+        raise InputError("The metadata needs a column `path`, `sample_id` or `subject_id` to match files by.")
+    subjects = _text(metadata, subject)
+    if repeated := [name for name, count in Counter(subjects).items() if count > 1]:
+        raise InputError(f"The metadata has no `path` or `sample_id`, and repeats {examples(repeated)}.")
+    rows = {name: index for index, name in enumerate(subjects)}
+    labels = metadata.take(pa.array([rows.get(name) for name in _text(samples, "subject_id")], pa.int64()))
+    for name in labels.column_names:
+        if name != subject:
+            samples = samples.append_column(name, labels[name])
+    return samples
+
+
+def _samples(
+    paths: list[str], metadata: pa.Table | None, request: Request
+) -> tuple[pa.Table, list[int | None]]:
+    """The table without its embeddings, and the index of each row's file."""
+    names = metadata.column_names if metadata is not None else []
+    key = request.find("path", names) or request.find("sample_id", names)
+    matches: list[int | None] = list(range(len(paths)))
+    columns = {}
+    if key and metadata is not None:
+        listed = _text(metadata, key)
+        matches = _match(listed, paths)
+        paths = [splitext(n)[0] if i is None else paths[i] for n, i in zip(listed, matches, strict=True)]
+        columns = dict(zip(names, metadata.columns, strict=True))
+    sample_ids, subject_ids = zip(*map(_ids, paths), strict=True)
+    if not request.find("subject_id", columns):
+        if unclear := [path for path, subject in zip(paths, subject_ids, strict=True) if subject is None]:
+            raise InputError(
+                f"The subject is not clear from the path of {examples(unclear)}. Lay the files out as "
+                "SUBJECT/SAMPLE.npy, or give `metadata` with the columns path and subject_id."
+            )
+        columns = {"subject_id": pa.array(subject_ids), **columns}
+    if not request.find("sample_id", columns):
+        columns = {"sample_id": pa.array(sample_ids), **columns}
+    samples = pa.table(columns)
+    if metadata is not None and not key:
+        samples = _labels_by_subject(samples, metadata, request)
+    return samples, matches
+
+
+def read_sample_files(folder: Location, files: list[Location], request: Request) -> Iterator[pa.Table]:
+    paths = [splitext("/".join(path_within(folder, file)))[0] for file in files]
+    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+        raise InputError(f"There is more than one file for {examples(repeated)}. Keep one for each sample.")
+    samples, matches = _samples(paths, _metadata(folder, request), request)
+    if absent := matches.count(None):
+        request.warn(f"the metadata lists {counted(absent, 'sample')} with no file: a failure to acquire.")
+    lengths: dict[int, Location] = {}
+
+    def embedding(index: int | None) -> NDArray[np.float64] | None:
+        if index is None or not len(vector := read_vector(files[index])):
+            return None
+        lengths.setdefault(len(vector), files[index])
+        if len(lengths) > 1:
+            found = ", but ".join(f"{file} has {counted(n, 'value')}" for n, file in lengths.items())
+            raise InputError(f"The embeddings have mixed lengths: {found}. Use those of one model.")
+        return vector
+
+    for first in range(0, len(samples), FILES_AT_ONCE):
+        vectors = [embedding(index) for index in matches[first : first + FILES_AT_ONCE]]
+        column = pa.array(vectors, pa.list_(pa.float64()))
+        yield samples.slice(first, FILES_AT_ONCE).append_column("embedding", column)

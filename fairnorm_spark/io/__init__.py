@@ -1,1 +1,0 @@
-"""Input tables and their formats, the output folder, and model files."""

@@ -1,0 +1,89 @@
+"""An audit's scores as bob's score CSV."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.formats.bob import to_bob
+from fairnorm_spark.formats.folders import partition_values, visible
+from fairnorm_spark.formats.parquet import check_parquet, read_parquet
+from fairnorm_spark.formats.request import reading
+from fairnorm_spark.formats.target import new_file
+from fairnorm_spark.results.result import read_manifest
+from fairnorm_spark.storage.files import Location
+
+_SUBJECTS = ("gallery_subject_id", "probe_subject_id")
+
+
+def export_bob(
+    result_folder: str, out: str, *, system: str | None, protocol: str | None, method: str, overwrite: bool
+) -> int:
+    """Write one method's scores for bob, with higher meaning more alike, and count them.
+
+    `system` and `protocol` may be None where the audit has only one.
+    """
+    folder = Location.of(result_folder)
+    read_manifest(folder)
+    case, files = _select(folder / "scores", {"system": system, "protocol": protocol, "method": method})
+    check_parquet(folder / "scores", files)
+    negate = _is_distance(folder / "summary.parquet", case)
+    target = new_file(out, overwrite, inputs=[])
+    count = 0
+    try:
+        target.parent.make_folder()
+        with target.create() as file, ExitStack() as stack:
+            stream = (
+                stack.enter_context(pa.CompressedOutputStream(file, "gzip")) if out.endswith(".gz") else file
+            )
+            for rows in _bob_rows(files, negate):
+                csv.write_csv(rows, stream, csv.WriteOptions(include_header=count == 0))
+                count += len(rows)
+    except OSError as error:
+        raise InputError(f"{target} cannot be written: {error}") from error
+    return count
+
+
+def _select(scores: Location, wanted: dict[str, str | None]) -> tuple[dict[str, str], list[Location]]:
+    parts = {file: partition_values(scores, file) for file in visible(scores, scores.files())}
+    parts = {file: values for file, values in parts.items() if wanted.keys() <= values.keys()}
+    if not parts:
+        raise InputError(f"{scores.parent} has no scores. Run the audit again with --write-scores.")
+    case = {}
+    for key, name in wanted.items():
+        present = sorted({str(values[key]) for values in parts.values()})
+        if name is None and len(present) > 1:
+            raise InputError(
+                f"The scores are of several {key}s: {examples(present, 20)}. Choose with --{key}."
+            )
+        if name is not None and name not in present:
+            raise InputError(f"There are no scores of {key} {name!r}, only of {examples(present, 20)}.")
+        case[key] = name or present[0]
+        parts = {file: values for file, values in parts.items() if values[key] == case[key]}
+    return case, list(parts)
+
+
+def _is_distance(summary: Location, case: dict[str, str]) -> bool:
+    with reading(summary):
+        for piece in read_parquet(summary):
+            for row in piece.to_pylist():
+                if case.items() <= row.items():
+                    return bool(row["accept"] == "<=")
+        raise InputError(f"It has no row for {examples(case.values())}, so the scores' direction is unknown.")
+
+
+def _bob_rows(files: list[Location], negate: bool) -> Iterator[pa.Table]:
+    for file in files:
+        with reading(file):
+            for rows in filter(len, read_parquet(file)):
+                if any(name not in rows.column_names or rows[name].null_count for name in _SUBJECTS):
+                    raise InputError(
+                        "These scores lack subject ids, by which bob tells genuine pairs from impostors. "
+                        "Audit them with gallery_subject_id and probe_subject_id, or with --samples."
+                    )
+                scores = rows["normalized_score"].cast(pa.float64())
+                yield to_bob(rows, (pc.negate(scores) if negate else scores).fill_null(np.nan))

@@ -1,0 +1,39 @@
+"""Many runs' results in one flat table, for dashboards and trends."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.results.result import AuditResult, as_arrow
+from fairnorm_spark.results.schema import POINT_KEYS
+from fairnorm_spark.storage.files import Location
+
+
+def history_rows(result: AuditResult) -> pa.Table:
+    """The summary's rows, with a null `group`, then the groups' rows, each led by the facts of the run."""
+    tables = [as_arrow("summary", result.summary), as_arrow("groups", result.groups)]
+    rows = pa.concat_tables(tables, promote_options="default")
+    manifest = result.manifest
+    run = {
+        "run_id": pa.scalar(manifest["run_id"], pa.string()),
+        "finished": pa.scalar(pd.Timestamp(manifest["finished"]).to_pydatetime(), pa.timestamp("us", "UTC")),
+        "out": pa.scalar(result.out, pa.string()),
+        "verdict": pa.scalar(result.verdict, pa.string()),
+        "format_version": pa.scalar(manifest["format_version"], pa.int64()),
+    }
+    columns = {name: pa.repeat(value, len(rows)) for name, value in run.items()}
+    return pa.table(columns | {name: rows[name] for name in [*POINT_KEYS, "group", *rows.column_names]})
+
+
+def append_history(result: AuditResult, folder: Location) -> None:
+    """Add the run to a Parquet folder as one file, named by its id. A rerun replaces that file."""
+    rows = history_rows(result)
+    try:
+        folder.make_folder()
+        with (folder / f"{result.manifest['run_id']}.parquet").create() as stream:
+            pq.write_table(rows, stream)
+    except OSError as error:
+        raise InputError(
+            f"history: cannot write to {folder}: {error}\nName a folder that you can write to."
+        ) from error

@@ -1,0 +1,101 @@
+"""A finished audit, in memory and in its folder."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, TABLES
+from fairnorm_spark.storage.files import Location
+
+
+@dataclass(frozen=True, eq=False)
+class AuditResult:
+    """The tables of an audit, as pandas frames by name, and its manifest."""
+
+    tables: dict[str, pd.DataFrame] = field(repr=False)
+    manifest: dict[str, Any] = field(repr=False)
+    out: str | None = None
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """A row for each system, protocol, method and operating point."""
+        return self.tables["summary"]
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """A row for each of those and each group."""
+        return self.tables["groups"]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.manifest["warnings"])
+
+    @property
+    def verdict(self) -> str | None:
+        """`pass`, `fail` or `inconclusive`; None if the audit had no policy."""
+        verdict = self.manifest["verdict"]
+        return str(verdict["outcome"]) if verdict else None
+
+    def _repr_html_(self) -> str:
+        from fairnorm_spark.report.page import notebook_html  # matplotlib is slow to import
+
+        return notebook_html(self)
+
+
+def as_arrow(name: str, rows: pd.DataFrame) -> pa.Table:
+    """Rows of one of the result tables in its stored form. A column that they lack is null."""
+    schema = TABLES[name]
+    unknown = set(rows.columns) - set(schema.names)
+    if unknown:
+        raise KeyError(f"{name} has no column {sorted(unknown)}")
+    columns = [
+        pa.array(rows[column.name], column.type, from_pandas=True)
+        if column.name in rows and rows[column.name].notna().any()
+        else pa.nulls(len(rows), column.type)
+        for column in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def write_tables(result: AuditResult, folder: Location) -> None:
+    for name, rows in result.tables.items():
+        with (folder / f"{name}.parquet").create() as stream:
+            pq.write_table(as_arrow(name, rows), stream)
+
+
+def read_manifest(folder: Location) -> dict[str, Any]:
+    if not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} has no {MANIFEST}, so it is not a finished audit.")
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        newer = manifest["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / MANIFEST} is damaged, or is not the manifest of an audit.") from error
+    if newer:
+        raise InputError(
+            f"{folder} has format {manifest['format_version']}, and this fairnorm reads up to "
+            f"{FORMAT_VERSION}. Upgrade fairnorm."
+        )
+    return manifest
+
+
+def load_result(out: str | Path) -> AuditResult:
+    """Open the output folder of a finished audit. This needs no Spark."""
+    folder = Location.of(out)
+    manifest = read_manifest(folder)
+    tables = {}
+    for name in TABLES:
+        file = folder / f"{name}.parquet"
+        try:
+            tables[name] = pq.read_table(pa.BufferReader(file.read_bytes())).to_pandas()
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{file} is missing or damaged: {error}") from error
+    return AuditResult(tables, manifest, str(folder))

@@ -1,0 +1,141 @@
+"""The Spark session: the caller's or the platform's, or else a local one sized to the machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import psutil
+
+from fairnorm_spark.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_log = logging.getLogger(__name__)
+# Set by Spark Connect's users and by Databricks.
+_PLATFORMS = ("SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION")
+_JAVA_HINT = (
+    "Install Java 17 or 21 (apt install default-jre-headless, or brew install openjdk@17), or set JAVA_HOME."
+)
+
+
+def get_spark(settings: Mapping[str, Any] | None = None, *, brief: bool = False) -> SparkSession:
+    """`settings`, without their `spark.` prefix, apply only to a local session that this call starts.
+
+    A `brief` session has too little to do to repay Java's optimizing compiler or Spark's adaptive planning.
+    """
+    from pyspark import SparkConf
+    from pyspark.sql import SparkSession
+
+    if active := SparkSession.getActiveSession():
+        return active
+    if any(name in os.environ for name in _PLATFORMS):
+        return SparkSession.builder.getOrCreate()
+    _log.info("starting Spark")
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit, whose settings stand
+        from pyspark import SparkContext
+
+        SparkContext._ensure_initialized()
+        quiet = (
+            SparkConf().setIfMissing("spark.log.level", "ERROR").setIfMissing("spark.app.name", "fairnorm")
+        )
+        return SparkSession.builder.config(conf=quiet).getOrCreate()
+
+    _check_java()
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    if os.environ.get("LC_ALL", os.environ.get("LANG", "C")) in ("", "C", "POSIX"):
+        os.environ["LC_ALL"] = "C.UTF-8"  # else Java cannot name files in other scripts
+    own = {f"spark.{key}": str(value) for key, value in _flat(settings or {})}
+    with tempfile.TemporaryFile() as log, _stderr_to(log):
+        try:
+            return SparkSession.builder.config(map={**_local_settings(brief), **own}).getOrCreate()
+        except Exception as error:
+            log.seek(0)
+            raise RuntimeError(
+                f"Spark did not start: {log.read()[-1500:].decode(errors='replace') or error}"
+            ) from error
+
+
+def _local_settings(brief: bool) -> dict[str, Any]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    gigabytes = psutil.virtual_memory().total >> 30
+    # Each core's Python worker may take 1 GB, beside the heap.
+    heap = min(max(gigabytes // 4, 1), 16)
+    cores = max(min(cores, gigabytes - heap), 1)
+    # Java refuses to start with two collectors.
+    collector = (
+        "" if re.search(r"Use\w+GC", os.environ.get("JAVA_TOOL_OPTIONS", "")) else "-XX:+UseParallelGC"
+    )
+    compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m" if brief else ""
+    return {
+        "spark.app.name": "fairnorm",
+        "spark.master": f"local[{cores}]",
+        "spark.driver.memory": f"{heap}g",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": f"{collector} {compiler} -XX:-UsePerfData",
+        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
+        "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+        "spark.python.daemon.module": "fairnorm_spark.spark.worker_daemon",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+        "spark.sql.shuffle.partitions": str(2 * cores),
+        "spark.sql.adaptive.enabled": str(not brief).lower(),
+        "spark.shuffle.compress": "false",  # vectors do not compress, and nothing crosses a network
+        # Under any lower limit, Spark 4 measures the batch again after each row.
+        "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "4096",
+        # ICU takes seconds to build its tables, and only ASCII words are ever put in lower case.
+        "spark.sql.icu.caseMappings.enabled": "false",
+        "spark.sql.catalogImplementation": "in-memory",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+    }
+
+
+def _flat(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        key = key.removeprefix("spark.")
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{inner}", item) for inner, item in _flat(value))
+        else:
+            yield key, value
+
+
+def _check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    if not java:
+        where = f"in JAVA_HOME ({home})" if home else "on the PATH"
+        raise InputError(f"Spark needs Java, and there is none {where}. {_JAVA_HINT}")
+    # macOS has a `java` that only says that there is none.
+    version = re.search(
+        r'version "(\d+)', subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    )
+    from pyspark import __version__
+
+    if not version or (int(version[1]) < 17 and not __version__.startswith("3.")):
+        raise InputError(f"Spark needs Java 17 or later, which {java} is not. {_JAVA_HINT}")
+
+
+@contextmanager
+def _stderr_to(log: IO[bytes]) -> Iterator[None]:
+    """The JVM inherits this as its standard error, and so keeps its log noise out of the terminal."""
+    sys.stderr.flush()
+    terminal = os.dup(2)
+    os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
