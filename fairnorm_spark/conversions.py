@@ -52,7 +52,7 @@ def to_probability(
     impostor: ArrayLike = (),
     prior_log_odds: float = 0.0,
 ) -> Floats:
-    """The probability that each pair is genuine: sigmoid(LLR + `prior_log_odds`).
+    """Convert scores to the probability that each pair is genuine: sigmoid(LLR + `prior_log_odds`).
 
     A `probability` stays as it is and a `tanh` score y becomes (1 + y) / 2. Those two and `llr` need no
     `genuine` or `impostor` scores; the other types get their LLR as in `to_llr`.
@@ -68,7 +68,7 @@ def to_llr(
     impostor: ArrayLike = (),
     prior_log_odds: float = 0.0,
 ) -> Floats:
-    """The natural log-likelihood ratio of genuine to impostor, by class-balanced logistic regression.
+    """Convert scores to natural log-likelihood ratios, by class-balanced logistic regression.
 
     Three types need no `genuine` or `impostor` scores. An `llr` stays as it is. A `probability` p becomes
     logit(p) and a `tanh` score y becomes artanh(y), less the `prior_log_odds` that they were stated
@@ -80,7 +80,7 @@ def to_llr(
 def frr_far(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """FRR(s) − FAR(s), in [−1, 1]: counted at the given scores, with straight lines between them.
+    """Return FRR(s) − FAR(s), in [−1, 1]: counted at the given scores, with straight lines between them.
 
     Where thousands of scores are given, one line spans those over which neither rate's odds change by 2%.
     """
@@ -90,50 +90,50 @@ def frr_far(
 def double_sigmoid(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """1 / (1 + exp(−2(s − t) / r)), with t the equal-error threshold and r the overlap on that side."""
+    """Return 1 / (1 + exp(−2(s − t) / r)), for the equal-error threshold t and the overlap r on s's side."""
     return _convert("double-sigmoid", scores, genuine, impostor, score_type)
 
 
 def tanh_estimator(scores: ArrayLike, *, genuine: ArrayLike, score_type: ScoreType = "similarity") -> Floats:
-    """½(tanh(0.01(s − μ) / σ) + 1), with μ the genuine median and σ 1.4826 median absolute deviations."""
+    """Return ½(tanh(0.01(s − μ) / σ) + 1), for the genuine median μ and σ = 1.4826 × the genuine MAD."""
     return _convert("tanh-estimator", scores, genuine, (), score_type)
 
 
 def decimal_scaling(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """s over the power of ten above the largest size of a genuine or impostor score."""
+    """Divide scores by the power of ten above the largest absolute genuine or impostor score."""
     return _convert("decimal", scores, genuine, impostor, score_type)
 
 
 def min_max(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """(s − min) / (max − min), over both classes. Scores outside that range are not clipped."""
+    """Return (s − min) / (max − min), over both classes. Scores outside that range are not clipped."""
     return _convert("minmax", scores, genuine, impostor, score_type)
 
 
 def z_all(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """The unconditioned Z-norm: (s − mean) / standard deviation, over both classes together."""
+    """Apply the unconditioned Z-norm: (s − mean) / standard deviation, over both classes together."""
     return _convert("z-all", scores, genuine, impostor, score_type)
 
 
 def z_norm(scores: ArrayLike, *, impostor: ArrayLike, score_type: ScoreType = "similarity") -> Floats:
-    """The impostor-conditioned Z-norm, M3: (s − mean) / standard deviation, over the impostor scores."""
+    """Apply the impostor-conditioned Z-norm, M3: (s − mean) / standard deviation, of the impostor scores."""
     return _convert("M3", scores, (), impostor, score_type)
 
 
 def f_norm(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """(s − impostor mean) / (genuine mean − impostor mean)."""
+    """Return (s − impostor mean) / (genuine mean − impostor mean)."""
     return _convert("fnorm", scores, genuine, impostor, score_type)
 
 
 def _oriented(values: ArrayLike, name: str, score_type: ScoreType) -> Floats:
-    """A checked copy, in which higher means more alike."""
+    """Check scores, and return a copy in which higher means more alike."""
     try:
         scores = np.array(values, np.float64)
     except (TypeError, ValueError):

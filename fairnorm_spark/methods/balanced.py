@@ -16,7 +16,7 @@ from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.base import Curve, FitContext, FitOptions, GroupScores
 from fairnorm_spark.methods.curves import MIN_SCALE, Linear, Polyline
 from fairnorm_spark.methods.ranks import Ranks
-from fairnorm_spark.methods.tail import own_levels, scores_at, shrunk_levels, varied_ranks
+from fairnorm_spark.methods.tail import checked_ranks, fit_levels, fit_shrunk_levels, scores_at
 from fairnorm_spark.stats.arrays import Floats
 
 LN10 = math.log(10)
@@ -45,23 +45,21 @@ class SmoothedRates:
 
 
 def smoothed_rates(groups: Sequence[GroupScores], pooled: GroupScores) -> list[SmoothedRates]:
-    impostors, genuines = (
-        own_levels(Ranks.of(pooled.impostors)),
-        own_levels(Ranks.of(pooled.genuines).negated()),
-    )
+    impostors = fit_levels(Ranks.of(pooled.impostors))
+    genuines = fit_levels(Ranks.of(pooled.genuines).negated())
     return [
         SmoothedRates(
-            shrunk_levels(Ranks.of(group.impostors), impostors),
-            shrunk_levels(Ranks.of(group.genuines).negated(), genuines),
+            fit_shrunk_levels(Ranks.of(group.impostors), impostors),
+            fit_shrunk_levels(Ranks.of(group.genuines).negated(), genuines),
         )
         for group in groups
     ]
 
 
 def fit_no_offset(scores: GroupScores, context: FitContext) -> Linear:
-    """Only checks the group: its offset depends on all the others."""
-    own_levels(varied_ranks(scores.impostors, "impostor"))
-    own_levels(varied_ranks(scores.genuines, "genuine").negated())
+    """Check that a group can be fitted. Its offset depends on the other groups, so `balance` sets it."""
+    fit_levels(checked_ranks(scores.impostors, "impostor"))
+    fit_levels(checked_ranks(scores.genuines, "genuine").negated())
     return Linear(0.0, 1.0)
 
 
@@ -90,7 +88,7 @@ def balance(
 
 
 def _shared_threshold(rates: Sequence[SmoothedRates], shares: Floats, fmr: float) -> Floats:
-    """The one threshold that gives this FMR over all groups."""
+    """Find the one threshold that gives this FMR over all groups."""
     from scipy.optimize import brentq
 
     def surplus(threshold: float) -> float:
@@ -101,7 +99,10 @@ def _shared_threshold(rates: Sequence[SmoothedRates], shares: Floats, fmr: float
 
 
 class _Search:
-    """WERM as a smooth programme. Its variables: each group's log FMR, then caps on log FMR and log FNMR."""
+    """The minimization of WERM as a smooth constrained problem.
+
+    A point holds each group's log FMR, then an upper bound on the log FMRs and one on the log FNMRs.
+    """
 
     def __init__(self, groups: Sequence[GroupScores], rates: Sequence[SmoothedRates], options: FitOptions):
         from scipy.interpolate import PchipInterpolator
@@ -126,11 +127,11 @@ class _Search:
     def fnmr(self, log_fmr: Floats) -> float:
         return float(self.genuine_shares @ np.exp(self.log_fnmr(log_fmr)))
 
-    def with_caps(self, log_fmr: Floats) -> Floats:
+    def with_maxima(self, log_fmr: Floats) -> Floats:
         return np.append(log_fmr, [log_fmr.max(), self.log_fnmr(log_fmr).max()])
 
     def log_werm(self, point: Floats) -> tuple[float, Floats]:
-        """The objective and its gradient."""
+        """Return the objective, log WERM, and its gradient."""
         log_fmr, alpha = point[:-2], self.options.alpha
         ratios = point[-2] - log_fmr.mean(), point[-1] - self.log_fnmr(log_fmr).mean()
         slopes = -(alpha + (1 - alpha) * self.log_fnmr(log_fmr, 1)) / len(log_fmr)
@@ -159,7 +160,7 @@ class _Search:
         }
         found = minimize(
             self.log_werm,
-            self.with_caps(start),
+            self.with_maxima(start),
             jac=True,
             method="SLSQP",
             bounds=[(self.target - DEPTH, 0)] * len(start) + [(None, None)] * 2,
@@ -169,7 +170,7 @@ class _Search:
         return found.x[:-2], bool(found.success)
 
     def best(self, baseline: Floats) -> tuple[Floats, bool]:
-        """The best of the searches from the baseline and from equal FMRs, and whether one converged."""
+        """Return the best log FMRs found from the baseline and from equal FMRs, and whether one converged."""
         baseline = np.maximum(baseline, self.target - DEPTH)
         max_fnmr = self.fnmr(baseline) + self.options.max_tmr_loss
         found = [self.solve(start, max_fnmr) for start in (baseline, np.full(len(baseline), self.target))]
@@ -178,5 +179,5 @@ class _Search:
             for log_fmr, _ in found
             if max(abs(self.fmr_surplus(log_fmr)), self.fnmr(log_fmr) / max_fnmr - 1) <= 100 * TOLERANCE
         ]
-        best = min([baseline, *allowed], key=lambda log_fmr: self.log_werm(self.with_caps(log_fmr))[0])
+        best = min([baseline, *allowed], key=lambda log_fmr: self.log_werm(self.with_maxima(log_fmr))[0])
         return best, any(converged for _, converged in found)

@@ -84,7 +84,7 @@ class Polyline(CheckedCurve):
 
     @cached_property
     def _pieces(self) -> tuple[Floats, ...]:
-        """The knots; then each piece's starting score and value, its run, its rise and its ceiling."""
+        """The knots, and for each straight piece its first score and value, width, rise and last value."""
         scores, values = np.array(self.scores), np.array(self.values)
         runs = np.r_[1.0, np.diff(scores), 1.0]
         rises = np.r_[self.slope_below, np.diff(values), self.slope_above]

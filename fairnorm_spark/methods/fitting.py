@@ -1,10 +1,14 @@
-"""Fit a method to every group of a cohort, and say plainly which groups it cannot serve."""
+"""Fit a method to every group of a cohort, and check that each group has the scores that a fit needs."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from fairnorm_spark.errors import InputError, Warn, examples
 from fairnorm_spark.methods.base import Curve, FitContext, FitOptions, GroupMethod, GroupScores, UnfitError
+from fairnorm_spark.methods.curves import MIN_SCALE
+from fairnorm_spark.stats.moments import Moments
+
+PairKind = Literal["impostor", "genuine"]
 
 
 def fit_curves(
@@ -16,18 +20,19 @@ def fit_curves(
     fall_back: bool,
     warn: Warn,
 ) -> dict[str | None, Curve]:
-    """A curve for each group that the cohort supports. The one under None serves all other groups.
+    """Fit a curve to each group that the cohort supports.
 
-    That one is there with `fall_back`, fitted on the whole cohort, and for a method that needs nothing.
-    Without it, a `required` group that gets no curve raises `InputError`.
+    The curve under the key None serves all other groups. It exists for a method that needs no cohort, and
+    with `fall_back`, which fits it on the whole cohort. Without it, a `required` group that gets no curve
+    raises `InputError`.
     """
     # A fixed order, so that sums round in the same way however the groups arrive.
     cohort = {group: cohort[group] for group in sorted(cohort)}
     pooled = sum(cohort.values(), GroupScores())
 
-    def context(subject: str, *, heard: bool = True) -> FitContext:
+    def context(subject: str, *, warns: bool = True) -> FitContext:
         prefix = f"method {method.name}{subject}: "
-        return FitContext(options, pooled, lambda text: warn(prefix + text) if heard else None)
+        return FitContext(options, pooled, lambda text: warn(prefix + text) if warns else None)
 
     if method.needs(options) == "nothing":
         return {None: method.fit(pooled, context(""))}
@@ -36,14 +41,14 @@ def fit_curves(
     causes = {group: "is missing" for group in required if group not in cohort}
     for group, scores in cohort.items():
         try:
-            curves[group] = method.fit(scores, context(f", group {group!r}", heard=group in required))
+            curves[group] = method.fit(scores, context(f", group {group!r}", warns=group in required))
         except UnfitError as error:
             causes[group] = str(error)
     shortfalls = _shortfalls({group: causes[group] for group in required if group in causes})
 
     if fall_back:
         try:
-            curves[None] = method.fit(pooled, context(", whole cohort", heard=bool(shortfalls)))
+            curves[None] = method.fit(pooled, context(", whole cohort", warns=bool(shortfalls)))
         except UnfitError as error:
             raise InputError(
                 f"Method {method.name} cannot be fitted, even with `on_missing_cohort: pooled`: "
@@ -65,13 +70,40 @@ def fit_curves(
 
 
 def _shortfalls(causes: Mapping[str, str]) -> list[str]:
-    """A line for each cause, with all the groups that it holds for."""
-    by_cause = defaultdict(list)
+    """Return one line for each cause of a failed fit, naming all the groups that it holds for."""
+    by_cause: dict[str, list[str]] = {}
     for group, cause in causes.items():
-        by_cause[cause].append(group)
+        by_cause.setdefault(cause, []).append(group)
     return [
         f"group {examples(groups)}: its cohort {cause}"
         if len(groups) == 1
         else f"groups {examples(groups, len(groups))}: the cohort of each {cause}"
         for cause, groups in by_cause.items()
     ]
+
+
+def require_pairs(count: int, kind: PairKind | None = None) -> None:
+    if not count:
+        raise UnfitError(f"has no {kind} pairs" if kind else "has no pairs")
+
+
+def require_spread(spread: float, kind: PairKind | None = None) -> float:
+    if spread < MIN_SCALE:
+        raise UnfitError(f"has no variance in its {kind} scores" if kind else "has no variance")
+    return spread
+
+
+def require_std(moments: Moments, ddof: int, kind: PairKind | None = None) -> float:
+    require_pairs(moments.count, kind)
+    return require_spread(moments.std(ddof), kind)
+
+
+def require_gap(impostor: Moments, genuine: Moments) -> float:
+    """Return the genuine mean minus the impostor mean, or raise `UnfitError` if that is not positive."""
+    require_pairs(impostor.count, "impostor")
+    require_pairs(genuine.count, "genuine")
+    require_std(impostor + genuine, ddof=0)
+    gap = genuine.mean - impostor.mean
+    if gap < MIN_SCALE:
+        raise UnfitError("has genuine pairs that are on average no more alike than its impostor pairs")
+    return gap

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from fairnorm_spark.methods.base import FitContext, GroupScores
 from fairnorm_spark.methods.curves import Linear
-from fairnorm_spark.methods.requirements import require_gap, require_pairs, require_spread, require_std
+from fairnorm_spark.methods.fitting import require_gap, require_pairs, require_spread, require_std
 
 
 def fit_impostor_z(scores: GroupScores, context: FitContext) -> Linear:

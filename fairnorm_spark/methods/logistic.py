@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from fairnorm_spark.methods.base import FitContext, GroupScores, UnfitError
-from fairnorm_spark.methods.requirements import require_gap
+from fairnorm_spark.methods.fitting import require_gap
 from fairnorm_spark.stats.arrays import Floats
 
 MAX_STEPS = 1_000
@@ -17,17 +17,17 @@ MAX_COARSENESS = 1e-3
 
 
 def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float]:
-    """The slope and intercept of the log-odds that a pair is genuine, at even prior odds."""
+    """Fit the slope and intercept of the log-odds that a pair is genuine, at even prior odds."""
     impostors, genuines = scores.impostors, scores.genuines
     # The loss is convex, and at slope 0 it falls towards the gap's sign: so the slope is positive.
     require_gap(impostors.moments, genuines.moments)
     low, low_weights = impostors.weighted_points()
     high, high_weights = genuines.weighted_points()
 
-    doubts = 0.0, 0.0
+    smoothing = 0.0, 0.0
     apart = impostors.highest <= genuines.lowest
     if not context.options.platt_l2 and (apart or low.max() <= high.min()):
-        doubts = 1 / (impostors.count + 2), 1 / (genuines.count + 2)
+        smoothing = 1 / (impostors.count + 2), 1 / (genuines.count + 2)
         context.warn(
             f"the cohort's genuine and impostor scores do not overlap{'' if apart else ' beyond one bin'}, "
             "so Platt's smoothed targets were fitted"
@@ -37,7 +37,7 @@ def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float
     slope, intercept = _minimize(
         points=np.r_[low, high],
         signs=np.repeat([-1.0, 1.0], sizes),
-        doubts=np.repeat(doubts, sizes),
+        smoothing=np.repeat(smoothing, sizes),
         weights=np.r_[low_weights / impostors.count, high_weights / genuines.count] / 2,
         l2=context.options.platt_l2 / (impostors.count + genuines.count),
     )
@@ -50,19 +50,23 @@ def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float
 
 
 def _minimize(
-    points: Floats, signs: Floats, doubts: Floats, weights: Floats, l2: float
+    points: Floats, signs: Floats, smoothing: Floats, weights: Floats, l2: float
 ) -> tuple[float, float]:
-    """`signs` gives each point's class, and `doubts` the share of its target that goes to the other."""
+    """Return the slope and intercept that minimize the weighted logistic loss.
+
+    `signs` is 1 for a genuine point and −1 for an impostor. `smoothing` is the share of each point's target
+    that goes to the other class.
+    """
 
     def loss(slope: float, log_odds: Floats) -> float:
         margins = signs * log_odds
-        return float(weights @ (np.logaddexp(0, -margins) + doubts * margins)) + l2 * slope * slope / 2
+        return float(weights @ (np.logaddexp(0, -margins) + smoothing * margins)) + l2 * slope * slope / 2
 
     slope = height = centre = 0.0  # log-odds = slope × (point − centre) + height
     for _ in range(MAX_STEPS):
         log_odds = slope * (points - centre) + height
         wrong = expit(-signs * log_odds)
-        residuals = weights * signs * (doubts - wrong)
+        residuals = weights * signs * (smoothing - wrong)
         curvatures = weights * wrong * expit(signs * log_odds)
 
         # About the curvature's own centre the Hessian is diagonal, however narrow the scores' range.
@@ -75,18 +79,18 @@ def _minimize(
         if not math.isfinite(slope_step + height_step):
             break
 
-        ceiling = loss(slope, log_odds) * (1 + 1e-12)  # room for rounding in the sum
-        while loss(slope + slope_step, log_odds + slope_step * offsets + height_step) > ceiling:
+        max_loss = loss(slope, log_odds) * (1 + 1e-12)  # room for rounding in the sum
+        while loss(slope + slope_step, log_odds + slope_step * offsets + height_step) > max_loss:
             slope_step, height_step = slope_step / 2, height_step / 2
         slope, height = slope + slope_step, height + height_step
     raise UnfitError("has scores on which logistic regression does not converge")
 
 
 def _coarseness(scores: GroupScores, slope: float, intercept: float) -> float:
-    """The mean cube of the bins' spreads in log-odds, weighted by how much each can bear on the fit."""
+    """Estimate the error from binning: the mean cubed spread of the bins near the boundary, in log-odds."""
     classes = scores.impostors, scores.genuines
     spreads = np.concatenate([slope * np.sqrt(each.scatters / each.counts) for each in classes])
     distances = np.concatenate([np.abs(slope * each.means + intercept) for each in classes])
     shares = np.concatenate([each.counts / each.count for each in classes])
-    bearings = shares * expit(-np.maximum(distances - 2 * spreads, 0))
-    return float(np.average(np.minimum(spreads, 1e30) ** 3, weights=bearings))
+    influence = shares * expit(-np.maximum(distances - 2 * spreads, 0))
+    return float(np.average(np.minimum(spreads, 1e30) ** 3, weights=influence))

@@ -1,16 +1,16 @@
-"""Conversions that squash scores into a fixed range: `frr-far`, `double-sigmoid` and `tanh-estimator`."""
+"""Methods that squash scores into a fixed range: M5, `frr-far`, `double-sigmoid` and `tanh-estimator`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from fairnorm_spark.methods.base import FitContext, GroupScores, UnfitError
 from fairnorm_spark.methods.curves import MIN_SCALE, CheckedCurve, Linear, Polyline
-from fairnorm_spark.methods.ranks import Ranks, worth_keeping
-from fairnorm_spark.methods.requirements import require_gap, require_pairs
+from fairnorm_spark.methods.fitting import require_gap, require_pairs, require_std
+from fairnorm_spark.methods.ranks import Ranks, select_knots
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.threshold import just_above
 
@@ -18,6 +18,25 @@ from fairnorm_spark.stats.threshold import just_above
 KNOT_STEP = 0.02
 # The median absolute deviation of a normal distribution, in standard deviations.
 NORMAL_MAD = 0.6744897501960817
+
+
+@dataclass(frozen=True)
+class TwoGaussians(CheckedCurve):
+    """M5's curve: FNMR − FMR at a score, if genuine and impostor scores are each normal."""
+
+    kind = "two-gaussians"
+    positive = ("impostor_std", "genuine_std")
+
+    impostor_mean: float
+    impostor_std: float
+    genuine_mean: float
+    genuine_std: float
+
+    def decision(self, scores: Floats) -> Floats:
+        # Between the modes both terms are tiny, where Φ(genuine) + Φ(impostor) − 1 would cancel to 0.
+        rejected: Floats = ndtr((scores - self.genuine_mean) / self.genuine_std)
+        accepted: Floats = ndtr((self.impostor_mean - scores) / self.impostor_std)
+        return rejected - accepted
 
 
 @dataclass(frozen=True)
@@ -47,8 +66,14 @@ class TanhEstimator(Linear):
         return squashed
 
 
+def fit_two_gaussians(scores: GroupScores, context: FitContext) -> TwoGaussians:
+    impostor, genuine, ddof = scores.impostor, scores.genuine, context.options.ddof
+    impostor_std, genuine_std = require_std(impostor, ddof, "impostor"), require_std(genuine, ddof, "genuine")
+    return TwoGaussians(impostor.mean, impostor_std, genuine.mean, genuine_std)
+
+
 def _error_rates(scores: GroupScores) -> tuple[Floats, Floats, Floats]:
-    """Each of the cohort's scores as a threshold, with the FRR and the FAR there."""
+    """Return the cohort's distinct scores, and the FRR and the FAR with each of them as the threshold."""
     require_gap(scores.impostors.moments, scores.genuines.moments)
     impostors, genuines = Ranks.of(scores.impostors), Ranks.of(scores.genuines)
     thresholds = np.union1d(impostors.scores, genuines.scores)
@@ -57,7 +82,7 @@ def _error_rates(scores: GroupScores) -> tuple[Floats, Floats, Floats]:
 
 def fit_frr_far(scores: GroupScores, context: FitContext) -> Polyline:
     thresholds, frr, far = _error_rates(scores)
-    knots = worth_keeping(frr, KNOT_STEP) | worth_keeping(far, KNOT_STEP)
+    knots = select_knots(frr, KNOT_STEP) | select_knots(far, KNOT_STEP)
     return Polyline((*thresholds[knots], just_above(thresholds[-1])), (*(frr - far)[knots], 1.0))
 
 
@@ -88,7 +113,7 @@ def fit_tanh_estimator(scores: GroupScores, context: FitContext) -> TanhEstimato
     require_pairs(scores.genuines.count, "genuine")
     genuines = Ranks.of(scores.genuines)
     median = genuines.median()
-    deviation = Ranks.tally(np.abs(genuines.scores - median), genuines.counts).median()
+    deviation = Ranks.from_points(np.abs(genuines.scores - median), genuines.counts).median()
     if deviation < MIN_SCALE:
         raise UnfitError("has no variance in most of its genuine scores")
     return TanhEstimator(median, deviation / NORMAL_MAD)

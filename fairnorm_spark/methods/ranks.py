@@ -20,12 +20,12 @@ class Ranks:
 
     @classmethod
     def of(cls, distribution: Distribution) -> Ranks:
-        """Exact for bins of one or two scores, and for bins of ties; else right to within a bin."""
+        """Rank binned scores: exactly for bins of ties or of one or two scores, else to within a bin."""
         points, weights = distribution.weighted_points()
-        return cls.tally(np.clip(points, distribution.lowest, distribution.highest), weights)
+        return cls.from_points(np.clip(points, distribution.lowest, distribution.highest), weights)
 
     @classmethod
-    def tally(cls, points: Floats, weights: Floats) -> Ranks:
+    def from_points(cls, points: Floats, weights: Floats) -> Ranks:
         scores, place = np.unique(points, return_inverse=True)
         return cls(scores, np.bincount(place, weights).astype(float))
 
@@ -49,12 +49,12 @@ class Ranks:
         return float(self.scores[middle].mean())
 
 
-def worth_keeping(rates: Floats, step: float) -> Bools:
-    """Marks both ends of each run of rates that lie within one step of log-odds.
+def select_knots(rates: Floats, step: float) -> Bools:
+    """Select the first and last of each run of rates that lie within one `step` of log-odds.
 
-    A line drawn across the unmarked ones is then off by less than that step, also beside a jump.
+    A line drawn between the selected rates is then off by less than that step, even beside a jump.
     """
     cells = np.floor(logit(rates) / step)
     changes = cells[1:] != cells[:-1]
-    marked: Bools = np.r_[True, changes] | np.r_[changes, True]
-    return marked
+    kept: Bools = np.r_[True, changes] | np.r_[changes, True]
+    return kept

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from fairnorm_spark.methods import calibration, gaussian, linear, nonlinear, tail
+from fairnorm_spark.methods import calibration, linear, nonlinear, tail
 from fairnorm_spark.methods.balanced import balance, fit_no_offset
 from fairnorm_spark.methods.base import Curve, FitOptions, GroupMethod, Method, Need, Profile, SampleMethod
 from fairnorm_spark.methods.calibration import conversion_needs
@@ -33,7 +33,7 @@ _ALL: tuple[Method, ...] = (
     GroupMethod("M2.2", "T-norm of each group's probes together", _PROBES, linear.fit_impostor_z),
     GroupMethod("M3", "Z-norm on each group's impostor scores", _MOMENTS, linear.fit_impostor_z),
     GroupMethod("M4", "Platt scaling for each group", _BINS, calibration.fit_platt),
-    GroupMethod("M5", "FNMR − FMR of each group, from two normals", _MOMENTS, gaussian.fit_two_gaussians),
+    GroupMethod("M5", "FNMR − FMR of each group, from two normals", _MOMENTS, nonlinear.fit_two_gaussians),
     SampleMethod("FSN", "thresholds by cluster of embeddings", _both_sides("cluster"), uses_fit_fmr=True),
     SampleMethod("snorm", "the mean of M1 and M2", _both_sides("cohort")),
     SampleMethod("asnorm", "snorm on each sample's highest cohort scores", _both_sides("top")),
@@ -58,7 +58,7 @@ _CURVES: tuple[type[Curve], ...] = (
     Identity,
     Linear,
     Polyline,
-    gaussian.TwoGaussians,
+    nonlinear.TwoGaussians,
     calibration.LinearLlr,
     calibration.Logistic,
     calibration.Probability,

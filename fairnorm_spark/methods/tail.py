@@ -1,4 +1,4 @@
-"""`tail`: a score's level, which is −log₁₀ of the share of its group's impostors that reach it."""
+"""`tail`: map a score to its level, −log₁₀ of the FMR that it would give as its group's threshold."""
 
 import math
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from fairnorm_spark.methods.base import FitContext, GroupScores
 from fairnorm_spark.methods.curves import Polyline
-from fairnorm_spark.methods.ranks import Ranks, worth_keeping
-from fairnorm_spark.methods.requirements import PairKind, require_pairs, require_spread
+from fairnorm_spark.methods.fitting import PairKind, require_pairs, require_spread
+from fairnorm_spark.methods.ranks import Ranks, select_knots
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.distribution import Distribution
 
@@ -24,19 +24,19 @@ _FURTHER_LEVELS = -np.log10((np.arange(1_000) + 0.5) / 1_000)
 
 
 def fit_tail(scores: GroupScores, context: FitContext) -> Polyline:
-    return shrunk_levels(
-        varied_ranks(scores.impostors, "impostor"), own_levels(Ranks.of(context.pooled.impostors))
+    return fit_shrunk_levels(
+        checked_ranks(scores.impostors, "impostor"), fit_levels(Ranks.of(context.pooled.impostors))
     )
 
 
-def varied_ranks(distribution: Distribution, kind: PairKind) -> Ranks:
+def checked_ranks(distribution: Distribution, kind: PairKind) -> Ranks:
     require_pairs(distribution.count, kind)
     require_spread(distribution.moments.std(ddof=0), kind)
     return Ranks.of(distribution)
 
 
-def own_levels(ranks: Ranks) -> Polyline:
-    """Counted levels where scores are dense, and beyond them an exponential tail."""
+def fit_levels(ranks: Ranks) -> Polyline:
+    """Fit the curve from score to level: counted where scores are dense, and exponential beyond them."""
     reaching = ranks.count - ranks.count_below(ranks.scores)
     last = max(int(np.count_nonzero(reaching[1:] >= _tail_size(ranks))) - 1, 0)
     excess, counts = ranks.scores[last:] - ranks.scores[last], ranks.counts[last:]
@@ -45,17 +45,17 @@ def own_levels(ranks: Ranks) -> Polyline:
     slope = 1 / (math.log(10) * require_spread(mean_excess))
 
     rates = reaching[: last + 1] / ranks.count
-    knots = worth_keeping(rates, KNOT_STEP)
-    return _rising(ranks.scores[: last + 1][knots], np.log10(1 / rates[knots]), slope, ranks.count)
+    knots = select_knots(rates, KNOT_STEP)
+    return _level_curve(ranks.scores[: last + 1][knots], np.log10(1 / rates[knots]), slope, ranks.count)
 
 
-def shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
-    """A group's own levels, continued in the shape of the pooled cohort's, and drawn towards them.
+def fit_shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
+    """Fit a group's levels, extend them in the shape of the pooled cohort's, and shrink them towards it.
 
     An exponential tail alone would misjudge a small group more than a large one, as it is extrapolated
     further. The pooled cohort shows how the tail really bends over that stretch.
     """
-    own = own_levels(ranks)
+    own = fit_levels(ranks)
     last_score, last_level = own.scores[-1], own.values[-1]
     pooled_start = scores_at(pooled, np.array([last_level]))[0]
     pooled_excess = scores_at(pooled, last_level + _FURTHER_LEVELS).mean() - pooled_start
@@ -67,13 +67,15 @@ def shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
     levels = np.r_[own.values, deeper]
     scores = np.r_[own.scores, last_score + stretch * (scores_at(pooled, deeper) - pooled_start)]
 
-    pull = POOLED_SCORES / (ranks.count + POOLED_SCORES)
-    scores += pull * (scores_at(pooled, levels) - scores)
-    return _rising(scores, levels, pooled.slope_above / (stretch + pull * (1 - stretch)), ranks.count)
+    shrinkage = POOLED_SCORES / (ranks.count + POOLED_SCORES)
+    scores += shrinkage * (scores_at(pooled, levels) - scores)
+    return _level_curve(
+        scores, levels, pooled.slope_above / (stretch + shrinkage * (1 - stretch)), ranks.count
+    )
 
 
 def scores_at(curve: Polyline, levels: Floats) -> Floats:
-    """The scores that have these levels, of 0 or more."""
+    """Invert a curve of levels: return the scores that have these levels, which must be 0 or more."""
     beyond = np.maximum(levels - curve.values[-1], 0) / curve.slope_above
     scores: Floats = np.interp(levels, curve.values, curve.scores) + beyond
     return scores
@@ -83,7 +85,7 @@ def _tail_size(ranks: Ranks) -> float:
     return min(TAIL_SCORES, MAX_TAIL_SHARE * ranks.count)
 
 
-def _rising(scores: Floats, levels: Floats, slope: float, count: float) -> Polyline:
+def _level_curve(scores: Floats, levels: Floats, slope: float, count: float) -> Polyline:
     distinct = np.r_[True, np.diff(np.maximum.accumulate(scores)) > 0]  # rounding can merge close knots
     # Below the lowest score the level dips just under 0, so that the curve still rises.
     return Polyline(tuple(scores[distinct]), tuple(levels[distinct]), slope / count, slope)
