@@ -1,5 +1,6 @@
 """Users' files, streamed into Parquet with pyarrow alone."""
 
+from fairnorm_spark.formats.column_types import is_spark_readable, spark_readable
 from fairnorm_spark.formats.convert import as_parquet, import_table
 from fairnorm_spark.formats.detect import FORMATS
 from fairnorm_spark.formats.headers import GENUINE_WORDS, Kind, dimension_columns, header_key
@@ -12,4 +13,6 @@ __all__ = [
     "dimension_columns",
     "header_key",
     "import_table",
+    "is_spark_readable",
+    "spark_readable",
 ]
