@@ -69,9 +69,8 @@ def fit_shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
 
     shrinkage = POOLED_SCORES / (ranks.count + POOLED_SCORES)
     scores += shrinkage * (scores_at(pooled, levels) - scores)
-    return _level_curve(
-        scores, levels, pooled.slope_above / (stretch + shrinkage * (1 - stretch)), ranks.count
-    )
+    slope = pooled.slope_above / (stretch + shrinkage * (1 - stretch))
+    return _level_curve(scores, levels, slope, ranks.count)
 
 
 def scores_at(curve: Polyline, levels: Floats) -> Floats:

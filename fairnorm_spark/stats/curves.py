@@ -1,4 +1,4 @@
-"""One group's scores described apart from any operating point: EER, d′, Cllr, DET, quantiles, histograms.
+"""Figures of one group's scores that need no threshold: EER, d′, Cllr, DET curve, quantiles, histograms.
 
 Every array of scores here is sorted, rising.
 """
@@ -45,7 +45,7 @@ class _Errors:
         return len(self.genuines) + self.failed_genuines
 
     def at(self, thresholds: Floats | float) -> tuple[Any, Any]:
-        """False matches and false non-matches."""
+        """Count the false matches and the false non-matches at each threshold."""
         return (
             len(self.impostors) - self.impostors.searchsorted(thresholds),
             self.failed_genuines + self.genuines.searchsorted(thresholds),
@@ -87,13 +87,13 @@ def describe(
 
 
 def _equal_error_rate(errors: _Errors) -> float:
-    """The mean of FMR and FNMR where they are closest; of two such thresholds, at the higher."""
+    """Return the mean of FMR and FNMR where they are closest; of two such thresholds, at the higher."""
     impostors, attempts = len(errors.impostors), errors.attempts
     if not (impostors and attempts):
         return math.nan
 
     def excess(threshold: float) -> int:
-        """FNMR − FMR times both denominators, so that it is exact. It never falls."""
+        """Return FNMR − FMR times both denominators, so that it is exact. It never falls."""
         false_matches, false_non_matches = errors.at(threshold)
         return int(false_non_matches) * impostors - int(false_matches) * attempts
 
@@ -107,7 +107,7 @@ def _equal_error_rate(errors: _Errors) -> float:
 
 
 def d_prime(impostors: Floats, genuines: Floats) -> float:
-    """The distance from the impostor mean up to the genuine mean, in root mean variances."""
+    """Return the genuine mean minus the impostor mean, over the root of the mean of their variances."""
     if not (len(impostors) and len(genuines)):
         return math.nan
     impostor, genuine = Moments.of(impostors), Moments.of(genuines)
@@ -116,13 +116,13 @@ def d_prime(impostors: Floats, genuines: Floats) -> float:
 
 
 def cllr(impostor_llrs: Floats, genuine_llrs: Floats) -> float:
-    """The cost of natural log-likelihood ratios in bits, with equal weight on the two classes."""
+    """Return the cost of natural log-likelihood ratios in bits, with equal weight on the two classes."""
     nats = np.logaddexp(0, impostor_llrs).mean() + np.logaddexp(0, -genuine_llrs).mean()
     return float(nats / (2 * math.log(2)))
 
 
 def min_cllr(impostors: Floats, genuines: Floats) -> float:
-    """Cllr after the best rising recalibration, which gives one ratio to each edge of the ROC's hull."""
+    """Return Cllr after the best monotonic recalibration: one ratio for each edge of the ROC's hull."""
     # The hull can turn only at a threshold that is a genuine score.
     starts = np.flatnonzero(np.r_[True, genuines[1:] != genuines[:-1]])
     impostors_below = np.r_[0, impostors.searchsorted(genuines[starts]), len(impostors)]
@@ -137,7 +137,7 @@ def min_cllr(impostors: Floats, genuines: Floats) -> float:
 
 
 def _lower_hull(x: Ints, y: Ints) -> list[int]:
-    """The positions of the corners of the lower convex hull of a rising path, by quickhull."""
+    """Find the positions of the corners of a rising path's lower convex hull, by quickhull."""
     corners, chords = [0], [(0, len(x) - 1)]
     while chords:
         first, last = chords.pop()
@@ -152,11 +152,11 @@ def _lower_hull(x: Ints, y: Ints) -> list[int]:
 
 
 def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
-    """Points from the loosest threshold to the strictest, evenly spaced in the log of each error count."""
+    """Tabulate the DET curve from loosest to strictest, evenly spaced in the log of each error count."""
     impostors, genuines = errors.impostors, errors.genuines
     highest_impostor = impostors[-1] if len(impostors) else math.inf
     clear_of_impostors = genuines[genuines.searchsorted(highest_impostor, "right") :]
-    thresholds = np.unique(np.r_[_tail(impostors[::-1]), _tail(genuines), clear_of_impostors[:1]])
+    thresholds = np.unique(np.r_[_log_spaced(impostors[::-1]), _log_spaced(genuines), clear_of_impostors[:1]])
     false_matches, false_non_matches = errors.at(thresholds)
     return {
         "threshold": output(thresholds) if len(thresholds) else thresholds,
@@ -165,8 +165,8 @@ def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
     }
 
 
-def _tail(scores: Floats) -> Floats:
-    """Scores at ranks that grow by a constant factor from the first to the last."""
+def _log_spaced(scores: Floats) -> Floats:
+    """Pick the scores at ranks that grow by a constant factor from the first to the last."""
     if not len(scores):
         return scores
     return scores[np.geomspace(1, len(scores), DET_POINTS_PER_TAIL).round().astype(np.int64) - 1]
@@ -179,21 +179,21 @@ def _rising(scores: Floats) -> Floats:
 def _by_class(
     classes: dict[str, Floats], tabulate: Callable[[Floats], tuple[Floats, ...]], names: tuple[str, ...]
 ) -> Columns:
-    """The classes' rows one after the other, with the class in the column `pairs`."""
+    """Tabulate each class of pair and stack the rows, with the class in the column `pairs`."""
     tables = [np.array(tabulate(scores)) for scores in classes.values()]
     pairs = np.repeat(np.array(list(classes), object), [table.shape[1] for table in tables])
     return {"pairs": pairs, **dict(zip(names, np.hstack([np.empty((len(names), 0)), *tables]), strict=True))}
 
 
 def _quantiles(scores: Floats) -> tuple[Floats, Floats]:
-    """Linear between neighbours, as in `numpy.quantile`, which would partition the scores again."""
+    """Interpolate quantiles as `numpy.quantile` does, but without partitioning the sorted scores again."""
     ranks = QUANTILES * (len(scores) - 1)
     below, above = scores[np.floor(ranks).astype(np.int64)], scores[np.ceil(ranks).astype(np.int64)]
     return QUANTILES, below + (above - below) * (ranks % 1)
 
 
 def _histogram(scores: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each bin holds `low <= score < high`, and the last its `high` too. Shares are of all the scores."""
+    """Return each bin's two edges and its share of all scores. Only the last includes its high edge."""
     core = _without_outliers(scores)
     edges = _edges(core)
     below = np.r_[scores.searchsorted(edges[:-1]), scores.searchsorted(edges[-1], "right")]
@@ -201,7 +201,7 @@ def _histogram(scores: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _without_outliers(scores: Floats) -> Floats:
-    """The scores no further from the central 98% than that range is wide."""
+    """Keep the scores that are no further from the central 98% than that range is wide."""
     trimmed = min(math.ceil(len(scores) / 100), len(scores) // 10)
     low, high = scores[trimmed], scores[-1 - trimmed]
     if low == high:
@@ -224,7 +224,7 @@ def _edges(scores: Floats) -> Floats:
 
 
 def _grid_step(scores: Floats) -> float | None:
-    """The spacing of scores that are integers or were rounded; None for any others."""
+    """Return the spacing of scores that are integers or were rounded, and None for any others."""
     gaps = np.diff(scores)
     gaps = gaps[gaps > 0]
     span, least = float(scores[-1] - scores[0]), float(gaps.min())

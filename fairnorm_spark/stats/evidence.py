@@ -1,4 +1,4 @@
-"""What the engine counts at each threshold, and so all that an interval may rest on.
+"""The counts at each threshold from which intervals are computed.
 
 Axes: P operating points (one method at one threshold); C cells, which are the G groups followed by one
 cell for all pairs across groups; R rows of the table of subject buckets.
@@ -65,7 +65,7 @@ class Evidence:
 
 
 def neighbour_factor(false_matches: float) -> float:
-    """How far from an operating point, as a factor on its false matches, its slopes are measured."""
+    """Return the factor on a point's false matches at which its looser and stricter neighbours lie."""
     return 1.15 + 6 / math.sqrt(max(false_matches, 1))
 
 

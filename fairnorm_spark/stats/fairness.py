@@ -22,12 +22,12 @@ class Fairness:
 
 
 def auto_epsilon(operating_fmr: float) -> float:
-    """The paper's ε, lowered where it would swamp the rates that it is added to."""
+    """Return the paper's ε, lowered where it would swamp the rates that it is added to."""
     return min(PAPER_EPSILON, operating_fmr / 100)
 
 
 def worst_to_mean(rates: Floats, epsilon: float) -> float:
-    """The highest rate over the geometric mean of the rates, with ε added to each."""
+    """Divide the highest rate by the geometric mean of the rates, with ε added to each in that mean."""
     if not rates.any() or not (rates + epsilon).all():
         return math.nan
     return float(rates.max() / np.exp(np.log(rates + epsilon).mean()))
@@ -43,7 +43,7 @@ def _gini(rates: Floats) -> float:
 
 
 def fairness(fmr: Floats, fnmr: Floats, alpha: float, epsilon: float) -> Fairness:
-    """Every figure, over the groups that have both rates."""
+    """Compute every fairness figure, over the groups that have both rates."""
     rated = ~(np.isnan(fmr) | np.isnan(fnmr))
     fmr, fnmr = fmr[rated], fnmr[rated]
     if len(fmr) < 2 or not fmr.any() or not fnmr.any():

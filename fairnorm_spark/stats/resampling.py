@@ -1,4 +1,4 @@
-"""Draws of what the true rates may be, from random multipliers on the subjects' residuals.
+"""Draws of plausible true rates, by a multiplier bootstrap over the subjects' residuals.
 
 The multipliers set only how the draws move together: across cells, kinds of error and methods. Each
 rate's own spread comes from its exact variance. Draws are on the last axis.
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Bools, Floats
-from fairnorm_spark.stats.tally import Tally
-from fairnorm_spark.stats.wilson import quotient, wilson_bound
+from fairnorm_spark.stats.rates import ErrorRates, divide_or, wilson_bound
 
 # The weight, in errors, that the slope of all pairs has beside a group's own.
 _BORROWED_ERRORS = 5
@@ -21,7 +20,7 @@ TINY = 1e-30
 
 
 def draw_count(groups: int) -> int:
-    """Fewer with many groups, to bound the time. Always even."""
+    """Return how many draws to make: always an even number, and fewer with many groups to bound the time."""
     return 2 * min(1000, max(125, 100_000 // groups))
 
 
@@ -33,8 +32,8 @@ class Multipliers:
         self._shared = random.standard_normal((min(buckets, _MULTIPLIERS), half), np.float32)
         self._unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
 
-    def deviates(self, kinds: tuple[Tally, Tally], *, baseline: bool) -> Floats:
-        """Standard normal draws, [kind, cell, draw], with a last cell for all pairs.
+    def deviates(self, kinds: tuple[ErrorRates, ErrorRates], *, baseline: bool) -> Floats:
+        """Draw standard normal deviates, [kind, cell, draw], with a last cell for all pairs.
 
         Each cell gets one more error, which the baseline and a method do not share. Cells with no errors
         then vary too, and methods that happen to agree on a few errors are not held to be the same.
@@ -48,63 +47,68 @@ class Multipliers:
         return np.concatenate([half, -half], axis=2)
 
 
-def _gamma(shape: Floats, z: Floats) -> Floats:
-    """The gamma distribution's quantile at a normal deviate, by Wilson and Hilferty's cube."""
+def _gamma_quantile(shape: Floats, z: Floats) -> Floats:
+    """Approximate the gamma distribution's quantile at a normal deviate, by Wilson and Hilferty's cube."""
     shape = np.maximum(shape, 1e-6).astype(z.dtype)
     root = z / (3 * np.sqrt(shape)) + (1 - 1 / (9 * shape))
     quantile: Floats = shape * root * root * root
     return quantile
 
 
-def fmr_drift(false_matches: Tally, z: Floats) -> Floats:
-    """The log of the true FMR of all pairs at a threshold, over the FMR that was counted there."""
+def fmr_drift(false_matches: ErrorRates, z: Floats) -> Floats:
+    """Draw the log of the true overall FMR at a threshold over the FMR that was counted there."""
     pooled = false_matches.pooled
-    count = np.nan_to_num(pooled.rate) * pooled.cautious_trials + 0.5
-    spread = np.sqrt(1 - count / (pooled.cautious_trials + 1))
-    drift: Floats = np.log(np.maximum(_gamma(count, z * spread) / count, 1e-3))
+    count = np.nan_to_num(pooled.rate) * pooled.adjusted_trials + 0.5
+    spread = np.sqrt(1 - count / (pooled.adjusted_trials + 1))
+    drift: Floats = np.log(np.maximum(_gamma_quantile(count, z * spread) / count, 1e-3))
     return drift
 
 
 def _log_step(start: Floats, end: Floats) -> Floats:
-    """The distance between two thresholds, as the log of the ratio of their false matches."""
+    """Measure the distance between two thresholds as the log of the ratio of their false matches."""
     step: Floats = np.log((end.sum() + 0.5) / (start.sum() + 0.5))
     return step
 
 
-def tmr_draws(false_matches: Tally, misses: Tally, z: Floats, shift: Floats) -> Floats:
-    """The TMR, at a threshold that is moved to change the log of the FMR by `shift`."""
-    pooled = misses.pooled
+def tmr_draws(false_matches: ErrorRates, non_matches: ErrorRates, z: Floats, shift: Floats) -> Floats:
+    """Draw the TMR at a threshold that is moved to change the log of the FMR by `shift`."""
+    pooled = non_matches.pooled
     up = _log_step(false_matches.errors, false_matches.looser)
     down = _log_step(false_matches.stricter, false_matches.errors)
-    overall = quotient(pooled.stricter - pooled.looser, up + down, 0)
-    gain = quotient(pooled.errors - pooled.looser, up, overall)
-    loss = quotient(pooled.stricter - pooled.errors, down, overall)
+    overall = divide_or(pooled.stricter - pooled.looser, up + down, 0)
+    gain = divide_or(pooled.errors - pooled.looser, up, overall)
+    loss = divide_or(pooled.stricter - pooled.errors, down, overall)
     moved = shift * np.where(shift > 0, gain, loss) / pooled.pairs
-    tmr: Floats = np.clip(1 - wilson_bound(pooled.rate, pooled.cautious_trials, z) + moved, 0, 1)
+    tmr: Floats = np.clip(1 - wilson_bound(pooled.rate, pooled.adjusted_trials, z) + moved, 0, 1)
     return tmr
 
 
 @dataclass(frozen=True)
 class RateDraws:
-    """Groups' rates, [group, draw]. A count of k leaves a rate's quantiles between those of gamma
-    distributions of shapes k and k + 1, as in an exact Poisson interval. With many errors they agree."""
+    """Draws of the groups' rates, [group, draw].
+
+    A count of k leaves a rate's quantiles between those of gamma distributions of shapes k and k + 1, as
+    in an exact Poisson interval. With many errors they agree.
+    """
 
     low: Floats
     middle: Floats
     high: Floats
 
 
-def rate_draws(false_matches: Tally, kind: Tally, rated: Bools, z: Floats, shift: Floats) -> RateDraws:
-    """The rates of the `rated` cells, at a threshold that is moved as in `tmr_draws`."""
+def rate_draws(
+    false_matches: ErrorRates, kind: ErrorRates, rated: Bools, z: Floats, shift: Floats
+) -> RateDraws:
+    """Draw the rates of the `rated` cells, at a threshold that is moved as in `tmr_draws`."""
     pooled = kind.pooled
     borrowed = _BORROWED_ERRORS / (pooled.errors + 0.5)
     looser = kind.looser + borrowed * (pooled.looser + 0.5)
     stricter = kind.stricter + borrowed * (pooled.stricter + 0.5)
     step = _log_step(false_matches.stricter, false_matches.looser)
-    slopes = quotient(np.log(looser / stricter), step, 0)[rated, None]
+    slopes = divide_or(np.log(looser / stricter), step, 0)[rated, None]
 
-    trials = kind.cautious_trials[rated, None]
+    trials = kind.adjusted_trials[rated, None]
     count = kind.rate[rated, None] * trials
     scale = np.exp(slopes.astype(np.float32) * shift.astype(np.float32)) / trials.astype(np.float32)
     z = z[:-1][rated] * np.sqrt(1 - count / (trials + 1)).astype(np.float32)
-    return RateDraws(*(np.clip(_gamma(count + extra, z) * scale, TINY, 1) for extra in (0, 0.5, 1)))
+    return RateDraws(*(np.clip(_gamma_quantile(count + extra, z) * scale, TINY, 1) for extra in (0, 0.5, 1)))

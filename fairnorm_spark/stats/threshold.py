@@ -8,7 +8,7 @@ from fairnorm_spark.stats.arrays import Floats
 
 
 def allowed_false_matches(impostors: int, target_fmr: float) -> int:
-    """The largest count whose share of the impostors, as a float, does not exceed the target."""
+    """Return the largest count whose share of the impostors, as a float, does not exceed the target."""
     allowed = min(math.floor(target_fmr * impostors) + 1, impostors)
     while allowed > 0 and allowed / impostors > target_fmr:
         allowed -= 1
@@ -20,9 +20,9 @@ def just_above(score: float) -> float:
 
 
 def fmr_threshold(impostors: Floats, target_fmr: float) -> float:
-    """The lowest impostor score at which the FMR does not exceed the target.
+    """Return the lowest impostor score at which the FMR does not exceed the target.
 
-    If there is none, the next float above the highest. This is the rule for scores held in memory;
+    If there is none, return the next float above the highest. This is the rule for scores in memory;
     `stats.bracket` finds the same value for scores that are not.
     """
     values, counts = np.unique(impostors, return_counts=True)

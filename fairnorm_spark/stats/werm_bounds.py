@@ -1,17 +1,17 @@
-"""Bounds on WERM and its two ratios, and the WERM that chance alone gives.
+"""Intervals for WERM and its two ratios, and the noise floor: the WERM that chance alone gives.
 
 The log of a ratio is the largest of the groups' contrasts, log rate − mean log(rate + ε). The largest of
 several noisy figures is biased upward, so percentiles of its draws would miss a fair system every time.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Bools, Floats
+from fairnorm_spark.stats.rates import TAIL, ErrorRates
 from fairnorm_spark.stats.resampling import TINY, RateDraws, draw_count
-from fairnorm_spark.stats.tally import Tally
-from fairnorm_spark.stats.wilson import TAIL
 
 
 def _upper(draws: Floats) -> float:
@@ -19,21 +19,21 @@ def _upper(draws: Floats) -> float:
 
 
 def _contrasts(own: Floats, others: Floats, epsilon: float) -> Floats:
-    """Each group's contrast, with its own rate from `own` and the other groups' from `others`."""
+    """Compute each group's contrast, with its own rate from `own` and the other groups' from `others`."""
     logs = np.log(others + epsilon)
     contrasts: Floats = np.log(own) - (logs.sum(axis=0) - logs + np.log(own + epsilon)) / len(own)
     return contrasts
 
 
 def log_ratios(rates: Floats, epsilon: float) -> Floats:
-    """The log of the worst-to-mean ratio of each draw of rates, [group, draw]."""
+    """Compute the log of the worst-to-mean ratio for each draw of rates, [group, draw]."""
     ratios: Floats = np.log(rates.max(axis=0)) - np.log(rates + epsilon).mean(axis=0)
     return ratios
 
 
 @dataclass(frozen=True)
 class LogRatio:
-    """What bounds the log of one ratio. Weighted sums of two of these bound the log of WERM."""
+    """The bounds on the log of one ratio. A weighted sum of two of these bounds the log of WERM."""
 
     banded: float  # the largest contrast, after each is lowered to its simultaneous (max-t) bound
     shortfall: Floats  # in each draw, the most by which a contrast lies below its bound
@@ -41,7 +41,7 @@ class LogRatio:
     least: float  # the value for equal rates, which no system can go below
 
     @classmethod
-    def of(cls, kind: Tally, rated: Bools, draws: RateDraws, epsilon: float) -> "LogRatio":
+    def of(cls, kind: ErrorRates, rated: Bools, draws: RateDraws, epsilon: float) -> "LogRatio":
         low = _contrasts(draws.low, draws.high, epsilon)
         # A group with no errors cannot be shown to be the worst.
         low = low[kind.errors[rated] > 0]
@@ -65,14 +65,15 @@ class LogRatio:
         )
 
     def interval(self) -> tuple[float, float]:
-        """Of the ratio itself. Two bands seldom fail together, so a mixture's shortfall gives some back."""
+        """Return the 95% interval of the ratio itself, not of its log."""
+        # Two bands seldom fail together, so a mixture's shortfall gives some of the width back.
         low = max(self.banded - _upper(self.shortfall), self.least)
         return float(np.exp(low)), float(np.exp(_upper(self.worst)))
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A figure, its interval and its draws."""
+class Resampled:
+    """A figure with its 95% interval and its bootstrap draws."""
 
     value: float
     low: float
@@ -80,12 +81,12 @@ class Estimate:
     draws: Floats
 
 
-def werm_difference(method: Estimate, baseline: Estimate) -> tuple[float, float]:
-    """The hull of three intervals: percentile, basic, and one recovered from the two WERMs' own.
+def werm_difference(method: Resampled, baseline: Resampled) -> tuple[float, float]:
+    """Bound a difference of WERMs by the hull of three intervals: percentile, basic and recovered.
 
     The first two are mirror images. Both miss where noise inflates one WERM far more than the other, as
-    with many groups. Each WERM's own interval allows for that, so the third adds their margins as one
-    adds correlated errors.
+    with many groups. Each WERM's own interval allows for that, so the third is recovered from those: it
+    adds their margins as one adds correlated errors.
     """
     difference = method.value - baseline.value
     reach = np.abs(np.quantile(method.draws - baseline.draws, [TAIL, 1 - TAIL]) - difference).max()
@@ -100,8 +101,8 @@ def werm_difference(method: Estimate, baseline: Estimate) -> tuple[float, float]
     return difference - below, difference + above
 
 
-def noise_floor(kinds: tuple[Tally, Tally], rated: Bools, alpha: float, epsilon: float, seed: int) -> float:
-    """The 95th percentile of WERM if all groups had the same true rates, and these effective counts."""
+def noise_floor(kinds: Sequence[ErrorRates], rated: Bools, alpha: float, epsilon: float, seed: int) -> float:
+    """Simulate the 95th percentile of WERM for groups with equal true rates and these effective counts."""
     random = np.random.default_rng(seed)
     logs = []
     for kind in kinds:

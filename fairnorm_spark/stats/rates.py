@@ -1,4 +1,4 @@
-"""One kind of error at one operating point: its rates, and how much the data say about each."""
+"""Error rates at one operating point, with Wilson intervals that allow for pairs that share subjects."""
 
 from __future__ import annotations
 
@@ -10,15 +10,36 @@ from scipy.special import stdtrit
 
 from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.evidence import Evidence, Squares
-from fairnorm_spark.stats.wilson import TAIL, Z, effective_trials, quotient, wilson
+
+TAIL = 0.025  # the chance left beyond each end of an interval
+Z = 1.959963984540054  # the normal deviate that leaves it
 
 # The weight, in independent errors, that all cells' clustering has beside one cell's own.
 _BORROWED_ERRORS = 10
 
 
+def divide_or(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
+    """Return `top / bottom` where `bottom` is positive, and `otherwise` elsewhere."""
+    positive = bottom > 0
+    return np.where(positive, top / np.where(positive, bottom, 1), otherwise)
+
+
+def wilson_bound(rate: Floats, trials: Floats, z: Floats | float) -> Floats:
+    """Return the true rate that lies `z` of its own standard errors above the observed one."""
+    spread = np.sqrt(trials * rate * (1 - rate) + z * z / 4)
+    bound: Floats = (trials * rate + z * z / 2 + z * spread) / (trials + z * z)
+    return bound
+
+
+def wilson(rate: Floats, trials: Floats, z: float = Z) -> tuple[Floats, Floats]:
+    # At a rate of 0 or 1, rounding could leave an end a hair on the wrong side of it.
+    low = np.clip(wilson_bound(rate, trials, -z), 0, rate)
+    return low, np.clip(wilson_bound(rate, trials, z), rate, 1)
+
+
 @dataclass(frozen=True)
-class Tally:
-    """Arrays have an item for each cell."""
+class ErrorRates:
+    """The false matches or the false non-matches at one operating point. Arrays have an item per cell."""
 
     errors: Floats
     pairs: Floats
@@ -26,23 +47,33 @@ class Tally:
     stricter: Floats
     subjects: Floats  # how many the variance rests on
     variance: Floats  # of the error count: N²·V
-    cluster_squares: Floats
+    cluster_squares: Floats  # the sum of the clusters' squared sizes
     residuals: Floats  # [bucket, cell]: errors − rate·pairs
     independent: bool
 
     @cached_property
     def rate(self) -> Floats:
-        return quotient(self.errors, self.pairs, np.nan)
+        return divide_or(self.errors, self.pairs, np.nan)
 
     @cached_property
     def trials(self) -> Floats:
+        """The effective sample size n*: how many independent pairs would give the errors this variance.
+
+        No errors, nothing but errors, or a lone cluster say nothing of how errors cluster. Each cluster is
+        then taken to err as a whole.
+        """
         if self.independent:
             return self.pairs
-        return effective_trials(self.errors, self.pairs, self.variance, self.cluster_squares)
+        errors, pairs = self.errors, self.pairs
+        clusters = divide_or(pairs * pairs, self.cluster_squares, 0)
+        measured = (errors > 0) & (errors < pairs) & (clusters > 1 + 1e-9)
+        trials = np.where(measured, divide_or(errors * (pairs - errors), self.variance, pairs), clusters)
+        capped: Floats = np.minimum(trials, pairs)
+        return capped
 
     @cached_property
     def _binomial_variance(self) -> Floats:
-        return quotient(self.errors * (self.pairs - self.errors), self.pairs, 0)
+        return divide_or(self.errors * (self.pairs - self.errors), self.pairs, 0)
 
     @cached_property
     def design_effect(self) -> Floats:
@@ -51,50 +82,50 @@ class Tally:
         A group that happens to lack its few error-prone subjects shows both too low a rate and too
         little clustering, and would otherwise pass for a sure sign of bias.
         """
-        own, binomial = quotient(self.pairs, self.trials, 1), self._binomial_variance
-        shared = quotient(own @ binomial, binomial.sum(), 1)
+        own, binomial = divide_or(self.pairs, self.trials, 1), self._binomial_variance
+        shared = divide_or(own @ binomial, binomial.sum(), 1)
         weight = binomial / own
         blend = (weight * own + _BORROWED_ERRORS * shared) / (weight + _BORROWED_ERRORS)
         return np.where(binomial > 0, np.maximum(own, blend), shared)
 
     @cached_property
-    def cautious_trials(self) -> Floats:
-        """Effective trials, cut by Student's t because a variance from few subjects is itself uncertain."""
+    def adjusted_trials(self) -> Floats:
+        """Effective trials, reduced by Student's t, as a variance from few subjects is itself uncertain."""
         if self.independent:
             return np.maximum(self.pairs, 1)
         student = stdtrit(np.maximum(self.subjects - 1, 1), 1 - TAIL)
         trials = np.minimum(self.trials, self.pairs / self.design_effect)
-        cautious: Floats = np.maximum(trials * (Z / student) ** 2, 1)
-        return cautious
+        adjusted: Floats = np.maximum(trials * (Z / student) ** 2, 1)
+        return adjusted
 
     @cached_property
     def _covariance_with_rest(self) -> Floats:
-        """Of each cell's errors with all the others'. Cells share no pair, so none is counted twice."""
+        """The covariance of each cell's errors with those of all other cells, which share no pair with it."""
         rest = self.residuals.sum(axis=1, keepdims=True) - self.residuals
         covariance: Floats = (self.residuals * rest).sum(axis=0) * (not self.independent)
         return covariance
 
     @cached_property
-    def pooled(self) -> Tally:
-        """All pairs as one cell."""
+    def pooled(self) -> ErrorRates:
+        """The same errors with all pairs as one cell."""
 
         def total(values: Floats) -> Floats:
             return np.asarray(values.sum(axis=-1, keepdims=True))
 
-        within = total(self._binomial_variance * quotient(self.pairs, self.trials, 0))
+        within = total(self._binomial_variance * divide_or(self.pairs, self.trials, 0))
         variance = within + np.maximum(total(self._covariance_with_rest), 0)
         # Subjects of the last cell are mostly those of the groups again.
         subjects = np.maximum(total(self.subjects[:-1]), self.subjects[-1])
         # Satterthwaite's count: a few subjects may supply most of the variance beyond the binomial.
         squares = np.square(self.residuals.sum(axis=1))
-        excess = np.maximum(1 - quotient(total(self._binomial_variance), variance, 1), 0)
-        telling = 1 + quotient(2 * total(squares) ** 2, total(squares**2) * excess**2, np.inf)
-        return Tally(
+        excess = np.maximum(1 - divide_or(total(self._binomial_variance), variance, 1), 0)
+        satterthwaite = 1 + divide_or(2 * total(squares) ** 2, total(squares**2) * excess**2, np.inf)
+        return ErrorRates(
             errors=total(self.errors),
             pairs=total(self.pairs),
             looser=total(self.looser),
             stricter=total(self.stricter),
-            subjects=np.minimum(subjects, telling),
+            subjects=np.minimum(subjects, satterthwaite),
             variance=variance,
             cluster_squares=total(self.cluster_squares),
             residuals=total(self.residuals),
@@ -105,8 +136,8 @@ class Tally:
         return wilson(self.rate, self.trials)
 
     def relative_interval(self) -> tuple[Floats, Floats]:
-        """Each cell's rate over that of all pairs, from Wilson's interval for its share of the errors."""
-        errors, pairs, trials = self.errors.sum(), self.pairs.sum(), self.cautious_trials
+        """Bound each cell's rate over the overall rate, by Wilson's interval for its share of the errors."""
+        errors, pairs, trials = self.errors.sum(), self.pairs.sum(), self.adjusted_trials
         if not errors:
             return np.full_like(self.rate, np.nan), np.full_like(self.rate, np.nan)
         share = self.errors / errors
@@ -114,33 +145,33 @@ class Tally:
         own = self.pairs / trials * (1 - np.nan_to_num(self.rate) * trials / (trials + 1))
         variance, covariance = own * self.errors, self._covariance_with_rest
         others = variance.sum() - variance + np.maximum(covariance.sum() - 2 * covariance, 0)
-        unseen = quotient(own @ self.pairs - own * self.pairs, pairs - self.pairs, 1)
-        apart = (1 - share) * own + share * quotient(others, errors - self.errors, unseen)
+        unseen = divide_or(own @ self.pairs - own * self.pairs, pairs - self.pairs, 1)
+        apart = (1 - share) * own + share * divide_or(others, errors - self.errors, unseen)
         # The covariance comes from buckets, and its noise must not cancel the exact variances.
         dispersion = np.maximum(apart - 2 * covariance / errors, apart / 4)
         low, high = wilson(share, errors / np.where(dispersion > 0, dispersion, 1))
-        relative, scale = self.rate / self.pooled.rate, quotient(pairs, self.pairs, np.nan)
+        relative, scale = self.rate / self.pooled.rate, divide_or(pairs, self.pairs, np.nan)
         low = np.where(self.pairs == pairs, 1, low * scale)
         return np.minimum(low, relative), np.maximum(high * scale, relative)
 
 
-def tallies(evidence: Evidence, point: int) -> tuple[Tally, Tally]:
-    """The false matches and the false non-matches at one point."""
+def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]:
+    """Return the false match rates and the false non-match rates at one point of the evidence."""
     counts, buckets = evidence.counts, evidence.buckets
     shape = int(buckets.bucket.max(initial=0)) + 1, len(counts.impostors)
     places = np.ravel_multi_index((buckets.bucket, buckets.cell), shape)
 
-    def tally(kind: str, pairs: Ints, bucket_pairs: Ints, subjects: Ints, *levels: Squares) -> Tally:
+    def of_kind(kind: str, pairs: Ints, bucket_pairs: Ints, subjects: Ints, *levels: Squares) -> ErrorRates:
         errors, looser, stricter, bucket_errors = (
             getattr(source, kind)[point].astype(float)
             for source in (counts, evidence.looser, evidence.stricter, buckets)
         )
-        rate = quotient(errors, pairs.astype(float), 0)
+        rate = divide_or(errors, pairs.astype(float), 0)
         residuals = np.bincount(places, bucket_errors - rate[buckets.cell] * bucket_pairs, np.prod(shape))
         variance, *by_subject = (_squared_residuals(squares, point, rate) for squares in levels)
         if by_subject:
             variance = variance + np.maximum(by_subject[0] - 2 * variance, 0)  # B + max(A − 2B, 0)
-        return Tally(
+        return ErrorRates(
             errors, pairs.astype(float), looser, stricter, subjects.astype(float), variance,
             levels[0].pairs_pairs.astype(float), residuals.reshape(shape).astype(float), evidence.independent,
         )  # fmt: skip
@@ -148,8 +179,10 @@ def tallies(evidence: Evidence, point: int) -> tuple[Tally, Tally]:
     impostors = counts.impostors, buckets.impostors, evidence.impostor_subjects
     genuines = counts.genuines, buckets.genuines, evidence.genuine_subjects
     return (
-        tally("false_matches", *impostors, evidence.impostors_by_subject_pair, evidence.impostors_by_subject),
-        tally("false_non_matches", *genuines, evidence.genuines_by_subject),
+        of_kind(
+            "false_matches", *impostors, evidence.impostors_by_subject_pair, evidence.impostors_by_subject
+        ),
+        of_kind("false_non_matches", *genuines, evidence.genuines_by_subject),
     )
 
 
