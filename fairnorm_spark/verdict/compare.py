@@ -9,7 +9,7 @@ import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.results.result import AuditResult
-from fairnorm_spark.verdict.noise import Figure, Row, number, widening
+from fairnorm_spark.verdict.noise import Estimate, Row, bonferroni_factor, number
 from fairnorm_spark.verdict.policy import EXIT_STATUS
 
 
@@ -33,7 +33,7 @@ class _Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """`figures` has a row for each figure of both runs, whose `change` is worse, better, none or unknown."""
+    """Two audits compared. Each row of `figures` has a `change`: worse, better, none or unknown."""
 
     figures: pd.DataFrame
     notes: list[str]
@@ -63,20 +63,13 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
         )
     settings = [result.manifest.get("config", {}) for result in (old, new)]
     redefined = [name for name in ("alpha", "epsilon") if settings[0].get(name) != settings[1].get(name)]
-    stretch = widening(len(pairs))
-    figures = pd.DataFrame(
-        [
-            (
-                *key,
-                name,
-                was.value,
-                now.value,
-                "unknown" if name == "werm" and redefined else _change(was, now, stretch),
-            )
-            for key, name, was, now in pairs
-        ],
-        columns=[*_Key._fields, "figure", "old", "new", "change"],
-    ).astype({"target_fmr": float})
+    widen = bonferroni_factor(len(pairs))
+    rows = []
+    for key, name, was, now in pairs:
+        change = "unknown" if name == "werm" and redefined else _change(was, now, widen)
+        rows.append((*key, name, was.value, now.value, change))
+    columns = [*_Key._fields, "figure", "old", "new", "change"]
+    figures = pd.DataFrame(rows, columns=columns).astype({"target_fmr": float})
 
     vanished, appeared = _only_in(before, after), _only_in(after, before)
     notes = [
@@ -90,23 +83,23 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
     return Comparison(figures, notes, EXIT_STATUS[outcome])
 
 
-def _figures(result: AuditResult) -> dict[_Key, dict[str, Figure]]:
-    """The figures to compare. For each, higher is worse."""
+def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:
+    """Collect the figures to compare. For each, higher is worse."""
     found = {}
     for row in result.summary.to_dict("records"):
         key = _Key.of(row)
         # A fitted threshold holds the overall FMR on its target.
-        found[key] = {} if key.fitted else {"fmr": Figure.of(row, "fmr")}
-        found[key] |= {"fnmr": Figure.of(row, "tmr").complement(), "werm": Figure.of(row, "werm")}
+        found[key] = {} if key.fitted else {"fmr": Estimate.of(row, "fmr")}
+        found[key] |= {"fnmr": Estimate.of(row, "tmr").complement(), "werm": Estimate.of(row, "werm")}
     for row in result.groups.to_dict("records"):
-        key, fnmr = _Key.of(row), Figure.of(row, "fnmr")
+        key, fnmr = _Key.of(row), Estimate.of(row, "fnmr")
         if key.fitted:
             fnmr = _with_threshold_noise(fnmr, found[key._replace(group=None)]["fnmr"])
-        found[key] = {"fmr": Figure.of(row, "fmr"), "fnmr": fnmr}
+        found[key] = {"fmr": Estimate.of(row, "fmr"), "fnmr": fnmr}
     return found
 
 
-def _with_threshold_noise(group: Figure, overall: Figure) -> Figure:
+def _with_threshold_noise(group: Estimate, overall: Estimate) -> Estimate:
     """Widen a group's FNMR by the relative margins of the overall one.
 
     A group's interval holds at the threshold found, but each run finds its own. Only the overall
@@ -117,22 +110,22 @@ def _with_threshold_noise(group: Figure, overall: Figure) -> Figure:
     share = group.value / overall.value
     below = math.hypot(group.value - group.low, share * (overall.value - overall.low))
     above = math.hypot(group.high - group.value, share * (overall.high - overall.value))
-    return Figure(group.value, group.value - below, group.value + above)
+    return Estimate(group.value, group.value - below, group.value + above)
 
 
-def _change(old: Figure, new: Figure, stretch: float) -> str:
+def _change(old: Estimate, new: Estimate, widen: float) -> str:
     if not (old.has_interval and new.has_interval):
         return "unknown"
-    return "worse" if new.exceeds(old, stretch) else "better" if old.exceeds(new, stretch) else "none"
+    return "worse" if new.exceeds(old, widen) else "better" if old.exceeds(new, widen) else "none"
 
 
-def _only_in(these: dict[_Key, dict[str, Figure]], those: dict[_Key, dict[str, Figure]]) -> list[str]:
-    """What one run has and the other lacks, each named once, at the widest level at which it is missing."""
-    known = {place for key in those for place in _places(key)}
-    missing = (next((place for place in _places(key) if place not in known), None) for key in these)
-    named = [place for place in missing if place]
+def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str, Estimate]]) -> list[str]:
+    """List what one run has and the other lacks, each once, at the widest scope that is missing."""
+    known = {scope for key in those for scope in _scopes(key)}
+    missing = (next((scope for scope in _scopes(key) if scope not in known), None) for key in these)
+    named = [scope for scope in missing if scope]
     named += [
-        f"the {name.upper()} of {_describe(key)}"
+        f"the {name.upper()} of {_scopes(key)[-1]}"
         for key in these
         if key in those
         for name, figure in these[key].items()
@@ -141,21 +134,12 @@ def _only_in(these: dict[_Key, dict[str, Figure]], those: dict[_Key, dict[str, F
     return list(dict.fromkeys(named))
 
 
-def _places(key: _Key) -> Iterator[str]:
-    """Ever narrower names for where a row stands."""
-    yield (system := f"system {key.system!r}")
-    yield (case := f"{system}, protocol {key.protocol!r}")
-    yield f"{case}, method {key.method}"
-    yield f"{case}, at {_point(key.target_fmr)}"
-    if key.group is not None:
-        yield f"{case}, group {key.group!r}"
-    yield _describe(key)
-
-
-def _describe(key: _Key) -> str:
-    group = "" if key.group is None else f", group {key.group!r}"
-    case = f"system {key.system!r}, protocol {key.protocol!r}"
-    return f"{case}{group}, method {key.method}, at {_point(key.target_fmr)}"
+def _scopes(key: _Key) -> list[str]:
+    """Name what a row belongs to, from its whole system down to the row itself."""
+    system, method, point = f"system {key.system!r}", f"method {key.method}", f"at {_point(key.target_fmr)}"
+    case = f"{system}, protocol {key.protocol!r}"
+    group = case if key.group is None else f"{case}, group {key.group!r}"
+    return [system, case, f"{case}, {method}", f"{case}, {point}", group, f"{group}, {method}, {point}"]
 
 
 def _point(target_fmr: float | None) -> str:
@@ -169,20 +153,18 @@ def _contents(result: AuditResult) -> str:
     return f"systems {systems}, protocols {protocols}, at {points}"
 
 
+def _fixed_thresholds(result: AuditResult) -> dict[str, float]:
+    rows = result.summary.to_dict("records")
+    return {row["system"]: row["threshold"] for row in rows if not _Key.of(row).fitted}
+
+
 def _caveats(old: AuditResult, new: AuditResult) -> Iterator[str]:
     for age, result in (("old", old), ("new", new)):
         if result.summary.filter(like="_low").isna().all(axis=None):
             yield f"The {age} run has no intervals, so change cannot be told from noise."
         elif any(case.get("independent") for case in result.manifest.get("cases", [])):
             yield f"The {age} run has scores with no subject ids, so it may understate the noise."
-    was, now = (
-        {
-            row["system"]: row["threshold"]
-            for row in result.summary.to_dict("records")
-            if not _Key.of(row).fitted
-        }
-        for result in (old, new)
-    )
+    was, now = _fixed_thresholds(old), _fixed_thresholds(new)
     for system in was:
         if now.get(system, was[system]) != was[system]:
             yield f"The fixed threshold of system {system!r} moved from {was[system]} to {now[system]}."

@@ -14,17 +14,22 @@ _TAIL = 0.025
 
 
 def number(row: Row, column: str) -> float:
-    """A cell as a float; NaN if it is null or absent."""
+    """Return a cell as a float, or NaN if it is null or absent."""
     return math.nan if row.get(column) is None else float(row[column])
 
 
-def widening(comparisons: int) -> float:
-    """The factor on 95% margins with which so many comparisons all hold together (Bonferroni)."""
+def for_json(row: Row) -> dict[str, Any]:
+    """Replace NaN and infinities, which JSON cannot hold, with None."""
+    return {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in row.items()}
+
+
+def bonferroni_factor(comparisons: int) -> float:
+    """Return the factor that widens 95% margins so that this many comparisons all hold together."""
     return NormalDist().inv_cdf(_TAIL / max(comparisons, 1)) / NormalDist().inv_cdf(_TAIL)
 
 
 @dataclass(frozen=True)
-class Figure:
+class Estimate:
     """A value and its 95% interval. NaN is unknown, and so makes every comparison false."""
 
     value: float = math.nan
@@ -32,22 +37,22 @@ class Figure:
     high: float = math.nan
 
     @classmethod
-    def of(cls, row: Row, column: str) -> Figure:
+    def of(cls, row: Row, column: str) -> Estimate:
         return cls(number(row, column), number(row, f"{column}_low"), number(row, f"{column}_high"))
 
     @property
     def has_interval(self) -> bool:
         return not any(map(math.isnan, (self.value, self.low, self.high)))
 
-    def complement(self) -> Figure:
-        return Figure(1 - self.value, 1 - self.high, 1 - self.low)
+    def complement(self) -> Estimate:
+        return Estimate(1 - self.value, 1 - self.high, 1 - self.low)
 
-    def root(self) -> Figure:
-        """On this scale a rate's noise hardly depends on its size, so that margins can be stretched."""
-        return Figure(*(math.sqrt(max(end, 0)) for end in (self.value, self.low, self.high)))
+    def root(self) -> Estimate:
+        """Take square roots, on which scale a rate's noise hardly depends on its size."""
+        return Estimate(*(math.sqrt(max(end, 0)) for end in (self.value, self.low, self.high)))
 
-    def exceeds(self, other: Figure, stretch: float) -> bool:
-        """Whether the gap is wider than the two facing margins, added as independent errors."""
+    def exceeds(self, other: Estimate, widen: float) -> bool:
+        """Tell whether the gap is over `widen` times the two facing margins, added as independent errors."""
         upper, lower = self.root(), other.root()
         noise = math.hypot(upper.value - upper.low, lower.high - lower.value)
-        return upper.value - lower.value > stretch * noise
+        return upper.value - lower.value > widen * noise

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fairnorm_spark.errors import counted
-from fairnorm_spark.verdict.noise import Figure, Row, number, widening
+from fairnorm_spark.verdict.noise import Estimate, Row, bonferroni_factor, for_json, number
 
 DEFAULT_MAX_TMR_LOSS = 0.01
 _RATES = ("fmr", "fnmr")
@@ -21,12 +21,12 @@ class _Candidate:
     """A method's figures, as means over the folds."""
 
     method: str
-    werm: float
-    werm_difference: float
-    werm_difference_high: float  # allowing for the number of methods tried
-    tmr_difference: float
-    eligible: bool
-    reason: str
+    werm: float = math.nan
+    werm_difference: float = math.nan
+    werm_difference_high: float = math.nan  # allowing for the number of methods tried
+    tmr_difference: float = math.nan
+    eligible: bool = False
+    reason: str = ""
 
     @property
     def measured(self) -> bool:
@@ -36,55 +36,56 @@ class _Candidate:
 def recommend(
     folds: Sequence[pd.DataFrame], groups: pd.DataFrame, *, max_tmr_loss: float = DEFAULT_MAX_TMR_LOSS
 ) -> dict[str, Any]:
-    """One entry of the manifest's recommendations.
+    """Choose a method, or none, and return the entry for the manifest's recommendations.
 
     `folds` are summaries of one system and protocol at one operating point, each from its own subjects
     of the cohort. `groups`, the test set's table at that point, only names who is made worse.
     """
     rows = [row for fold in folds for row in fold.to_dict("records")]
     case = (rows or groups.to_dict("records"))[0]
-    keys = case["system"], case["protocol"], number(case, "target_fmr")
     tried = list(dict.fromkeys(row["method"] for row in rows if row["method"] != "baseline"))
     methods = [name for name in dict.fromkeys([*tried, *groups["method"]]) if name != "baseline"]
     candidates = [
         _candidate(name, [row for row in rows if row["method"] == name], len(folds), len(tried), max_tmr_loss)
         for name in methods
     ]
+    why = "no method's effect on WERM could be measured in every fold of the cohort"
+    entry = no_recommendation(case["system"], case["protocol"], number(case, "target_fmr"), why, groups)
     if not any(candidate.measured for candidate in candidates):
-        why = "no method's effect on WERM could be measured in every fold of the cohort"
-        return no_recommendation(*keys, why, groups)
+        return entry
 
-    worse = worse_groups(groups)
+    entry["candidates"] = [for_json(asdict(candidate)) for candidate in candidates]
     eligible = [candidate for candidate in candidates if candidate.eligible]
     if not eligible:
-        return _entry(*keys, None, _against(candidates, max_tmr_loss), candidates, worse)
+        return entry | {"text": _against(candidates, max_tmr_loss)}
     best = min(eligible, key=lambda candidate: (candidate.werm_difference, -candidate.tmr_difference))
-    text = f"{_in_favour(best, len(tried), max_tmr_loss)} {_harms(worse.get(best.method))}"
-    return _entry(*keys, best.method, text, candidates, worse)
+    harms = _harms(entry["worse_groups"].get(best.method))
+    return entry | {"method": best.method, "text": f"{_in_favour(best, len(tried), max_tmr_loss)} {harms}"}
 
 
 def no_recommendation(
     system: str, protocol: str, target_fmr: float | None, reason: str, groups: pd.DataFrame
 ) -> dict[str, Any]:
-    """The entry for when no choice could be made. Unlike "do not normalize", it has no candidates."""
+    """Return the entry for when no choice can be made. Unlike "do not normalize", it has no candidates."""
     text = f"No recommendation is possible: {reason.rstrip('.')}. Normalizing may or may not help."
-    return _entry(system, protocol, target_fmr, None, text, [], worse_groups(groups))
+    keys = for_json({"system": system, "protocol": protocol, "target_fmr": target_fmr})
+    return keys | {"method": None, "text": text, "candidates": [], "worse_groups": worse_groups(groups)}
 
 
 def worse_groups(groups: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
-    """For each method, every rate of a group that is above the baseline's; those beyond the noise first."""
+    """List for each method the groups' rates that are above the baseline's, those beyond the noise first."""
     rows = groups.to_dict("records")
     baseline = {row["group"]: row for row in rows if row["method"] == "baseline"}
-    stretch = widening(len(_RATES) * len(baseline))
+    widen = bonferroni_factor(len(_RATES) * len(baseline))
     worse: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         if row["method"] == "baseline":
             continue
         harms = worse.setdefault(row["method"], [])
         for rate in _RATES:
-            before, after = Figure.of(baseline[row["group"]], rate), Figure.of(row, rate)
+            before, after = Estimate.of(baseline[row["group"]], rate), Estimate.of(row, rate)
             if after.value > before.value:
-                clear = after.exceeds(before, stretch) if after.has_interval and before.has_interval else None
+                clear = after.exceeds(before, widen) if after.has_interval and before.has_interval else None
                 rise = {"before": before.value, "after": after.value, "beyond_noise": clear}
                 harms.append({"group": row["group"], "rate": rate, **rise})
     return {name: sorted(harms, key=lambda harm: not harm["beyond_noise"]) for name, harms in worse.items()}
@@ -92,33 +93,26 @@ def worse_groups(groups: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
 
 def _candidate(method: str, rows: list[Row], folds: int, tried: int, max_tmr_loss: float) -> _Candidate:
     if len(rows) < folds:
-        nan = math.nan
-        return _Candidate(
-            method, nan, nan, nan, nan, False, f"it ran in {len(rows)} of {counted(folds, 'fold')}"
-        )
+        return _Candidate(method, reason=f"it ran in {len(rows)} of {counted(folds, 'fold')}")
     werm, difference, tmr_difference = (
         fmean(number(row, column) for row in rows) for column in ("werm", "werm_difference", "tmr_difference")
     )
     # The folds share no subject, so their margins add as independent errors.
     margins = [number(row, "werm_difference_high") - number(row, "werm_difference") for row in rows]
-    high = difference + widening(tried) * math.sqrt(sum(margin**2 for margin in margins)) / folds
+    high = difference + bonferroni_factor(tried) * math.sqrt(sum(margin**2 for margin in margins)) / folds
 
     objections = []
     if math.isnan(high + tmr_difference):
         objections.append("a fold has too few groups or errors to measure its effect")
     elif high >= 0:
         objections.append("its gain is within the noise" if difference < 0 else "it does not lower WERM")
-    if _too_costly(tmr_difference, max_tmr_loss):
+    # A loss of exactly the allowance, such as 0.94 − 0.95, may round to a little more.
+    if -tmr_difference > max_tmr_loss + 1e-12:
         objections.append(
             f"it loses {_points(tmr_difference)} of TMR, over the allowed {_points(max_tmr_loss)}"
         )
     reason = ", and ".join(objections) or "its gain is clear of the noise, at an allowed cost in TMR"
     return _Candidate(method, werm, difference, high, tmr_difference, not objections, reason)
-
-
-def _too_costly(tmr_difference: float, max_tmr_loss: float) -> bool:
-    # A loss of exactly the allowance, such as 0.94 − 0.95, may round to a little more.
-    return -tmr_difference > max_tmr_loss + 1e-12
 
 
 def _points(fraction: float) -> str:
@@ -173,27 +167,3 @@ def _harms(harms: list[dict[str, Any]] | None) -> str:
         if rises:
             sentences.append(f"On the test set it raises, {remark}: {'; '.join(rises)}.")
     return " ".join(sentences)
-
-
-def _entry(
-    system: str,
-    protocol: str,
-    target_fmr: float | None,
-    method: str | None,
-    text: str,
-    candidates: list[_Candidate],
-    worse: dict[str, list[dict[str, Any]]],
-) -> dict[str, Any]:
-    return {
-        "system": system,
-        "protocol": protocol,
-        "target_fmr": _for_json(target_fmr),
-        "method": method,
-        "text": text,
-        "candidates": [{key: _for_json(value) for key, value in asdict(one).items()} for one in candidates],
-        "worse_groups": worse,
-    }
-
-
-def _for_json(value: object) -> object:
-    return None if isinstance(value, float) and not math.isfinite(value) else value
