@@ -41,14 +41,11 @@ def _about(
 
 
 def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
-    """The settings among a command's arguments. A switch that is off leaves the config's value alone."""
-    chosen = {
-        key: value for key, value in arguments.items() if key not in ("assignments", "json_logs", *others)
-    }
+    """Pick the settings out of a command's arguments. A switch that is off leaves the config alone."""
     return {
-        key: ",".join(v) if isinstance(v, list) else v
-        for key, v in chosen.items()
-        if v not in (None, False, [])
+        key: ",".join(value) if isinstance(value, list) else value
+        for key, value in arguments.items()
+        if key not in ("assignments", "json_logs", *others) and value not in (None, False, [])
     }
 
 
@@ -173,10 +170,6 @@ def apply(
     print(f"Wrote the normalized scores to {out}")
 
 
-def _count(help: str) -> Any:
-    return typer.Option(help=help, metavar="N", rich_help_panel="Protocol", show_default=False)
-
-
 @app.command(no_args_is_help=True)
 def protocol(
     embeddings: o.Embeddings = None,
@@ -185,22 +178,14 @@ def protocol(
     samples: o.Samples = None,
     score_type: o.ScoreType = None,
     group_by: o.GroupBy = None,
-    enrolment: Annotated[int | None, _count("One gallery sample and N probes for each subject.")] = None,
-    max_samples: Annotated[int | None, _count("At most N samples of each subject.")] = None,
-    random: Annotated[int | None, _count("N genuine and N impostor pairs in each group.")] = None,
-    balanced: Annotated[int | None, _count("All genuine pairs, and N impostor pairs in each group.")] = None,
-    hardest: Annotated[
-        int | None, _count("N genuine and the N highest impostor pairs in each group.")
-    ] = None,
-    match: Annotated[
-        list[str] | None,
-        typer.Option(help="Columns that impostors must share.", metavar="A,B", rich_help_panel="Protocol"),
-    ] = None,
+    enrolment: o.Enrolment = None,
+    max_samples: o.MaxSamples = None,
+    random: o.Random = None,
+    balanced: o.Balanced = None,
+    hardest: o.Hardest = None,
+    match: o.Match = None,
     split: o.Split = None,
-    cohort: Annotated[
-        bool,
-        typer.Option("--cohort", help="With --split, write the cohort's pairs.", rich_help_panel="Cohort"),
-    ] = False,
+    cohort: o.Cohort = False,
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     assignments: o.Assignments = None,
@@ -221,12 +206,9 @@ def protocol(
     print(f"Wrote {counted(written, 'pair')} to {out}")
 
 
-Folder = Annotated[str, typer.Argument(help="The output folder of an audit.", metavar="DIR")]
-
-
 @app.command(no_args_is_help=True)
 def report(
-    folder: Folder,
+    folder: o.Folder,
     tables: Annotated[
         o.Text, typer.Option(help="Also export the tables: csv,markdown,latex.", metavar="FORMATS")
     ] = None,
@@ -281,7 +263,7 @@ def import_(
 
 @app.command(no_args_is_help=True)
 def export(
-    folder: Folder,
+    folder: o.Folder,
     out: Annotated[str, typer.Option(help="The CSV file to write.", metavar="FILE")],
     method: Annotated[str, typer.Option(help="Whose scores to write.")] = "baseline",
     system: Annotated[o.Text, typer.Option(help="If the audit has several.")] = None,

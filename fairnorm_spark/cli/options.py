@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The commands' options, grouped as `--help` shows them."""
 
 from typing import Annotated, Any
 
@@ -13,7 +13,12 @@ def _switch(name: str, help: str, panel: str = "Output") -> Any:
     return typer.Option(name, help=help, rich_help_panel=panel, show_default=False)
 
 
+def _count(help: str) -> Any:
+    return _option(help, "Protocol", "N")
+
+
 Text = str | None
+_SCORE_TYPES = "similarity (default), distance, probability, tanh, correlation, llr or margin."
 
 Embeddings = Annotated[Text, _option("sample_id, subject_id, embedding and demographic columns.", "Input")]
 Pairs = Annotated[Text, _option("gallery_id and probe_id. Default: all pairs within each group.", "Input")]
@@ -21,12 +26,7 @@ Scores = Annotated[Text, _option("score, and each side's subject id and demograp
 Samples = Annotated[
     Text, _option("Subjects and demographics by sample_id, for scores that lack them.", "Input")
 ]
-ScoreType = Annotated[
-    Text,
-    _option(
-        "similarity (default), distance, probability, tanh, correlation, llr or margin.", "Input", "TYPE"
-    ),
-]
+ScoreType = Annotated[Text, _option(_SCORE_TYPES, "Input", "TYPE")]
 Similarity = Annotated[Text, _option("For embeddings: cosine (default), dot or euclidean.", "Input", "NAME")]
 
 CohortEmbeddings = Annotated[Text, _option("Embeddings of other people, to fit the methods on.", "Cohort")]
@@ -55,6 +55,15 @@ Recommend = Annotated[
     bool, _switch("--recommend", "Choose a method by cross-validation in the cohort.", "Audit")
 ]
 
+Enrolment = Annotated[int | None, _count("One gallery sample and N probes for each subject.")]
+MaxSamples = Annotated[int | None, _count("At most N samples of each subject.")]
+Random = Annotated[int | None, _count("N genuine and N impostor pairs in each group.")]
+Balanced = Annotated[int | None, _count("All genuine pairs, and N impostor pairs in each group.")]
+Hardest = Annotated[int | None, _count("N genuine and the N highest impostor pairs in each group.")]
+Match = Annotated[list[str] | None, _option("Columns that impostors must share.", "Protocol", "A,B")]
+Cohort = Annotated[bool, _switch("--cohort", "With --split, write the cohort's pairs.", "Cohort")]
+
+Folder = Annotated[str, typer.Argument(help="The output folder of an audit.", metavar="DIR")]
 Out = Annotated[Text, _option("The folder to write.", "Output", "DIR")]
 Overwrite = Annotated[bool, _switch("--overwrite", "Replace a finished result.")]
 WriteScores = Annotated[bool, _switch("--write-scores", "Also write every pair's normalized scores.")]

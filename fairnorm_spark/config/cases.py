@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Protocol, System
+from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Protocol, System, SystemTables
 from fairnorm_spark.errors import examples
 from fairnorm_spark.limits import MAX_CASES
 from fairnorm_spark.methods.base import FitOptions, GroupMethod, Profile, ScoreType
@@ -34,13 +34,13 @@ class Case:
 
     @property
     def label(self) -> str:
-        """How messages tell this case from the others; empty if there are none."""
+        """The name of this case in messages; empty if the audit has no other."""
         parts = [f"system {self.system_name!r}"] if len(self.config.systems) > 1 else []
         return ", ".join(parts + [f"protocol {self.protocol_name!r}"] * (len(self.config.protocols) > 1))
 
     @property
     def members(self) -> list[Case]:
-        """The systems that this one fuses."""
+        """The cases of the systems that this one fuses."""
         return [Case.of(self.config, name, self.protocol_name) for name in self.system.fuse]
 
     @property
@@ -86,7 +86,7 @@ class Case:
         return (sides[needs],) if needs in sides else ()
 
     def lacks(self, method_name: str) -> str | None:
-        """The table that a method needs and this case does not have."""
+        """Name the table that a method needs and this case does not have, or return None."""
         method, profiles = METHODS[method_name], self.profiles_of(method_name)
         if isinstance(method, GroupMethod) and not profiles:
             if method.needs(self.fit_options) == "nothing" or self.has_cohort_pairs:
@@ -134,22 +134,23 @@ def unknown_methods(where: str, names: list[str]) -> Iterator[str]:
 
 
 def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
-    """What is wrong with settings that are each valid alone."""
+    """List what is wrong with settings that are each valid alone."""
     if len(config.systems) * len(config.protocols) > MAX_CASES:
         return [f"systems × protocols is more than {MAX_CASES:,}, the limit."]
     found = [*unknown_methods("methods", config.methods or []), *_unknown_names(config)]
     if found:
         return found
-    if not cases(config):
+    all_cases = cases(config)
+    if not all_cases:
         found.append("systems: every system skips every protocol.")
-    for case in cases(config):
+    for case in all_cases:
         where = f"{case.label}: " if case.label else ""
         found += [where + problem for problem in _case_problems(case, needs_test_set)]
     if config.recommend and not config.intervals:
         found.append("recommend: gains are judged by their intervals. Remove `intervals: false`.")
     if config.policy:
         found += config.policy.problems(
-            methods=[name for name in METHODS if all(name in case.methods for case in cases(config))],
+            methods=[name for name in METHODS if all(name in case.methods for case in all_cases)],
             targets=min((config.targets(system) for system in config.systems.values()), key=len),
             systems_without_threshold=[name for name, s in config.systems.items() if s.threshold is None],
             intervals=config.intervals,
@@ -167,8 +168,8 @@ def _unknown_names(config: Config) -> Iterator[str]:
                 hint = suggestion(protocol, list(config.protocols))
                 yield f"systems.{name}.protocols: there is no protocol {protocol!r}.{hint}"
         yield from unknown_methods(f"systems.{name}.fuse", list(system.fuse.values()))
-        if strangers := [member for member in system.fuse if member not in plain]:
-            yield f"systems.{name}.fuse: {examples(strangers)} must be among the systems that fuse none."
+        if invalid := [member for member in system.fuse if member not in plain]:
+            yield f"systems.{name}.fuse: {examples(invalid)} must be among the systems that fuse none."
     for where, holder in pair_lists.items():
         for draw in (holder.pairs, holder.cohort_pairs):
             if isinstance(draw, Draw) and draw.system and draw.system not in plain:
@@ -189,9 +190,8 @@ def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
         if system.score_type not in (None, case.score_type):
             yield "score_type is for tables of scores. For embeddings, set similarity."
     else:
-        yield from (
-            f"{key} needs embeddings." for key in ("enrolment", "max_samples") if getattr(protocol, key)
-        )
+        per_subject = ("enrolment", "max_samples")
+        yield from (f"{key} needs embeddings." for key in per_subject if getattr(protocol, key))
         if system.similarity != "cosine":
             yield "similarity is for embeddings. For a table of scores, set score_type."
     if system.samples and not (system.scores or system.cohort_scores):
@@ -201,9 +201,7 @@ def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
     if protocol.cohort_pairs and not case.has_cohort_pairs:
         yield "cohort_pairs needs a cohort: cohort_embeddings, cohort_scores or split."
     if system.fuse:
-        if len(system.fuse) < 2 or any(
-            getattr(system, key) for key in Override.model_fields if key in System.model_fields
-        ):
+        if len(system.fuse) < 2 or any(getattr(system, key) for key in SystemTables.model_fields):
             yield "fuse takes two or more systems, each with its method, and no tables of its own."
         for member, method in zip(case.members, system.fuse.values(), strict=True):
             if table := member.lacks(method):

@@ -23,16 +23,20 @@ from fairnorm_spark.storage.uris import is_uri, without_credentials
 Settings = dict[str, Any]
 
 # At the top level, these stand for the one system or protocol, or are defaults for all of them.
-SYSTEM_KEYS = [key for key in System.model_fields if key not in Config.model_fields]
-PROTOCOL_KEYS = list(Protocol.model_fields)
-_PLACES = {*Override.model_fields, "out", "scratch", "history", "policy", "path", "metadata"} - {"skip"}
+_SECTION_KEYS = {
+    "systems": [key for key in System.model_fields if key not in Config.model_fields],
+    "protocols": list(Protocol.model_fields),
+}
+_PATH_KEYS = {*Override.model_fields, "out", "scratch", "history", "policy", "path", "metadata"} - {"skip"}
 _KNOWN = [key for model in (Config, System, Protocol, Draw, TableRef, Policy) for key in model.model_fields]
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
+# Pydantic adds the name of a union's branch to an error's keys.
+_UNION_BRANCH = re.compile(r"literal\[|constrained-|function-")
 
 
 class _Loader(yaml.SafeLoader):  # type: ignore[misc]
-    """Reads every scalar but null as text, so `no` and `007` stay names; the schema gives the types."""
+    """A YAML loader that leaves scalars as text, so `no` and `007` stay names. The schema gives types."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
@@ -44,9 +48,8 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
         seen = set()
         for key, _ in node.value:
             if isinstance(key.value, str) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                )
+                problem = f"the key {key.value!r} is repeated"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(str(key.value))
         return node
 
@@ -56,13 +59,11 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
         while waiting:
             current, values = waiting.pop(), values + 1
             if values + len(waiting) > MAX_CONFIG_VALUES:
-                raise yaml.MarkedYAMLError(
-                    problem=f"it has more than {MAX_CONFIG_VALUES:,} values, the limit"
-                )
+                problem = f"it has more than {MAX_CONFIG_VALUES:,} values, the limit"
+                raise yaml.MarkedYAMLError(problem=problem)
             if isinstance(current, yaml.CollectionNode):
-                waiting += [
-                    n for item in current.value for n in (item if isinstance(item, tuple) else [item])
-                ]
+                for item in current.value:
+                    waiting += item if isinstance(item, tuple) else [item]  # a mapping holds pairs
         return super().construct_document(node)
 
 
@@ -81,7 +82,7 @@ def _parse(text: str | bytes, name: str) -> Any:
 
 
 def read_settings(where: str | Path) -> Settings:
-    """A YAML file's settings, with its variables filled in and its paths starting from its own folder."""
+    """Read a YAML file, fill in its variables, and resolve its paths from its own folder."""
     from fairnorm_spark.storage.files import Location  # pyarrow is slow to import
 
     file = Location.of(where)
@@ -92,25 +93,24 @@ def read_settings(where: str | Path) -> Settings:
     settings = _parse(file.read_bytes(), str(file))
     if not isinstance(settings, dict):
         raise InputError(f"{file} must hold a mapping of settings, such as `systems:` and `protocols:`.")
-    unset: list[str] = []
+    unset: set[str] = set()
     settings = _with_variables(settings, unset)
     if unset:
-        raise InputError(
-            f"{file} uses environment variables that are not set: {', '.join(sorted(set(unset)))}."
-        )
-    return _with_places(settings, file.parent.root)
+        raise InputError(f"{file} uses environment variables that are not set: {', '.join(sorted(unset))}.")
+    return _with_paths(settings, file.parent.root)
 
 
 def _read_policy(where: str) -> Any:
-    """A file holds the policy's keys alone, or under `policy:` as a config does."""
+    """Read a policy file, which holds the policy's keys alone or under `policy:` as a config does."""
     settings = read_settings(where)
     return settings["policy"] if set(settings) == {"policy"} else settings
 
 
-def _with_variables(value: Any, unset: list[str]) -> Any:
+def _with_variables(value: Any, unset: set[str]) -> Any:
     def filled(variable: re.Match[str]) -> str:
         text = os.environ.get(variable[1], variable[2])
-        unset.extend([variable[1]] if text is None else [])
+        if text is None:
+            unset.add(variable[1])
         return text or variable[2] or ""
 
     if isinstance(value, dict):
@@ -120,26 +120,27 @@ def _with_variables(value: Any, unset: list[str]) -> Any:
     return _VARIABLE.sub(filled, value) if isinstance(value, str) else value
 
 
-def _with_places(settings: Mapping[str, Any], base: str) -> Settings:
+def _with_paths(settings: Mapping[str, Any], base: str) -> Settings:
     """Make each path absolute, and put today's date, in UTC, for `{date}`."""
     today = datetime.now(timezone.utc)
 
-    def place(text: str) -> str:
+    def absolute(text: str) -> str:
         text = _DATE.sub(lambda date: today.strftime(date[1] or "%Y-%m-%d"), text)
         if text.startswith(CATALOG) or is_uri(text) or not text:
             return text
         path = Path(text).expanduser()
         if is_uri(base) and not path.is_absolute():
-            folder, mark, query = base.partition("?")
-            return f"{folder}/{text}{mark}{query}"
+            folder, separator, query = base.partition("?")
+            return f"{folder}/{text}{separator}{query}"
         return str(base / path)
 
     def resolved(key: str, value: Any) -> Any:
-        if isinstance(value, dict) and key in ("systems", "protocols"):
+        if isinstance(value, dict) and key in _SECTION_KEYS:
             return {name: resolved("", entry) for name, entry in value.items()}
         if isinstance(value, dict) and key not in ("columns", "fuse", "spark"):
-            return _with_places(value, base)
-        return place(os.fspath(value)) if key in _PLACES and isinstance(value, str | os.PathLike) else value
+            return _with_paths(value, base)
+        is_path = key in _PATH_KEYS and isinstance(value, str | os.PathLike)
+        return absolute(os.fspath(value)) if is_path else value
 
     return {key: resolved(key, value) for key, value in settings.items()}
 
@@ -154,7 +155,7 @@ def assign(settings: Settings, assignment: str) -> None:
         inner = settings.get(parent)
         if parent == "policy" and isinstance(inner, str):
             inner = _read_policy(inner)
-        elif parent in _PLACES and isinstance(inner, str):
+        elif parent in _PATH_KEYS and isinstance(inner, str):
             inner = {"path": inner}
         settings[parent] = settings = dict(inner) if isinstance(inner, dict) else {}
     structured = text.lstrip().startswith(("[", "{")) and not _DATE.match(text)
@@ -162,9 +163,9 @@ def assign(settings: Settings, assignment: str) -> None:
 
 
 def _assign_in_sections(settings: Settings, assignment: str) -> None:
-    """A top-level key is only a default, so the systems and protocols that set it take the value too."""
+    """Apply an assignment to the systems or protocols that set its key, as they override the top level."""
     key = re.split(r"[.=]", assignment)[0]
-    section = "systems" if key in SYSTEM_KEYS else "protocols" if key in PROTOCOL_KEYS else ""
+    section = next((section for section, keys in _SECTION_KEYS.items() if key in keys), "")
     if isinstance(entries := settings.get(section), dict):
         settings[section] = entries = dict(entries)
         for name, entry in entries.items():
@@ -181,10 +182,10 @@ def resolve(
     needs_test_set: bool = True,
     required: Sequence[str] = (),
 ) -> Config:
-    """`given`, the flags or keywords, override the file wherever it has them; `assignments` come last."""
+    """Merge and check the settings: the file, then `given` flags or keywords, then `assignments`."""
     settings = dict(file or {}) if file is None or isinstance(file, Mapping) else read_settings(file)
     given = {key: value for key, value in given.items() if value is not None}
-    for section, keys in (("systems", SYSTEM_KEYS), ("protocols", PROTOCOL_KEYS)):
+    for section, keys in _SECTION_KEYS.items():
         if isinstance(entries := settings.get(section), dict):
             overriding = {key: given[key] for key in keys if key in given}
             settings[section] = {n: e | overriding if isinstance(e, dict) else e for n, e in entries.items()}
@@ -192,7 +193,7 @@ def resolve(
     for assignment in assignments:
         assign(settings, assignment)
         _assign_in_sections(settings, assignment)
-    settings = _with_places(settings, str(Path.cwd()))
+    settings = _with_paths(settings, str(Path.cwd()))
     if isinstance(settings.get("policy"), str):
         settings["policy"] = _read_policy(settings["policy"])
 
@@ -202,34 +203,29 @@ def resolve(
     except ValidationError as error:
         found += _messages(error, settings)
         methods = settings.get("methods")
-        names = (
-            methods.split(",") if isinstance(methods, str) else methods if isinstance(methods, list) else []
-        )
-        found += unknown_methods("methods", [str(name).strip() for name in names])
+        if isinstance(methods, str | list):
+            found += unknown_methods("methods", _names(methods))
     else:
         found += problems(config, needs_test_set=needs_test_set)
-    if found:
-        lines = list(dict.fromkeys(found))
-        raise InputError(
-            lines[0] if len(lines) == 1 else "\n  ".join([f"The settings have {len(lines)} errors:", *lines])
-        )
+    if lines := list(dict.fromkeys(found)):
+        heading = [f"The settings have {len(lines)} errors:"] if len(lines) > 1 else []
+        raise InputError("\n  ".join(heading + lines))
     return config
 
 
+def _names(value: object) -> list[str]:
+    """Read a setting that is not yet validated as a list of names."""
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else []
+    return [str(item).strip() for item in items]
+
+
 def _in_sections(settings: Settings) -> Settings:
+    """Move top-level keys into each system and protocol, and make one of each if none is given."""
     settings = dict(settings)
-    group_by = settings.get("group_by") or []
-    attributes = (
-        group_by.split(",")
-        if isinstance(group_by, str)
-        else group_by
-        if isinstance(group_by, list | tuple)
-        else []
-    )
-    protocol = "-".join(str(attribute).strip() for attribute in attributes)[:60] or EVERYONE
-    for section, keys, name in (("systems", SYSTEM_KEYS, "system"), ("protocols", PROTOCOL_KEYS, protocol)):
+    lone = {"systems": "system", "protocols": "-".join(_names(settings.get("group_by")))[:60] or EVERYONE}
+    for section, keys in _SECTION_KEYS.items():
         defaults = {key: settings.pop(key) for key in keys if key in settings}
-        entries = settings.get(section) or {name: {}}
+        entries = settings.get(section) or {lone[section]: {}}
         if isinstance(entries, dict):
             entries = {
                 n: defaults | (e or {}) if isinstance(e, dict | None) else e for n, e in entries.items()
@@ -239,27 +235,16 @@ def _in_sections(settings: Settings) -> Settings:
 
 
 def _messages(error: ValidationError, settings: Settings) -> Iterator[str]:
+    """Word each of pydantic's errors, under the key as the user wrote it."""
     for problem in error.errors():
-        # A union's branches add their type's name to the place.
-        place = [
-            str(part)
-            for part in problem["loc"]
-            if not re.match(r"literal\[|constrained-|function-", str(part))
-        ]
-        if (
-            place[0] in ("systems", "protocols")
-            and len(place) > 2
-            and (place[0] not in settings or place[2] in settings)
-        ):
-            place = place[2:]
-        where, value = ".".join(place), problem["input"]
+        keys = [str(part) for part in problem["loc"] if not _UNION_BRANCH.match(str(part))]
+        if keys[0] in _SECTION_KEYS and len(keys) > 2 and (keys[0] not in settings or keys[2] in settings):
+            keys = keys[2:]
+        where, value = ".".join(keys), problem["input"]
         if problem["type"] == "extra_forbidden":
-            yield f"{where}: unknown key.{suggestion(place[-1], _KNOWN)}"
+            yield f"{where}: unknown key.{suggestion(keys[-1], _KNOWN)}"
         else:
             message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            shown = (
-                f", not {without_credentials(str(value))[:60]!r}"
-                if isinstance(value, str | int | float)
-                else ""
-            )
-            yield f"{where}: {message[0].lower()}{message[1:]}{shown}."
+            if isinstance(value, str | int | float):
+                message += f", not {without_credentials(str(value))[:60]!r}"
+            yield f"{where}: {message[0].lower()}{message[1:]}."

@@ -45,8 +45,8 @@ def test_every_policy_resolves(file):
 
 @pytest.mark.parametrize("text", ["policy: {max_werm: 2}", "max_werm: 2"])
 def test_a_policy_file_may_have_the_configs_key(tmp_path, text):
-    (tmp_path / "gate.yaml").write_text(text)
-    assert resolve(None, {"scores": "scores.csv", "policy": tmp_path / "gate.yaml"}).policy.max_werm == 2
+    (tmp_path / "policy.yaml").write_text(text)
+    assert resolve(None, {"scores": "scores.csv", "policy": tmp_path / "policy.yaml"}).policy.max_werm == 2
 
 
 def test_the_papers_six_protocols():
