@@ -10,7 +10,7 @@ from typing import Protocol
 from matplotlib.figure import Figure
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.report.cases import Case, select
+from fairnorm_spark.report.cases import CaseView, select
 from fairnorm_spark.report.charts import groups, methods, scores
 from fairnorm_spark.report.charts.canvas import style
 from fairnorm_spark.results.result import AuditResult
@@ -38,7 +38,7 @@ class FigureFunction(Protocol):
     ) -> Figure: ...
 
 
-def _public(draw: Callable[[Case], Figure | None], needs: str) -> FigureFunction:
+def _public(draw: Callable[[CaseView], Figure | None], needs: str) -> FigureFunction:
     def figure(
         result: AuditResult,
         *,
@@ -77,7 +77,7 @@ def delta_by_method(
     method: str | None = None,
     target_fmr: float | None = None,
 ) -> Figure:
-    """The distribution of δ for each method. Here a choice left out means all, not the first."""
+    """Draw the distribution of δ for each method. Here a choice left out means all, not the first."""
     cases = select(result, system, protocol, method, target_fmr)
     points = [case.at(target) for case in cases for target in case.summary if target_fmr in (None, target)]
     with style():

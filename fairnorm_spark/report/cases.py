@@ -1,4 +1,4 @@
-"""A result cut into its cases: one system under one protocol, seen at one operating point."""
+"""Views of a result, one for each case: a system under a protocol."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class CaseView:
+    """One case's rows of the result tables, seen at one operating point, `target`."""
+
     result: AuditResult
     system: str
     protocol: str
@@ -35,7 +37,7 @@ class Case:
 
     @cached_property
     def names_system(self) -> bool:
-        """False for an audit's only system, if the user gave it no name."""
+        """Whether headings name the system: not if it is the only one, and the user gave it no name."""
         return any(case["system"] != UNNAMED_SYSTEM for case in self.result.manifest["cases"])
 
     @property
@@ -62,28 +64,27 @@ class Case:
         return self.methods[BASELINE]
 
     @property
-    def facts(self) -> Row:
+    def record(self) -> Row:
         """This case's entry in the manifest."""
-        return self._own(self.result.manifest["cases"])[0]
+        return self._entries(self.result.manifest["cases"])[0]
 
     @property
     def recommendations(self) -> list[Row]:
-        return self._own(self.result.manifest["recommendations"] or [])
+        return self._entries(self.result.manifest["recommendations"] or [])
 
-    def _own(self, entries: list[Row]) -> list[Row]:
+    def _entries(self, entries: list[Row]) -> list[Row]:
         return [one for one in entries if (one["system"], one["protocol"]) == (self.system, self.protocol)]
 
-    def at(self, target: float | None) -> Case:
+    def at(self, target: float | None) -> CaseView:
         return replace(self, target=target)
 
     def rows(self, table: str, method: str) -> pd.DataFrame:
-        """A method's rows of a table at this operating point, with NaN for a null number."""
+        """Select a method's rows of a table at this operating point, with NaN for a null number."""
         rows = self.tables[table]
         rows = rows[rows["method"] == method]
         if "target_fmr" in rows:
-            rows = rows[
-                rows["target_fmr"].isna() if self.target is None else rows["target_fmr"] == self.target
-            ]
+            targets = rows["target_fmr"]
+            rows = rows[targets.isna() if self.target is None else targets == self.target]
         return as_arrow(table, rows).to_pandas()
 
     @cached_property
@@ -104,7 +105,7 @@ class Case:
 
     @property
     def compared(self) -> list[str]:
-        """Before and, if there is one, after."""
+        """The baseline and, if there is one, the method that is shown beside it."""
         return [BASELINE, self.after[0]] if self.after else [BASELINE]
 
     @cached_property
@@ -117,22 +118,22 @@ class Case:
         return len(self.rates[BASELINE])
 
     def worst_served(self, limit: int = MAX_GROUPS_SHOWN) -> list[str]:
-        """The groups that rank highest in either error rate, before or after; by falling baseline FMR."""
+        """List the groups that rank highest in either rate, before or after, by falling baseline FMR."""
         rates = pd.concat([rows[["fmr", "fnmr"]] for rows in self.rates.values()], axis=1)
         rank = rates.where(rates > 0).rank(ascending=False, method="first", na_option="bottom").min(axis=1)
         kept = rank.where(rates.gt(0).any(axis=1)).sort_values(kind="stable").index[:limit]
         fmr = self.rates[BASELINE]["fmr"]
         return list(fmr[fmr.index.isin(kept)].sort_values(ascending=False, kind="stable").index)
 
-    def shortened(self, shown: Sequence[str]) -> str:
-        """A sentence that owns up to groups left out of a table or figure; empty if none is."""
+    def omission_note(self, shown: Sequence[str]) -> str:
+        """Say that a table or figure shows only these groups; return no text if it shows them all."""
         if len(shown) == self.group_count:
             return ""
         return f"Shows only the {len(shown)} worst-served of {self.group_count:,} groups."
 
 
-def cases_of(result: AuditResult) -> list[Case]:
-    """Every case, in the config's order, at its headline operating point."""
+def cases_of(result: AuditResult) -> list[CaseView]:
+    """Return a view of every case, in the config's order, at its first operating point."""
     keys = ["system", "protocol"]
     frames = {name: result.tables.get(name, pd.DataFrame(columns=TABLES[name].names)) for name in TABLES}
     places = {name: rows.groupby(keys).indices for name, rows in frames.items()}
@@ -141,7 +142,7 @@ def cases_of(result: AuditResult) -> list[Case]:
         target = None if math.isnan(row["target_fmr"]) else row["target_fmr"]
         summaries.setdefault((row["system"], row["protocol"]), {}).setdefault(target, {})[row["method"]] = row
     return [
-        Case(
+        CaseView(
             result,
             *key,
             tables={name: rows.iloc[places[name].get(key, [])] for name, rows in frames.items()},
@@ -154,10 +155,10 @@ def cases_of(result: AuditResult) -> list[Case]:
 
 def select(
     result: AuditResult, system: str | None, protocol: str | None, method: str | None, target: float | None
-) -> list[Case]:
-    """The cases that fit what is given. None stands for any, and for the headline operating point."""
+) -> list[CaseView]:
+    """Return the cases that match. None matches any, and as `target` means the first operating point."""
     cases = cases_of(result)
-    choices: list[tuple[str, object, Callable[[Case], Sequence[object]]]] = [
+    choices: list[tuple[str, object, Callable[[CaseView], Sequence[object]]]] = [
         ("system", system, lambda case: [case.system]),
         ("protocol", protocol, lambda case: [case.protocol]),
         ("method", method, lambda case: list(case.methods)),
@@ -171,9 +172,9 @@ def select(
     return [replace(case, chosen=method, target=case.target if target is None else target) for case in cases]
 
 
-def by_protocol(cases: Sequence[Case]) -> dict[str, dict[float | None, list[Case]]]:
-    """For each protocol and operating point, the systems that were run there."""
-    arranged: dict[str, dict[float | None, list[Case]]] = {}
+def by_protocol(cases: Sequence[CaseView]) -> dict[str, dict[float | None, list[CaseView]]]:
+    """Group the cases by protocol and then by operating point."""
+    arranged: dict[str, dict[float | None, list[CaseView]]] = {}
     for case in cases:
         for target in case.summary:
             arranged.setdefault(case.protocol, {}).setdefault(target, []).append(case.at(target))

@@ -9,8 +9,10 @@ from typing import Literal
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.report import markup, tables
-from fairnorm_spark.report.cases import Case, Row, by_protocol, cases_of
-from fairnorm_spark.report.tables import Cell, Table, estimate
+from fairnorm_spark.report.cases import CaseView as Case
+from fairnorm_spark.report.cases import Row, by_protocol, cases_of
+from fairnorm_spark.report.tables import Cell, estimate
+from fairnorm_spark.report.tables import DisplayTable as Table
 from fairnorm_spark.report.wording import count, decimal, hundredths, percent, significant, visible
 from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.storage.files import Location

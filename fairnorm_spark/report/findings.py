@@ -7,7 +7,7 @@ from typing import Literal
 
 from fairnorm_spark.errors import counted
 from fairnorm_spark.report import wording
-from fairnorm_spark.report.cases import BASELINE, LOWEST_WERM, Case, Row
+from fairnorm_spark.report.cases import BASELINE, LOWEST_WERM, CaseView, Row
 from fairnorm_spark.report.wording import Format, decimal, listed, percent, quoted, visible
 
 Gap = Literal["clear", "borderline", "within noise", "not assessed", "not defined"]
@@ -30,7 +30,7 @@ _OUTCOMES = ("fail", "inconclusive", "pass")
 
 
 def gap(row: Row) -> Gap:
-    """Clear only if WERM is above the noise floor and its interval is above 1."""
+    """Classify the gap: it is clear only if WERM is above the noise floor and its interval above 1."""
     if math.isnan(row["werm"]):
         return "not defined"
     if math.isnan(row["werm_noise_floor"]):
@@ -47,7 +47,7 @@ def _with_interval(row: Row, column: str, write: Format, unit: str = "") -> str:
     return f"{write(row[column])}{unit}" + (f" (95% interval {span})" if span else "")
 
 
-def _overall(case: Case) -> str:
+def _overall(case: CaseView) -> str:
     row = case.baseline
     tmr = _with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
     fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
@@ -58,13 +58,13 @@ def _overall(case: Case) -> str:
     )
 
 
-def highest(case: Case, rate: str) -> list[str]:
-    """The groups that share the highest baseline rate; none if no group has an error."""
+def highest(case: CaseView, rate: str) -> list[str]:
+    """List the groups that share the highest baseline rate; none if no group has an error."""
     rates = case.rates[BASELINE][rate]
     return list(rates.index[(rates == rates.max()) & (rates > 0)])
 
 
-def _worst_group(case: Case, rate: str) -> str:
+def _worst_group(case: CaseView, rate: str) -> str:
     errors, subject = _ERRORS[rate]
     groups, worst = case.rates[BASELINE], highest(case, rate)
     if not worst:
@@ -90,7 +90,7 @@ def _worst_group(case: Case, rate: str) -> str:
     return " ".join(sentences)
 
 
-def _werm(case: Case) -> str:
+def _werm(case: CaseView) -> str:
     row, reading = case.baseline, gap(case.baseline)
     if reading == "not defined":
         return "WERM needs two or more groups with both kinds of pair, and some errors of each kind."
@@ -114,15 +114,15 @@ def _werm(case: Case) -> str:
     return f"{figure} {floor} {meaning[reading]}"
 
 
-def sentences(case: Case) -> list[str]:
-    """The baseline's accuracy, its worst-served groups, and whether the gap is clear of the noise."""
+def sentences(case: CaseView) -> list[str]:
+    """State the baseline's worst-served groups, whether the gap is clear of the noise, and its accuracy."""
     if case.group_count < 2:
         return [_overall(case), "Everyone is in one group, so there are no groups to compare."]
     return [_worst_group(case, "fmr"), _worst_group(case, "fnmr"), _werm(case), _overall(case)]
 
 
-def _hidden_gaps(case: Case) -> list[str]:
-    """Tiny groups can raise the noise floor above a gap that a large group shows well."""
+def _hidden_gaps(case: CaseView) -> list[str]:
+    """Warn of a gap that a large group shows well, but that tiny groups hide by raising the noise floor."""
     if gap(case.baseline) != "within noise":
         return []
     groups, kinds = case.rates[BASELINE], {"fmr": "false match", "fnmr": "false non-match"}
@@ -141,26 +141,26 @@ def _hidden_gaps(case: Case) -> list[str]:
     ]
 
 
-def cautions(case: Case) -> list[str]:
-    """What limits those findings."""
+def cautions(case: CaseView) -> list[str]:
+    """List what limits the findings: too few pairs, people or errors, or no subject ids."""
     groups, found = case.rates[BASELINE], _hidden_gaps(case)
-    if thin := list(groups.index[groups["supported"].eq(False)]):
+    if unsupported := list(groups.index[groups["supported"].eq(False)]):
         found.append(
-            f"So low an FMR is not measured well for {listed(thin)}: there are too few comparisons, or the "
-            "false matches come from too few people. More people would help."
+            f"So low an FMR is not measured well for {listed(unsupported)}: there are too few comparisons, "
+            "or the false matches come from too few people. More people would help."
         )
     if few := list(groups.index[groups["subjects"] < FEW_SUBJECTS]):
         found.append(
             f"The error rates of {listed(few)} rest on fewer than {FEW_SUBJECTS} people, "
             "so their intervals may be too narrow."
         )
-    spotless = list(groups.index[(groups["fmr"] == 0) | (groups["fnmr"] == 0)])
-    if spotless and not math.isnan(case.baseline["werm"]):
+    error_free = list(groups.index[(groups["fmr"] == 0) | (groups["fnmr"] == 0)])
+    if error_free and not math.isnan(case.baseline["werm"]):
         found.append(
-            f"No errors of one kind were seen for {listed(spotless)}, so the size of WERM depends on the "
+            f"No errors of one kind were seen for {listed(error_free)}, so the size of WERM depends on the "
             "small constant added to each rate. Rely on the groups' own rates."
         )
-    if case.facts["independent"] and not math.isnan(case.baseline["tmr_low"]):
+    if case.record["independent"] and not math.isnan(case.baseline["tmr_low"]):
         found.append(
             "The input does not say who is in each pair, so the intervals assume that pairs are independent. "
             "If people appear in several pairs, the intervals are too narrow and the noise floor too low."
@@ -168,8 +168,8 @@ def cautions(case: Case) -> list[str]:
     return found
 
 
-def change(case: Case, method: str) -> str:
-    """What a method does to fairness and accuracy on the test set."""
+def change(case: CaseView, method: str) -> str:
+    """Describe what a method does to fairness and accuracy on the test set."""
     row, parts = case.methods[method], []
     if not math.isnan(row["werm"] - case.baseline["werm"]):
         before, after = decimal(case.baseline["werm"]), decimal(row["werm"])
@@ -184,8 +184,8 @@ def change(case: Case, method: str) -> str:
     return " ".join(parts)
 
 
-def effect(case: Case) -> str:
-    """Which method is shown as "after", why, and what it changes."""
+def effect(case: CaseView) -> str:
+    """Say which method is shown as "after", why, and what it changes."""
     if case.after is None:
         return "No normalization method was run."
     method, why = case.after
@@ -208,33 +208,31 @@ def advice_reasons(advice: Row) -> str:
 
 def verdict_sentence(verdict: Row) -> str:
     policy = f"the policy {quoted(verdict['policy'])}" if verdict["policy"] else "the policy"
-    scores = (
-        "With no normalization" if verdict["method"] == BASELINE else f"With {visible(verdict['method'])}"
-    )
-    opening = {
-        "pass": f"{scores}, the results meet {policy}.",
-        "fail": f"{scores}, the results do not meet {policy}.",
-        "inconclusive": f"{scores}, the data cannot settle whether the results meet {policy}.",
+    method = "no normalization" if verdict["method"] == BASELINE else visible(verdict["method"])
+    finding = {
+        "pass": "the results meet",
+        "fail": "the results do not meet",
+        "inconclusive": "the data cannot settle whether the results meet",
     }
     outcomes = [rule["outcome"] for rule in verdict["rules"]]
-    failed, open_, passed = (outcomes.count(outcome) for outcome in _OUTCOMES)
-    tally = (
-        f"Of {counted(len(outcomes), 'check')}: {failed:,} failed, {open_:,} inconclusive, {passed:,} passed."
+    failed, unsure, passed = (outcomes.count(outcome) for outcome in _OUTCOMES)
+    return (
+        f"With {method}, {finding[verdict['outcome']]} {policy}. Of {counted(len(outcomes), 'check')}: "
+        f"{failed:,} failed, {unsure:,} inconclusive, {passed:,} passed."
     )
-    return f"{opening[verdict['outcome']]} {tally}"
 
 
-def gravest_first(verdict: Row) -> list[Row]:
+def failures_first(verdict: Row) -> list[Row]:
     return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))
 
 
-def across_cases(cases: Sequence[Case]) -> str:
-    """One reading of many cases, for the head of a page."""
+def across_cases(cases: Sequence[CaseView]) -> str:
+    """Sum up many cases in one paragraph, for the head of a page."""
     readings = Counter(gap(case.baseline) for case in cases)
-    tally = ", ".join(f"{reading} in {readings[reading]:,}" for reading in HEADLINES if readings[reading])
+    counts = ", ".join(f"{reading} in {readings[reading]:,}" for reading in HEADLINES if readings[reading])
     return (
         f"This audit covers {len(cases):,} combinations of a system and a protocol (a way to choose pairs "
-        f"and group people). The gap between the groups is {tally}. A clear gap is more than chance "
+        f"and group people). The gap between the groups is {counts}. A clear gap is more than chance "
         "explains; one within noise does not show that a system is fair. FMR is how often two different "
         "people are taken for one, FNMR how often a person is not recognized, and WERM sums up the gaps in "
         "both: about 1 is equal. The findings for each, and their cautions, follow in detail."

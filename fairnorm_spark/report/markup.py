@@ -1,8 +1,8 @@
-"""A table in Markdown or LaTeX, with every character of its text kept as text."""
+"""Write a table as Markdown or LaTeX, escaping whatever in its text would act as markup."""
 
 import re
 
-from fairnorm_spark.report.tables import Cell, Table
+from fairnorm_spark.report.tables import Cell, DisplayTable
 
 # Also what would start a link on its own: "://", "www." and "@".
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|~$#!@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
 )
 
 
-def _legend(table: Table) -> str:
+def _legend(table: DisplayTable) -> str:
     cells = [cell for row in table.rows for cell in row]
     ranked = " Bold: best; italic: runner-up." if any(cell.rank for cell in cells) else ""
     spans = " Ranges are 95% intervals." if any(" to " in cell.detail for cell in cells) else ""
@@ -34,11 +34,11 @@ def _markdown_text(text: str) -> str:
 
 
 def _markdown_cell(cell: Cell) -> str:
-    mark = ("", "**", "*")[cell.rank]
-    return f"{mark}{_markdown_text(cell.text)}{mark}" + (f" ({cell.detail})" if cell.detail else "")
+    stars = ("", "**", "*")[cell.rank]
+    return f"{stars}{_markdown_text(cell.text)}{stars}" + (f" ({cell.detail})" if cell.detail else "")
 
 
-def markdown(table: Table) -> str:
+def markdown(table: DisplayTable) -> str:
     above = [title for title, width in table.spans for _ in range(width)] or [""] * len(table.header)
     lines = [
         [_markdown_text(f"{span} {title}".strip()) for span, title in zip(above, table.header, strict=True)],
@@ -54,7 +54,7 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_row(row: list[Cell]) -> str:
-    """The values, and under them in small type their intervals, which keeps the table narrow."""
+    """Write a row's values, with their intervals under them in small type to keep the table narrow."""
     values = " & ".join(("%s", r"\textbf{%s}", r"\textit{%s}")[c.rank] % _latex_text(c.text) for c in row)
     if not any(cell.detail for cell in row):
         return rf"{values} \\"
@@ -62,7 +62,7 @@ def _latex_row(row: list[Cell]) -> str:
     return f"{values} \\\\*[-2pt]\n{details.replace(' to ', '--')} \\\\"
 
 
-def latex(table: Table) -> str:
+def latex(table: DisplayTable) -> str:
     spans = " & ".join(
         rf"\multicolumn{{{width}}}{{c}}{{{_latex_text(title)}}}" for title, width in table.spans
     )

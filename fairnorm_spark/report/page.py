@@ -38,12 +38,12 @@ _TEMPLATES.globals.update(
 
 
 def render(result: AuditResult) -> str:
-    """The whole report as one file, which runs no script and fetches nothing."""
+    """Render the whole report as one HTML file, which runs no script and fetches nothing."""
     return _fill("report.html.j2", result, salt="report")
 
 
 def notebook_html(result: AuditResult) -> str:
-    """The findings, the comparison of methods and one figure, with styles that reach nothing else."""
+    """Render the findings, the comparison of methods and one figure, with styles that reach nothing else."""
     return _fill("notebook.html.j2", result, salt=uuid.uuid4().hex)  # a notebook may show several results
 
 

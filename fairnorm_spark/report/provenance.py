@@ -1,15 +1,17 @@
 """The tables that let a reader trace an audit: its checks, choices, inputs, omissions and settings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fairnorm_spark.errors import counted
 from fairnorm_spark.methods.registry import METHODS
 from fairnorm_spark.report import findings, wording
-from fairnorm_spark.report.cases import Case, Row
-from fairnorm_spark.report.tables import Cell, Table
+from fairnorm_spark.report.cases import CaseView, Row
+from fairnorm_spark.report.tables import Cell, DisplayTable
 from fairnorm_spark.report.wording import count, decimal, percent, quoted, visible
 from fairnorm_spark.results.schema import MANIFEST
 from fairnorm_spark.verdict.noise import number
+
+Rows = Sequence[Sequence[object]]
 
 MAX_ROWS = 100
 MAX_RISES = 8
@@ -18,43 +20,39 @@ MAX_RISES = 8
 _SETTINGS = ("alpha", "epsilon", "ddof", "platt_l2", "seed", "intervals", "on_invalid", "on_missing_cohort")
 
 
-def _table(caption: str, header: list[str], rows: Sequence[Sequence[object]], labels: int) -> Table | None:
+def _table(caption: str, header: list[str], rows: Rows, labels: int) -> DisplayTable | None:
     if not rows:
         return None
     cells = [[Cell(visible(value)) for value in row] for row in rows[:MAX_ROWS]]
     note = f"The other {len(rows) - MAX_ROWS:,} rows are in {MANIFEST}." if len(rows) > MAX_ROWS else ""
-    return Table(caption, header, cells, labels, note=note)
+    return DisplayTable(caption, header, cells, labels, note=note)
 
 
-def _merged(
-    cases: Sequence[Case], rows_of: Sequence[Sequence[tuple[object, ...]]]
-) -> list[tuple[object, ...]]:
-    """Each case's rows, led by its name if there are several cases; a row that all share stands once."""
-    owners: dict[tuple[object, ...], list[Case]] = {}
-    for case, rows in zip(cases, rows_of, strict=True):
-        for row in rows:
-            owners.setdefault(row, []).append(case)
+def _merged(cases: Sequence[CaseView], rows_of: Callable[[CaseView], Iterable[tuple[str, ...]]]) -> Rows:
+    """List each distinct row once. If there are several cases, lead it with those that have it."""
+    owners: dict[tuple[str, ...], list[str]] = {}
+    for case in cases:
+        for row in rows_of(case):
+            owners.setdefault(row, []).append(case.name)
     if len(cases) == 1:
         return list(owners)
-    return [
-        ("all" if len(own) == len(cases) else "; ".join(case.name for case in own), *row)
-        for row, own in owners.items()
-    ]
+    return [("all" if len(names) == len(cases) else "; ".join(names), *row) for row, names in owners.items()]
 
 
-def _where(cases: Sequence[Case]) -> list[str]:
+def _case_column(cases: Sequence[CaseView]) -> list[str]:
     return ["System, protocol"] if len(cases) > 1 else []
 
 
-def checks(verdict: Row, cases: Sequence[Case]) -> Table | None:
+def checks(verdict: Row, cases: Sequence[CaseView]) -> DisplayTable | None:
+    where = _case_column(cases)
     rows = [
-        [rule["outcome"], *(f"{rule['system']}, {rule['protocol']}" for _ in _where(cases)), rule["text"]]
-        for rule in findings.gravest_first(verdict)
+        [rule["outcome"], *(f"{rule['system']}, {rule['protocol']}" for _ in where), rule["text"]]
+        for rule in findings.failures_first(verdict)
     ]
-    return _table("Each check, the gravest first", ["Outcome", *_where(cases), "Finding"], rows, labels=3)
+    return _table("Each check, the gravest first", ["Outcome", *where, "Finding"], rows, labels=3)
 
 
-def candidates(advice: Row) -> Table | None:
+def candidates(advice: Row) -> DisplayTable | None:
     rows = [
         [
             one["method"],
@@ -71,7 +69,7 @@ def candidates(advice: Row) -> Table | None:
     return _table(caption, header, rows, labels=2)
 
 
-def worse_groups(advice: Row) -> Table | None:
+def worse_groups(advice: Row) -> DisplayTable | None:
     def rises(harms: list[Row], beyond_noise: bool) -> str:
         named = [
             f"{quoted(one['group'])} {one['rate'].upper()} {percent(one['before'])} → {percent(one['after'])}"
@@ -88,40 +86,31 @@ def worse_groups(advice: Row) -> Table | None:
     return _table("Groups that a method makes worse on the test set", header, rows, labels=3)
 
 
-def left_out(cases: Sequence[Case]) -> Table | None:
-    def rows(case: Case) -> list[tuple[object, ...]]:
-        data = [
-            (
-                f"{counted(one['count'], one['unit'])} of {one['table']}"
-                + ("" if one["group"] is None else f", in group {quoted(one['group'])}"),
-                one["reason"],
-            )
-            for one in case.facts["left_out"]
-        ]
-        return [*data, *((f"method {name}", why) for name, why in case.facts["skipped_methods"].items())]
+def left_out(cases: Sequence[CaseView]) -> DisplayTable | None:
+    def rows(case: CaseView) -> Iterator[tuple[str, ...]]:
+        for one in case.record["left_out"]:
+            group = "" if one["group"] is None else f", in group {quoted(one['group'])}"
+            yield f"{counted(one['count'], one['unit'])} of {one['table']}{group}", one["reason"]
+        for name, why in case.record["skipped_methods"].items():
+            yield f"method {name}", why
 
-    return _table(
-        "", [*_where(cases), "What", "Why"], _merged(cases, [rows(case) for case in cases]), labels=3
-    )
+    return _table("", [*_case_column(cases), "What", "Why"], _merged(cases, rows), labels=3)
 
 
-def warnings(manifest: Row) -> Table | None:
+def warnings(manifest: Row) -> DisplayTable | None:
     return _table("", ["Warnings"], [[text] for text in manifest["warnings"]], labels=1)
 
 
-def inputs(cases: Sequence[Case]) -> Table | None:
-    rows = [
-        [
-            (one["table"], one["source"], one["fingerprint"], count(one["rows"]))
-            for one in case.facts["inputs"]
-        ]
-        for case in cases
-    ]
-    header = [*_where(cases), "Table", "Source", "Fingerprint", "Rows"]
+def inputs(cases: Sequence[CaseView]) -> DisplayTable | None:
+    def rows(case: CaseView) -> Iterator[tuple[str, ...]]:
+        for one in case.record["inputs"]:
+            yield one["table"], one["source"], one["fingerprint"], count(one["rows"])
+
+    header = [*_case_column(cases), "Table", "Source", "Fingerprint", "Rows"]
     return _table("Inputs", header, _merged(cases, rows), labels=len(header) - 1)
 
 
-def methods(cases: Sequence[Case]) -> Table | None:
+def methods(cases: Sequence[CaseView]) -> DisplayTable | None:
     rows = [
         [name, METHODS[name].description if name in METHODS else "not known to this version of fairnorm"]
         for name in dict.fromkeys(method for case in cases for method in case.methods)
@@ -129,7 +118,7 @@ def methods(cases: Sequence[Case]) -> Table | None:
     return _table("Methods", ["Method", "Its score"], rows, labels=2)
 
 
-def run(manifest: Row) -> Table | None:
+def run(manifest: Row) -> DisplayTable | None:
     config = manifest["config"]
     rows = [
         ["Run", manifest["run_id"]],

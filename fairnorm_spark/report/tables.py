@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fairnorm_spark.report import findings, wording
-from fairnorm_spark.report.cases import BASELINE, Case, Row
+from fairnorm_spark.report.cases import BASELINE, CaseView, Row
 from fairnorm_spark.report.wording import Format, count, decimal, hundredths, percent, visible
 
 
@@ -18,7 +18,9 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class DisplayTable:
+    """A table as it is shown to a reader, in no particular output format."""
+
     caption: str
     header: list[str]
     rows: list[list[Cell]]
@@ -27,7 +29,7 @@ class Table:
     note: str = ""
 
 
-def _without_empty_columns(table: Table) -> Table:
+def _drop_empty_columns(table: DisplayTable) -> DisplayTable:
     kept = [place for place in range(len(table.header)) if any(row[place] != Cell("") for row in table.rows)]
     return replace(
         table,
@@ -42,16 +44,16 @@ def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
     return Cell(write(row[column]), "" if math.isnan(row[column]) else span, rank)
 
 
-def ranks(case: Case, column: str) -> dict[str, int]:
-    """The best and the runner-up methods in `tmr` or `werm`. Equal values share a place."""
+def ranks(case: CaseView, column: str) -> dict[str, int]:
+    """Rank the best method 1, the runner-up 2 and the rest 0, by `tmr` or `werm`. Ties share a rank."""
     values = {method: row[column] for method, row in case.methods.items() if not math.isnan(row[column])}
     order = sorted(set(values.values()), reverse=column == "tmr")
     places = dict(zip(order, (1, 2), strict=False)) if len(order) > 1 else {}
     return {method: places.get(values.get(method), 0) for method in case.methods}
 
 
-def comparison(systems: Sequence[Case], places: int = 3) -> Table:
-    """The paper's Table 4: methods against systems, for one protocol and operating point."""
+def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
+    """Tabulate methods against systems for one protocol and operating point, as the paper's Table 4 does."""
     write_werm = partial(decimal, places=places)
     methods = dict.fromkeys(method for case in systems for method in case.methods)
     rows = {method: [Cell(visible(method))] for method in methods}
@@ -64,7 +66,7 @@ def comparison(systems: Sequence[Case], places: int = 3) -> Table:
                 cells.append(estimate(row, column, write, placed[method]) if row else Cell("not run"))
         floor += [Cell(""), Cell(write_werm(case.baseline["werm_noise_floor"]))]
     has_floor = any(not math.isnan(case.baseline["werm_noise_floor"]) for case in systems)
-    return Table(
+    return DisplayTable(
         f"Protocol: {visible(systems[0].protocol)}, at {systems[0].point}",
         ["Method", *["TMR %", "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
@@ -72,15 +74,15 @@ def comparison(systems: Sequence[Case], places: int = 3) -> Table:
     )
 
 
-def overview(cases: Sequence[Case]) -> Table:
-    def worst(case: Case, rate: str) -> Cell:
+def overview(cases: Sequence[CaseView]) -> DisplayTable:
+    def worst(case: CaseView, rate: str) -> Cell:
         names = findings.highest(case, rate)
         if not names or case.group_count < 2:
             return Cell(wording.UNDEFINED)
         tied = f", tied with {len(names) - 1:,} more" if len(names) > 1 else ""
         return Cell(visible(names[0]), percent(case.rates[BASELINE][rate].max()) + tied)
 
-    def advice(case: Case) -> Cell:
+    def advice(case: CaseView) -> Cell:
         if not case.recommendations:
             return Cell("")
         first = case.recommendations[0]
@@ -101,10 +103,11 @@ def overview(cases: Sequence[Case]) -> Table:
         for case in cases
     ]
     header = ["System, protocol", "Highest FMR", "Highest FNMR", "Gap", "Advice", "WERM", "Noise floor"]
-    return _without_empty_columns(Table("Each system as it is, under each protocol", header, rows, labels=5))
+    caption = "Each system as it is, under each protocol"
+    return _drop_empty_columns(DisplayTable(caption, header, rows, labels=5))
 
 
-def group_rates(case: Case) -> Table:
+def group_rates(case: CaseView) -> DisplayTable:
     shown = case.worst_served()
     stages = [rates.loc[shown].to_dict("index") for rates in case.rates.values()]
     rows = []
@@ -122,26 +125,26 @@ def group_rates(case: Case) -> Table:
             cells += [estimate(stage[group], rate, percent) for stage in stages]
         rows.append(cells)
     columns = ["Errors before", "Before", "After"] if case.after else ["Errors", "Rate"]
-    return Table(
+    return DisplayTable(
         f"Error rates by group, at {case.point}",
         ["Group", *columns, *columns],
         rows,
         spans=[("", 1), ("False matches (FMR)", len(columns)), ("False non-matches (FNMR)", len(columns))],
-        note=case.shortened(shown),
+        note=case.omission_note(shown),
     )
 
 
-def changes(case: Case) -> Table:
-    def reading(row: Row) -> str:
-        if row["method"] == BASELINE or math.isnan(row["werm_difference_high"]):
+def changes(case: CaseView) -> DisplayTable:
+    def effect(row: Row) -> str:
+        low, high = row["werm_difference_low"], row["werm_difference_high"]
+        if row["method"] == BASELINE or math.isnan(high):
             return ""
-        worse = row["werm_difference_low"] > 0
-        return "narrows" if row["werm_difference_high"] < 0 else "widens" if worse else "uncertain"
+        return "narrows" if high < 0 else "widens" if low > 0 else "uncertain"
 
     rows = [
         [
             Cell(visible(method)),
-            Cell(reading(row)),
+            Cell(effect(row)),
             Cell("") if method == BASELINE else estimate(row, "werm_difference", wording.signed),
             Cell("") if method == BASELINE else estimate(row, "tmr_difference", wording.points),
             estimate(row, "fmr_ratio", decimal),
@@ -161,10 +164,10 @@ def changes(case: Case) -> Table:
     ]
     caption = "Each method against the baseline" if case.after else "The threshold and the two parts of WERM"
     note = "A ratio is the worst group's rate over the geometric mean of all groups' rates."
-    return _without_empty_columns(Table(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
+    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
 
 
-def separation(case: Case) -> Table | None:
+def separation(case: CaseView) -> DisplayTable | None:
     shown = case.worst_served()
     stages = [case.rows("separation", method).set_index("group").reindex(shown) for method in case.compared]
     figures: list[tuple[str, str, Format]] = [
@@ -189,16 +192,17 @@ def separation(case: Case) -> Table | None:
     ]
     spans = [(title, len(some)) for title, some in zip(("Before", "After"), known, strict=False) if some]
     basis = "a seeded sample of pairs, of the size given" if sampled.any() else "all of each group's pairs"
-    return Table(
+    note = f"These figures and the score distributions rest on {basis}. {case.omission_note(shown)}"
+    return DisplayTable(
         "How well scores separate the two kinds of pair, whatever the threshold",
         ["Group", "Impostor", "Genuine", *(title for _, _, title, _ in columns)],
         rows,
         spans=[("", 1), ("Pairs used", 2), *spans],
-        note=f"These figures and the score distributions rest on {basis}. {case.shortened(shown)}".strip(),
+        note=note.strip(),
     )
 
 
-def repeats(case: Case) -> Table | None:
+def repeats(case: CaseView) -> DisplayTable | None:
     if case.tables["repeats"].empty:
         return None
     rows = [
@@ -211,7 +215,7 @@ def repeats(case: Case) -> Table | None:
         for method in case.methods
         for row in case.rows("repeats", method).to_dict("records")
     ]
-    return Table(
+    return DisplayTable(
         f"Over repeated draws of the pairs, at {case.point}",
         ["Method", "Draws", "TMR % mean", "TMR % std", "WERM mean", "WERM std"],
         rows,

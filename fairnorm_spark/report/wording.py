@@ -18,12 +18,12 @@ _LEFT_TO_RIGHT_MARK = "\u200e"
 
 
 def visible(text: object) -> str:
-    """A user's text with each character that would act, instead of showing, spelled out: `\\x1b`."""
+    """Spell out each character of a user's text that would act instead of showing, as in `\\x1b`."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def quoted(name: str) -> str:
-    """A name within a sentence. One written from right to left must not draw the next number into it."""
+    """Quote a name for a sentence, so that one written right to left does not reorder the next number."""
     backwards = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in name)
     return f'"{visible(name)}"{_LEFT_TO_RIGHT_MARK if backwards else ""}'
 
@@ -42,7 +42,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def exact(value: float) -> str:
-    """Every digit, for a threshold that someone may copy into a system."""
+    """Write every digit, for a threshold that someone may copy into a system."""
     return UNDEFINED if math.isnan(value) else repr(float(value))
 
 
@@ -59,7 +59,7 @@ def count(value: float) -> str:
 
 
 def hundredths(share: float) -> str:
-    """A share in percent, to two places, or as many more as keep it from reading as none or all."""
+    """Write a share in percent to two places, or as many more as keep it from reading as 0 or 100."""
     places = 2
     while 0 < share < 1 and round(100 * share, places) in (0, 100) and places < 12:
         places += 1
@@ -67,19 +67,19 @@ def hundredths(share: float) -> str:
 
 
 def points(difference: float) -> str:
-    """A difference of two shares, in percentage points."""
+    """Write a difference of two shares in percentage points."""
     return signed(100 * difference, 2)
 
 
 def percent(rate: float) -> str:
-    """An error rate, which may be very small, to three significant digits."""
+    """Write an error rate, which may be very small, in percent to three significant digits."""
     if math.isnan(rate):
         return UNDEFINED
     return f"{hundredths(rate) if 0.999 < rate < 1 else significant(100 * rate)}%"
 
 
 def interval(low: float, high: float, write: Format) -> str:
-    """`1.2 to 1.9`; empty if no interval was computed."""
+    """Write an interval as `1.2 to 1.9`, or as no text if it was not computed."""
     if math.isnan(low) and math.isnan(high):
         return ""
     if not math.isfinite(high):

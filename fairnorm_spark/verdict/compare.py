@@ -37,7 +37,11 @@ class Comparison:
 
     figures: pd.DataFrame
     notes: list[str]
-    exit_status: int
+    outcome: str  # pass, fail or inconclusive
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.outcome]
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -80,7 +84,7 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
     ]
     changes = set(figures["change"])
     outcome = "fail" if "worse" in changes else "inconclusive" if vanished or "unknown" in changes else "pass"
-    return Comparison(figures, notes, EXIT_STATUS[outcome])
+    return Comparison(figures, notes, outcome)
 
 
 def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:

@@ -1,4 +1,4 @@
-"""What all figures share. Margins are set in inches, as a layout pass would cost more than the drawing."""
+"""The style and layout that all figures share. Margins are in inches, as automatic layout is slow."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import io
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
@@ -53,10 +53,8 @@ _STYLE: Any = {
 }
 
 
-@contextmanager
-def style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE):
-        yield
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
 
 
 class Chart(Figure):
@@ -67,7 +65,7 @@ class Chart(Figure):
 
 
 def svg(figure: Figure, salt: str) -> str:
-    """An element for a page. Figures with different salts share no id, and none has a style sheet."""
+    """Render a figure as an inline SVG element with no style sheet. Different salts give different ids."""
     text = io.StringIO()
     with style(), matplotlib.rc_context({"svg.hashsalt": salt}), warnings.catch_warnings():
         # The font only measures the text here.
@@ -98,7 +96,7 @@ def panels(
     legend_columns: int = 6,
     note: str = "",
 ) -> tuple[Chart, list[Axes]]:
-    """A row of axes, each `height` inches high, over a legend and a note."""
+    """Make a figure with a row of axes, each `height` inches high, over a legend and a note."""
     lines = textwrap.wrap(note, _NOTE_LETTERS)
     foot = 0.05 + _NOTE_LINE * len(lines)
     legend_rows = -(-len(legend) // legend_columns)
@@ -131,7 +129,7 @@ def panels(
 
 
 def key(label: str, color: str = INK, **look: Any) -> Line2D:
-    """An entry for a legend. The space keeps matplotlib from hiding a name that starts with _."""
+    """Make an entry for a legend. The space keeps matplotlib from hiding a name that starts with _."""
     return Line2D([], [], label=f" {label}", color=color, **{"linestyle": "none", **look})
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from fairnorm_spark.report.cases import Case
+from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.charts import names
 from fairnorm_spark.report.charts.canvas import INK, MUTED, NOISE, Chart, as_rows, key, label_rows, panels
 from fairnorm_spark.report.charts.scales import bars, log_axis, log_limits
@@ -14,10 +14,10 @@ from fairnorm_spark.report.wording import significant
 MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
 
 
-def group_rates(case: Case) -> Chart:
-    """Each group's FMR and FNMR with their intervals, before and after normalization."""
-    shown, looks = case.worst_served(), names.looks(case)
-    labels, colours = names.short(shown), [looks[group].colour for group in shown]
+def group_rates(case: CaseView) -> Chart:
+    """Draw each group's FMR and FNMR with their intervals, before and after normalization."""
+    shown, styles = case.worst_served(), names.styles(case)
+    labels, colours = names.short(shown), [styles[group].colour for group in shown]
     stages = [rates.loc[shown] for rates in case.rates.values()]
     titles = names.stage_titles(case)
     legend = [key(titles[0], marker="o", markerfacecolor="white")]
@@ -30,7 +30,7 @@ def group_rates(case: Case) -> Chart:
         max(0.7, len(shown) * (0.42 if len(shown) <= 8 else 0.21)),
         left=names.margin(labels),
         legend=legend,
-        note=case.shortened(shown),
+        note=case.omission_note(shown),
     )
     overall = {"fmr": case.baseline["fmr"], "fnmr": 1 - case.baseline["tmr"]}
     for axes, rate in zip(row, overall, strict=True):
@@ -66,14 +66,14 @@ def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colour
                 zorder=3,
                 clip_on=False,
             )
-    for place in places[np.isnan(values)].round() if shift <= 0 else ():
-        axes.text(
-            0.02, place, "no such pairs", transform=axes.get_yaxis_transform(), color=MUTED, va="center"
-        )
+    if shift <= 0:  # once for each group, not again for the rates after normalization
+        in_row = axes.get_yaxis_transform()
+        for place in places[np.isnan(values)].round():
+            axes.text(0.02, place, "no such pairs", transform=in_row, color=MUTED, va="center")
 
 
-def cross_group(case: Case) -> Chart | None:
-    """The FMR for each gallery group and probe group, before and after normalization."""
+def cross_group(case: CaseView) -> Chart | None:
+    """Draw the FMR for each gallery group and probe group, before and after normalization."""
     stages = [case.rows("cross_group", method) for method in case.compared]
     if stages[0].empty:
         return None
@@ -99,7 +99,7 @@ def cross_group(case: Case) -> Chart | None:
         left=names.margin(labels) + 0.15,
         right=0.95 if case.after else 3.0,
         gap=0.2,
-        note=" ".join([*legend, case.shortened(shown)]),
+        note=" ".join([*legend, case.omission_note(shown)]),
     )
     limits = log_limits(grids)
     scale = LogNorm(*limits)

@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from fairnorm_spark.report.cases import BASELINE, Case
+from fairnorm_spark.report.cases import BASELINE, CaseView
 from fairnorm_spark.report.charts import names
 from fairnorm_spark.report.charts.canvas import (
     ACCENT,
@@ -28,10 +28,10 @@ from fairnorm_spark.report.charts.scales import bars, log_axis
 from fairnorm_spark.report.wording import percent, significant
 
 _LABEL_HEIGHT = 0.17  # inches
-_MAX_WITH_BARS = 12  # methods; more would be a thicket
+_MAX_WITH_BARS = 12  # methods; the bars of more would hide each other
 
 
-def _role(case: Case, method: str) -> dict[str, Any]:
+def _marker(case: CaseView, method: str) -> dict[str, Any]:
     if method == BASELINE:
         return {"color": INK, "marker": "o", "markerfacecolor": "white", "markersize": 7, "zorder": 4}
     if method in case.compared:
@@ -39,16 +39,16 @@ def _role(case: Case, method: str) -> dict[str, Any]:
     return {"color": MUTED, "marker": "s", "markersize": 3.5, "zorder": 3}
 
 
-def _werm_panel(case: Case, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes]:
-    """One panel with WERM up the side, and room at the right for the methods' names."""
+def _werm_panel(case: CaseView, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes]:
+    """Make one panel with WERM on the y axis, and room at the right for the methods' names."""
     methods = list(rows["method"].unique())
     floors = rows.loc[rows["method"] == BASELINE, "werm_noise_floor"].dropna()
     legend: list[Artist] = [
-        key(label, **_role(case, method))
+        key(label, **_marker(case, method))
         for label, method in zip(names.stage_titles(case), case.compared, strict=True)
     ]
     if set(methods) - set(case.compared):
-        legend.append(key("Other methods", **_role(case, "")))
+        legend.append(key("Other methods", **_marker(case, "")))
     if len(floors):
         legend.append(Patch(color=NOISE, label="Below the baseline's noise floor"))
     top = max([rows["werm"].max(), *floors, 1.1])
@@ -66,16 +66,15 @@ def _werm_panel(case: Case, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes
     )
     log_axis(axes, "y", (bottom / pad, top * pad), significant, most=7)
     if top < 1.5:
-        ticks = [
-            tick for tick in np.arange(0, 1.5, 0.1 if top > 1.25 else 0.05) if bottom / pad < tick < top * pad
-        ]
+        step = 0.1 if top > 1.25 else 0.05
+        ticks = [tick for tick in np.arange(0, 1.5, step) if bottom / pad < tick < top * pad]
         axes.set_yticks(ticks, [significant(tick) for tick in ticks])
     axes.set_ylabel("WERM (lower is fairer)")
     return figure, axes
 
 
 def _spread(wanted: np.ndarray, step: float) -> np.ndarray:
-    """Rising places in [0, 1], near the wanted ones and at least a step apart."""
+    """Move rising positions in [0, 1] as little as it takes to put them at least `step` apart."""
     steps = step * np.arange(len(wanted))
     pushed_up = np.maximum.accumulate(wanted - steps)
     pushed_down = np.minimum.accumulate((wanted - steps)[::-1])[::-1]
@@ -83,28 +82,27 @@ def _spread(wanted: np.ndarray, step: float) -> np.ndarray:
     return places
 
 
-def _label_points(case: Case, axes: Axes, points: dict[str, tuple[float, float]]) -> None:
-    """Names in a column at the right, each tied to its point: beside the points they would collide."""
+def _label_points(case: CaseView, axes: Axes, points: dict[str, tuple[float, float]]) -> None:
+    """Name the points in a column at the right, with leader lines. Beside the points, names would collide."""
     methods = sorted(points, key=lambda method: points[method][1])
     spots = (axes.transData + axes.transAxes.inverted()).transform([points[method] for method in methods])
-    places = _spread(
-        spots[:, 1], min(0.9 * _LABEL_HEIGHT * axes.figure.dpi / axes.bbox.height, 1 / len(methods))
-    )
-    ties = []
+    step = min(0.9 * _LABEL_HEIGHT * axes.figure.dpi / axes.bbox.height, 1 / len(methods))
+    places = _spread(spots[:, 1], step)
+    leaders = []
     for method, label, (x, y), place in zip(methods, names.short(methods), spots, places, strict=True):
         look = {
-            "color": _role(case, method)["color"],
+            "color": _marker(case, method)["color"],
             "fontweight": "bold" if method in case.compared else "normal",
         }
         axes.text(1.105, place, label, transform=axes.transAxes, va="center_baseline", **look)
-        ties += [(x, y), (1, y), (1.1, place), (math.nan, math.nan)]
+        leaders += [(x, y), (1, y), (1.1, place), (math.nan, math.nan)]
     axes.plot(
-        *np.transpose(ties), ls=(0, (1, 3)), color=MUTED, lw=0.7, transform=axes.transAxes, clip_on=False
+        *np.transpose(leaders), ls=(0, (1, 3)), color=MUTED, lw=0.7, transform=axes.transAxes, clip_on=False
     )
 
 
-def werm_against_tmr(case: Case) -> Chart | None:
-    """Every method's WERM against its TMR, with their intervals and the noise floor."""
+def werm_against_tmr(case: CaseView) -> Chart | None:
+    """Draw every method's WERM against its TMR, with their intervals and the noise floor."""
     rows = pd.DataFrame(case.methods.values()).dropna(subset=["werm", "tmr"])
     if rows.empty:
         return None
@@ -112,28 +110,24 @@ def werm_against_tmr(case: Case) -> Chart | None:
     shares = 100 * rows[["tmr", "tmr_low", "tmr_high"]]
     low, high = shares.min().min(), shares.max().max()
     pad = max(0.05 * (high - low), 0.1)
-    axes.set(
-        xlim=(low - pad, min(high + pad, 100 + pad / 4)), xlabel="TMR in percent (higher is more accurate)"
-    )
+    axes.set_xlim(low - pad, min(high + pad, 100 + pad / 4))
+    axes.set_xlabel("TMR in percent (higher is more accurate)")
     if not math.isnan(floor := case.baseline["werm_noise_floor"]):
         axes.axhspan(axes.get_ylim()[0], floor, color=NOISE, linewidth=0, zorder=0)
-    colours = [
-        _role(case, method)["color"] if method in case.compared else FAINT for method in rows["method"]
-    ]
-    widths = [1.3 if method in case.compared else 0.7 for method in rows["method"]]
-    if len(rows) > _MAX_WITH_BARS:
-        colours = [colour if colour != FAINT else "none" for colour in colours]
+    others = FAINT if len(rows) <= _MAX_WITH_BARS else "none"
+    colours = [_marker(case, name)["color"] if name in case.compared else others for name in rows["method"]]
+    widths = [1.3 if name in case.compared else 0.7 for name in rows["method"]]
     bars(axes, "x", rows["werm"], shares["tmr_low"], shares["tmr_high"], colours, linewidths=widths)
     bars(axes, "y", shares["tmr"], rows["werm_low"], rows["werm_high"], colours, linewidths=widths)
     points = dict(zip(rows["method"], zip(shares["tmr"], rows["werm"], strict=True), strict=True))
     for method, point in points.items():
-        axes.plot(*point, **_role(case, method))
+        axes.plot(*point, **_marker(case, method))
     _label_points(case, axes, points)
     return figure
 
 
-def werm_across_points(case: Case) -> Chart | None:
-    """Every method's WERM at each operating point, with the noise floor."""
+def werm_across_points(case: CaseView) -> Chart | None:
+    """Draw every method's WERM at each operating point, with the noise floor."""
 
     def fmr(target: float | None) -> float:
         return float(case.at(target).baseline["fmr"] if target is None else target)
@@ -157,7 +151,7 @@ def werm_across_points(case: Case) -> Chart | None:
     axes.fill_between(edges, axes.get_ylim()[0], np.repeat(floors, 2), color=NOISE, linewidth=0, zorder=0)
     ends = {}
     for method, own in rows[rows["method"].isin(rated["method"])].groupby("method", sort=False):
-        look, places = _role(case, method), own["place"].to_numpy(float)
+        look, places = _marker(case, method), own["place"].to_numpy(float)
         if method in case.compared:
             places = places + (-0.008 if method == BASELINE else 0.008) * len(targets)
             bars(axes, "y", places, own["werm_low"], own["werm_high"], look["color"], linewidth=1.0)
@@ -168,8 +162,8 @@ def werm_across_points(case: Case) -> Chart | None:
     return figure
 
 
-def delta_by_method(points: Sequence[Case], only: str | None = None) -> Chart | None:
-    """A dot for each of the cases given, each at its own operating point."""
+def delta_by_method(points: Sequence[CaseView], only: str | None = None) -> Chart | None:
+    """Draw each method's δ, with a dot for each of the cases at its own operating point."""
     deltas: dict[str, list[float]] = {}
     for case in points:
         for method, row in case.methods.items():

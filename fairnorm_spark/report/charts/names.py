@@ -1,4 +1,4 @@
-"""How a group looks in every figure: its colour, its line, and its name cut to fit."""
+"""How a group styles in every figure: its colour, its line, and its name cut to fit."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from fairnorm_spark.report.cases import Case
+from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.wording import visible
 
 # Okabe and Ito's colours for colour-blind readers, without the yellow, which is faint on white.
@@ -20,16 +20,16 @@ _ROOM = 30  # letters
 
 
 @dataclass(frozen=True)
-class Look:
+class GroupStyle:
     colour: str
     dashes: Any
     marker: str
 
 
-def looks(case: Case) -> dict[str, Look]:
-    """By a group's place in the whole result, so that it is the same for every system and method."""
+def styles(case: CaseView) -> dict[str, GroupStyle]:
+    """Style each group by its place in the whole result, so that it looks the same in every figure."""
     return {
-        group: Look(
+        group: GroupStyle(
             COLOURS[place % len(COLOURS)],
             _DASHES[place // len(COLOURS) % len(_DASHES)],
             _MARKERS[place % len(_MARKERS)],
@@ -39,7 +39,7 @@ def looks(case: Case) -> dict[str, Look]:
 
 
 def _width(text: str) -> float:
-    """About how many average letters wide."""
+    """Estimate a text's width in average letters."""
     return sum(
         1.7 if letter in "MWmw@%" else 1.2 if letter.isupper() else cell_len(letter) for letter in text
     )
@@ -49,19 +49,17 @@ def _start(text: str, room: float) -> str:
     return text[: sum(used <= room for used in accumulate(map(_width, text)))]
 
 
-def cut(name: str) -> str:
-    """Both ends of a long name: intersections often differ only at one."""
+def _shorten(name: str) -> str:
+    """Cut the middle out of a long name, since intersections often differ only at one end."""
     text = visible(name)
-    return (
-        text
-        if _width(text) <= _ROOM
-        else f"{_start(text, _ROOM / 2)}…{_start(text[::-1], _ROOM / 2 - 2)[::-1]}"
-    )
+    if _width(text) <= _ROOM:
+        return text
+    return f"{_start(text, _ROOM / 2)}…{_start(text[::-1], _ROOM / 2 - 2)[::-1]}"
 
 
 def short(names: Sequence[str]) -> list[str]:
-    """Names that were cut to the same text are told apart by their place in sorted order."""
-    labels = [cut(name) for name in names]
+    """Shorten names to labels, and number those that come out the same by their sorted order."""
+    labels = [_shorten(name) for name in names]
     repeated, order = Counter(labels), sorted(names)
     return [
         f"{label} ({order.index(name) + 1})" if repeated[label] > 1 else label
@@ -70,11 +68,11 @@ def short(names: Sequence[str]) -> list[str]:
 
 
 def margin(labels: Sequence[str]) -> float:
-    """The inches that labels need beside an axis."""
+    """Return the inches that labels need beside an axis."""
     return 0.25 + _LETTER * max(map(_width, labels), default=0)
 
 
-def stage_titles(case: Case) -> list[str]:
-    return (
-        ["Before: no normalization", f"After: {cut(case.after[0])}"] if case.after else ["No normalization"]
-    )
+def stage_titles(case: CaseView) -> list[str]:
+    if not case.after:
+        return ["No normalization"]
+    return ["Before: no normalization", f"After: {_shorten(case.after[0])}"]

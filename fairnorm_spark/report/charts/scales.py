@@ -15,7 +15,7 @@ _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2
 
 
 def log_limits(values: ArrayLike, pad: float = 1.3) -> tuple[float, float]:
-    """Limits around the values that a log axis can show."""
+    """Return limits around those of the values that a log axis can show."""
     shown = np.asarray(values, float)
     shown = shown[np.isfinite(shown) & (shown > 0)]
     return (float(shown.min()) / pad, float(shown.max()) * pad) if len(shown) else (1e-4, 1.0)
@@ -51,7 +51,7 @@ def bars(
     colors: str | Sequence[str],
     **look: Any,
 ) -> None:
-    """Intervals along one axis, whose limits are set. An end beyond them, as 0 or ∞, runs to the edge."""
+    """Draw intervals along an axis whose limits are set. An end beyond them, as 0 or ∞, runs to the edge."""
     limits = axes.get_xlim() if which == "x" else axes.get_ylim()
     ends = np.clip(np.array([low, high], float), *limits)
     if np.isfinite(ends).any():

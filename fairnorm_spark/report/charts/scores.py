@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from fairnorm_spark.report.cases import BASELINE, Case
+from fairnorm_spark.report.cases import BASELINE, CaseView
 from fairnorm_spark.report.charts import names
 from fairnorm_spark.report.charts.canvas import FAINT, INK, MUTED, Chart, as_rows, key, label_rows, panels
 from fairnorm_spark.report.charts.scales import log_axis, log_limits
@@ -19,9 +19,9 @@ _WHISKER_ENDS = (0.001, 0.999)
 _GROUND, _PEAK = 0.2, 0.62  # in rows
 
 
-def score_distributions(case: Case) -> Chart | None:
-    """Each group's impostor and genuine scores, before and after normalization, with the threshold."""
-    shown, looks = case.worst_served(), names.looks(case)
+def score_distributions(case: CaseView) -> Chart | None:
+    """Draw each group's impostor and genuine scores, before and after normalization, with the threshold."""
+    shown, styles = case.worst_served(), names.styles(case)
     stages = [case.rows("histograms", method) for method in case.compared]
     if stages[0].empty:
         return None
@@ -36,9 +36,9 @@ def score_distributions(case: Case) -> Chart | None:
             key("Middle 99.8% of scores", MUTED, linestyle="-", linewidth=1),
             key("Threshold", linestyle="--", linewidth=1),
         ],
-        note=case.shortened(shown),
+        note=case.omission_note(shown),
     )
-    colours = {group: looks[group].colour for group in shown}
+    colours = {group: styles[group].colour for group in shown}
     for axes, method, bins in zip(row, case.compared, stages, strict=True):
         summary = case.methods[method]
         _draw_histograms(axes, bins[bins["group"].isin(shown) & (bins["share"] > 0)], colours)
@@ -47,16 +47,15 @@ def score_distributions(case: Case) -> Chart | None:
         axes.autoscale_view(scaley=False)
         axes.xaxis.set_major_locator(MaxNLocator(5))
         as_rows(axes, len(shown))
-        kind = (
-            "Distance" if summary["accept"] == "<=" else "Score" if method == BASELINE else "Normalized score"
-        )
-        axes.set_xlabel(f"{kind} (accepted to the {'left' if summary['accept'] == '<=' else 'right'})")
+        distance = summary["accept"] == "<="
+        kind = "Distance" if distance else "Score" if method == BASELINE else "Normalized score"
+        axes.set_xlabel(f"{kind} (accepted to the {'left' if distance else 'right'})")
     label_rows(row[0], labels)
     return figure
 
 
 def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) -> None:
-    """Each shape has the same peak height. Bins may be uneven, missing where empty, or of no width."""
+    """Draw histograms with equal peak heights. Bins may be uneven, missing where empty, or of no width."""
     places = {group: place for place, group in enumerate(colours)}
     least = (bins["high"].max() - bins["low"].min()) / 200 or 1.0
     shapes, fills, outlines = [], [], []
@@ -78,7 +77,7 @@ def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) ->
 
 
 def _draw_whiskers(axes: Axes, quantiles: pd.DataFrame, colours: dict[str, str]) -> None:
-    """The tails, where the errors are, are too thin to see in a histogram."""
+    """Draw a line out to each tail, where the errors are, since a histogram is too thin to see there."""
     places = {group: place for place, group in enumerate(colours)}
     wanted = quantiles["group"].isin(places) & quantiles["quantile"].round(6).isin(_WHISKER_ENDS)
     ends = quantiles[wanted].groupby(["group", "pairs"])["score"].agg(["min", "max"])
@@ -89,42 +88,37 @@ def _draw_whiskers(axes: Axes, quantiles: pd.DataFrame, colours: dict[str, str])
     axes.add_collection(LineCollection(lines, colors=tints, linewidths=1.3 if len(colours) <= 16 else 0.7))
 
 
-def det_curves(case: Case) -> Chart | None:
-    """Each group's FNMR against its FMR over all thresholds, before and after normalization."""
+def det_curves(case: CaseView) -> Chart | None:
+    """Draw each group's FNMR against its FMR over all thresholds, before and after normalization."""
     shown, named = case.worst_served(), case.worst_served(len(names.COLOURS))
     stages = [case.rows("det", method) for method in case.compared]
     # A rate of zero has no place on a log axis: a curve ends at its last error.
     stages = [rows[rows["group"].isin(shown) & (rows["fmr"] > 0) & (rows["fnmr"] > 0)] for rows in stages]
     if all(rows.empty for rows in stages):
         return None
-    looks = names.looks(case)
-    marks = [rates.loc[named].query("fmr > 0 and fnmr > 0") for rates in case.rates.values()]
-    notes = [case.shortened(shown)]
+    styles, labels = names.styles(case), names.short(named)
+    markers = [rates.loc[named].query("fmr > 0 and fnmr > 0") for rates in case.rates.values()]
+    notes = [case.omission_note(shown)]
     if len(named) < len(shown):
         notes.append(f"The {len(named)} worst-served groups are in colour, the others in grey.")
     if any(rows["exact"].eq(False).any() for rows in stages):
         notes.append("Thin stretches are estimated from a sample of the pairs.")
-    if any(len(marked) < len(named) for marked in marks):
+    if any(len(marked) < len(named) for marked in markers):
         notes.append("A group with no errors of one kind has no marker, and may have no curve.")
+    legend = [
+        key(label, style.colour, linestyle=style.dashes, marker=style.marker, markersize=5)
+        for label, style in zip(labels, (styles[group] for group in named), strict=True)
+    ]
     figure, row = panels(
         names.stage_titles(case),
         2.5,
         gap=0.65,
-        legend=[
-            key(
-                label,
-                looks[group].colour,
-                linestyle=looks[group].dashes,
-                marker=looks[group].marker,
-                markersize=5,
-            )
-            for group, label in zip(named, names.short(named), strict=True)
-        ],
-        legend_columns=3 if names.margin(names.short(named)) > 1.4 else 4,
+        legend=legend,
+        legend_columns=3 if names.margin(labels) > 1.4 else 4,
         note=" ".join(filter(None, notes)),
     )
-    drawn = pd.concat([rows[["fmr", "fnmr"]] for rows in [*stages, *marks] if len(rows)])
-    for axes, rows, marked in zip(row, stages, marks, strict=True):
+    drawn = pd.concat([rows[["fmr", "fnmr"]] for rows in [*stages, *markers] if len(rows)])
+    for axes, rows, marked in zip(row, stages, markers, strict=True):
         log_axis(axes, "x", log_limits(drawn["fmr"]), most=4)
         log_axis(axes, "y", log_limits(drawn["fnmr"]), most=6)
         axes.set_xlabel("False match rate (FMR)")
@@ -132,22 +126,20 @@ def det_curves(case: Case) -> Chart | None:
         others = [curve[["fmr", "fnmr"]].to_numpy() for group, curve in curves.items() if group not in named]
         axes.add_collection(LineCollection(others, colors=FAINT, linewidths=0.5), autolim=False)
         for group in named:
-            look = looks[group]
+            style = styles[group]
             if group in curves:
-                _draw_curve(axes, curves[group], look)
+                _draw_curve(axes, curves[group], style)
             if group in marked.index:
                 point = marked.at[group, "fmr"], marked.at[group, "fnmr"]
                 axes.plot(
-                    *point, look.marker, color=look.colour, markersize=7, markeredgecolor="white", zorder=4
+                    *point, style.marker, color=style.colour, markersize=7, markeredgecolor="white", zorder=4
                 )
     row[0].set_ylabel("False non-match rate (FNMR)")
     return figure
 
 
-def _draw_curve(axes: Axes, curve: pd.DataFrame, look: names.Look) -> None:
-    exact = curve["exact"].eq(True)
+def _draw_curve(axes: Axes, curve: pd.DataFrame, style: names.GroupStyle) -> None:
+    exact, line = curve["exact"].eq(True), {"color": style.colour, "linestyle": style.dashes}
     if not exact.all():
-        axes.plot(curve["fmr"], curve["fnmr"], color=look.colour, linestyle=look.dashes, linewidth=0.8)
-    axes.plot(
-        curve["fmr"], curve["fnmr"].where(exact), color=look.colour, linestyle=look.dashes, linewidth=1.6
-    )
+        axes.plot(curve["fmr"], curve["fnmr"], linewidth=0.8, **line)
+    axes.plot(curve["fmr"], curve["fnmr"].where(exact), linewidth=1.6, **line)
