@@ -1,7 +1,10 @@
-"""Numbers in .npy and .h5 files. Nothing here unpickles, and shapes are checked before data is read."""
+"""Reading .npy and .h5 files, and their metadata. Nothing is unpickled, and shapes are checked first."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
+from posixpath import splitext
 from tokenize import TokenError
 from typing import Any
 
@@ -10,12 +13,17 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.formats.headers import check_length
-from fairnorm_spark.formats.request import reading
+from fairnorm_spark.errors import InputError, counted, examples
+from fairnorm_spark.formats.csv_table import read_csv
+from fairnorm_spark.formats.folders import Read, list_files, read_parts, visible
+from fairnorm_spark.formats.numbers import as_lists, check_length
+from fairnorm_spark.formats.parquet import check_parquet, common_types, read_converted
+from fairnorm_spark.formats.request import FileError, Request, reading
+from fairnorm_spark.formats.text import Split, signature
 from fairnorm_spark.storage.files import Location
 
 ARRAY_SUFFIXES = (".npy", ".h5", ".hdf5")
+VALUES_AT_ONCE = 1 << 20
 _DATASET_NAMES = ("embedding", "array", "data")  # `array` is bob's
 
 
@@ -40,7 +48,7 @@ class NpyFile:
             read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
             shape, by_column, dtype = read_header(stream)
         except (ValueError, SyntaxError, TokenError) as error:
-            raise InputError(f"This is not a .npy file as numpy.save writes it: {error}") from error
+            raise InputError("This is not a .npy file. Write it with numpy.save.") from error
         _check_type(dtype)
         needed, held = prod(shape) * dtype.itemsize, stream.size() - stream.tell()
         if held != needed or min(shape, default=0) < 0:
@@ -55,7 +63,7 @@ class NpyFile:
         return np.frombuffer(self.stream.read_at(count * size, self.start + first * size), self.dtype)
 
     def rows(self, first: int, count: int) -> NDArray[Any]:
-        """Rows of a matrix, in the narrower of float32 and float64 that holds them."""
+        """Read rows of a matrix, in the narrower of float32 and float64 that holds them."""
         total, length = self.shape[0], prod(self.shape[1:])
         if self.by_column:
             block = np.stack([self.values(index * total + first, count) for index in range(length)], axis=1)
@@ -65,7 +73,7 @@ class NpyFile:
 
 
 def vector_length(shape: tuple[int, ...]) -> int:
-    """The length of one embedding, which may come as (512,), (1, 512) or (512, 1, 1)."""
+    """Return the length of one embedding, which may come as (512,), (1, 512) or (512, 1, 1)."""
     length: int = prod(shape)
     if not shape or (length > 0 and sum(size > 1 for size in shape) > 1):
         raise InputError(f"A sample has shape {shape}, which is not one vector. Save one embedding for each.")
@@ -99,3 +107,45 @@ def _read_h5(stream: pa.NativeFile) -> NDArray[np.float64]:
         _check_type(dataset.dtype)
         vector_length(dataset.shape or ())
         return np.asarray(dataset[()], np.float64).ravel()
+
+
+def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
+    """Yield the ids and labels that go with embeddings kept in arrays, from CSV or Parquet."""
+    if not source.exists() or not (files := visible(source, list_files(source))):
+        raise FileError(f"The metadata, {source}, does not exist or is an empty folder.")
+    samples = replace(request, kind="samples")
+    read: Read = read_csv
+    with reading(source):
+        if signature(files[0]).startswith(b"PAR1"):
+            read = partial(read_converted, types=common_types(check_parquet(source, files, samples), samples))
+    for rows in read_parts(source, list(map(Split, files)), read, samples):
+        if name := request.find("embedding", rows.column_names):
+            raise FileError(f"The metadata, {source}, has a column {name!r} of its own. Remove or rename it.")
+        yield rows
+
+
+def read_matrix(file: Location, request: Request) -> Iterator[pa.Table]:
+    """Yield the rows of the metadata, each with its row of a .npy matrix."""
+    with reading(file), file.open() as stream:
+        matrix = NpyFile.of(stream)
+        if len(matrix.shape) < 2 or 0 in matrix.shape:
+            raise InputError(f"It has shape {matrix.shape}. Save a matrix with a row for each sample.")
+        total, step = matrix.shape[0], VALUES_AT_ONCE // vector_length(matrix.shape[1:])
+        metadata = request.metadata or file.parent / f"{splitext(file.name)[0]}.csv"
+        if not metadata.exists():
+            raise InputError(
+                f"Its metadata, {metadata}, does not exist. Put a CSV there with sample_id, subject_id and "
+                "the labels of each row of the matrix, or name one as `metadata`."
+            )
+        seen = 0
+        for block in read_metadata(metadata, request):
+            for first in range(0, len(block), step):
+                rows = block.slice(first, step)
+                if seen + len(rows) <= total:
+                    yield rows.append_column("embedding", as_lists(matrix.rows(seen, len(rows))))
+                seen += len(rows)
+        if seen != total:
+            raise InputError(
+                f"It has {counted(total, 'row')}, but {metadata} has {seen:,}. "
+                "They must list the same samples, in the same order."
+            )

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.formats.headers import header_key
-from fairnorm_spark.formats.request import Request
+from fairnorm_spark.formats.column_types import canonical_text
+from fairnorm_spark.formats.request import Request, header_key
 
 _GALLERY = "bio_ref_"
 # What versions of bob call a sample's id, best first.
@@ -34,22 +34,24 @@ def _unescaped(values: pa.Array) -> pa.Array:
 
 def _own_name(name: str) -> str:
     key = header_key(name)
-    return "gallery_" + key.removeprefix(_GALLERY) if key.startswith(_GALLERY) else key
+    if key.startswith(_GALLERY):
+        return "gallery_" + key.removeprefix(_GALLERY)
+    return key if key.startswith(("gallery_", "probe_")) or key == "score" else name
 
 
 def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Array]:
     own = {_own_name(name): _unescaped(values) for name, values in columns.items()}
     if len(own) < len(columns):
-        raise InputError("The header has a column both as bio_ref_* and as gallery_*. Keep one of them.")
+        raise InputError("The header has a column twice, such as bio_ref_key and gallery_key. Keep one.")
     if {"probe_key", "gallery_reference_id"} <= own.keys() and "gallery_key" not in own:
         # The score normalization paper's code: its reference ids are unique only within a subject.
         own["gallery_key"] = pc.binary_join_element_wise(
-            own["gallery_subject_id"], own["gallery_reference_id"], "/"
+            canonical_text(own["gallery_subject_id"]), canonical_text(own["gallery_reference_id"]), "/"
         )
     for side in ("gallery", "probe"):
         if found := next((name for end in _ID_NAMES if (name := f"{side}_{end}") in own), None):
             own[f"{side}_id"] = own.pop(found)
-    chosen = {name: request.find(name, columns) for name in request.columns}
+    chosen = {name: request.find(name, list(columns)) for name in request.columns}
     return own | {name: _unescaped(columns[theirs]) for name, theirs in chosen.items() if theirs}
 
 

@@ -6,6 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.formats.numbers import check_length, first_true
+from fairnorm_spark.labels import SPACES, WHOLE_NUMBER
+
 _READABLE = (
     *(pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64()),
     *(pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.date32()),
@@ -17,6 +21,7 @@ _STORED_AS = {
     **dict.fromkeys(("large_binary", "binary_view"), pa.binary()),
     "date64[ms]": pa.date32(),
 }
+_SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
@@ -45,32 +50,33 @@ def spark_readable(table: pa.Table) -> pa.Table:
     for index, column in enumerate(table.columns):
         if not is_spark_readable(column.type):
             chunks = column.chunks or [pa.nulls(0, column.type)]
-            table = table.set_column(index, table.field(index).name, pa.chunked_array(map(_readable, chunks)))
+            table = table.set_column(index, table.field(index).name, pa.chunked_array(map(readable, chunks)))
     return table
 
 
-def _readable(values: pa.Array) -> pa.Array:
+def readable(values: pa.Array) -> pa.Array:
+    """Convert one array to a type that Spark reads. That type depends on the array's type alone."""
     kind = values.type
     if is_spark_readable(kind):
         return values
     if pa.types.is_dictionary(kind):
-        return _readable(values.dictionary).take(values.indices)
+        return readable(values.dictionary).take(values.indices)
     if isinstance(kind, _LISTS):
         offsets = pa.array(np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0))), pa.int32())
-        return pa.ListArray.from_arrays(offsets, _readable(values.flatten()), mask=values.is_null())
+        return pa.ListArray.from_arrays(offsets, readable(values.flatten()), mask=values.is_null())
     if pa.types.is_float16(kind):  # pyarrow casts it only from version 16
         halves = values.view(pa.uint16()).fill_null(0).to_numpy().view(np.float16)
         return pa.array(halves.astype(np.float32), mask=values.is_null().to_numpy(zero_copy_only=False))
     if pa.types.is_uint64(kind):
         return values.cast(pa.decimal128(20))
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):  # without the zeros that the unit adds
-        return pc.replace_substring_regex(values.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*(\D|$)", r"\1\2")
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return _without_zeros(values)
     if pa.types.is_duration(kind) or getattr(kind, "extension_name", "").startswith("pandas."):
         # Nulls are left out, or pandas would write the interval (0, 18] as (0.0, 18.0].
         text = pa.array(map(str, values.drop_null().to_pandas() if len(values) else []), pa.string())
         return pc.replace_with_mask(pa.nulls(len(values), pa.string()), values.is_valid(), text)
     if isinstance(kind, pa.BaseExtensionType):
-        return _readable(values.storage)
+        return readable(values.storage)
     if stored_type(kind) != kind:
         return values.cast(stored_type(kind))
     if kind == pa.binary(16):
@@ -78,3 +84,39 @@ def _readable(values: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_binary(kind):
         return values.cast(pa.binary())
     return pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
+
+
+def _without_zeros(values: pa.Array) -> pa.Array:
+    """Write decimals or times as text, without the trailing zeros that their type adds."""
+    return pc.replace_substring_regex(values.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*(\D|$)", r"\1\2")
+
+
+def canonical_text(values: pa.Array) -> pa.Array:
+    """Write ids or labels of any type as text, by the rule of `labels.canonical`."""
+    values = readable(values)
+    values = values.cast(stored_type(values.type))
+    if pa.types.is_floating(values.type):
+        exact = 2.0 ** (24 if pa.types.is_float32(values.type) else 53)
+        if (index := first_true(pc.greater_equal(pc.abs(values), exact))) is not None:
+            raise InputError(f"{values[index]} is too large to be exact as a float. Save it as text.")
+        codes = pc.dictionary_encode(values)
+        floats = codes.dictionary.to_numpy()
+        texts = [None if np.isnan(value) else np.format_float_positional(value, trim="0") for value in floats]
+        values = pa.array(texts, pa.string()).take(codes.indices)
+    elif pa.types.is_decimal(values.type) or pa.types.is_timestamp(values.type):
+        values = _without_zeros(values)
+    return pc.replace_substring_regex(pc.utf8_trim(values.cast(pa.string()), SPACES), WHOLE_NUMBER, r"\1\2")
+
+
+def dense_vectors(values: pa.Array) -> pa.Array:
+    """Turn Spark ML vectors into lists, and leave any other column as it is."""
+    if not pa.types.is_struct(values.type) or [f.name for f in values.type] != _SPARK_VECTOR_FIELDS:
+        return values
+    vectors = values.to_pylist()
+    for row, vector in enumerate(vectors):
+        if vector is not None:
+            is_sparse = vector["type"] == 0
+            check_length(length := vector["size"] if is_sparse else len(vector["values"]))
+            vectors[row] = np.zeros(length)
+            vectors[row][vector["indices"] if is_sparse else slice(None)] = vector["values"]
+    return pa.array(vectors, pa.list_(pa.float64()))

@@ -1,27 +1,28 @@
-"""From any format to Parquet: for one run, or for keeps."""
+"""Converting a table of any format to Parquet for one run, in parallel if it is large."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from fairnorm_spark.errors import InputError, Warn
-from fairnorm_spark.formats.csv_table import read_csv
-from fairnorm_spark.formats.detect import detect
-from fairnorm_spark.formats.folders import read_parts, spark_reads_all
-from fairnorm_spark.formats.headers import OWN_COLUMNS, Kind
-from fairnorm_spark.formats.lists import read_list
-from fairnorm_spark.formats.matrix import read_matrix
+from fairnorm_spark.formats.detect import ARRAY_FORMATS, Source, detect
 from fairnorm_spark.formats.numbers import Numbers
-from fairnorm_spark.formats.parquet import check_parquet, read_parquet, write_parquet
-from fairnorm_spark.formats.request import Request, reading
-from fairnorm_spark.formats.sample_files import read_sample_files
-from fairnorm_spark.formats.standard import standardized
-from fairnorm_spark.formats.target import new_file
+from fairnorm_spark.formats.parquet import write_parquet
+from fairnorm_spark.formats.request import Kind, Request, reading
+from fairnorm_spark.formats.text import Split, is_compressed
 from fairnorm_spark.storage.files import Location
 
-_ARRAY_FORMATS = ("npy", "sample-files")
+TASK_BYTES = 16 << 20  # more than any header can be, so that the header lies in a file's first split
+_MOST_TASKS = 1024
+_log = logging.getLogger(__name__)
+
+# A parallel map, which keeps the order of its tasks.
+Run = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 def as_parquet(
@@ -35,72 +36,85 @@ def as_parquet(
     format: str | None = None,
     metadata: Location | None = None,
     warn: Warn,
+    used_only: bool = False,
+    run: Run | None = None,
 ) -> Location:
-    """`source` if it is sound Parquet, else the folder `staging` with its rows as Parquet.
+    """Return `source` if Spark can read it as it is, or else a folder in `staging` with its rows as Parquet.
 
-    A CSV or a metadata table keeps its own column names. The field's formats get fairnorm's.
+    A CSV or a metadata table keeps its own column names, and the field's formats get fairnorm's. With
+    `used_only`, a copy holds only the columns that `kind` and `attributes` call for.
     """
-    request = Request(kind, columns, lambda text: warn(f"{table}: {text}"), attributes, metadata)
+    request = Request(kind, columns, attributes, metadata, used_only)
     try:
-        format, files = _inspect(source, request, format)
-        if format == "parquet" and spark_reads_all(source, files):
+        found, files = detect(source, request, format)
+        if found.spark_reads_it:
             return source
-        write_parquet(source, _read(source, files, format, request), staging / "part-0.parquet")
+        tasks = _tasks(found, files) if run and found.format not in ARRAY_FORMATS else []
+        if run is None or len(tasks) < 2:
+            write_parquet(found.read_all(files, request), staging / "part-0.parquet")
+        elif not _merge(run(partial(_convert, found, request, staging), list(enumerate(tasks))), request):
+            # One pass reads what cannot be split, or else names the line at fault.
+            _log.info("%s: tasks could not convert it in parts, so the driver reads it whole.", table)
+            staging /= "whole"  # apart from the parts, which a late attempt of a task may still write
+            write_parquet(found.read_all(files, request), staging / "part-0.parquet")
     except InputError as error:
         raise InputError(f"{table}: {error}") from error
+    for text in request.warnings():
+        warn(f"{table}: {text}")
     return staging
 
 
-def import_table(
-    source: str,
-    out: str,
-    *,
-    kind: Kind | None,
-    format: str | None,
-    metadata: str | None,
-    columns: Mapping[str, str],
-    overwrite: bool,
-    warn: Warn,
-) -> int:
-    """Write `source` as one Parquet file with fairnorm's column names, and count its rows."""
-    if kind not in (None, *OWN_COLUMNS):
-        raise InputError(f"There is no kind of table {kind!r}. Choose from: {', '.join(OWN_COLUMNS)}.")
-    origin, labels = Location.of(source), Location.of(metadata) if metadata else None
-    target = new_file(out, overwrite, inputs=[origin, labels] if labels else [origin])
-    request = Request(kind, columns, warn, metadata=labels)
-    format, files = _inspect(origin, request, format)
-    if format in _ARRAY_FORMATS:
-        request = replace(request, kind=kind or "embeddings")
-    pieces = standardized(origin, _read(origin, files, format, request), request)
+def _tasks(source: Source, files: list[Location]) -> list[list[Split]]:
+    """Cut large files into splits and gather small ones, in order, so that tasks are of like size."""
+    with reading(source.location):
+        infos = source.location.filesystem.get_file_info([file.path for file in files])
+        sizes = [max(info.size, TASK_BYTES // 64) for info in infos]  # opening a file takes time too
+        share = max(TASK_BYTES, sum(sizes) // _MOST_TASKS)
+        tasks: list[list[Split]] = []
+        room = 0
+        for file, size in zip(files, sizes, strict=True):
+            whole = size < 2 * share or source.format == "lfw" or is_compressed(file)
+            count = 1 if whole else size // share
+            for index in range(count):
+                if room <= 0:
+                    tasks.append([])
+                    room = share
+                tasks[-1].append(Split(file, index, count))
+                room -= size // count
+    return tasks
+
+
+def _convert(
+    source: Source, request: Request, out: Location, task: tuple[int, list[Split]]
+) -> dict[str, Any] | None:
+    """Write one task's part, and report what the driver must check. Return None if that fails."""
+    number, splits = task
+    request, layouts = replace(request, numbers=Numbers(), notes=Counter()), set()
+
+    def pieces() -> Iterator[pa.Table]:
+        for rows in filter(len, source.read(splits, request)):
+            layouts.add(str(list(map(str, rows.schema))))
+            yield rows
+
     try:
-        return write_parquet(origin, pieces, target)
-    except OSError as error:
-        raise InputError(f"{target} cannot be written: {error}") from error
+        write_parquet(pieces(), out / f"part-{number:05}.parquet")
+    except InputError:
+        return None
+    return {"layouts": list(layouts), "numbers": vars(request.numbers), "notes": list(request.notes.items())}
 
 
-def _inspect(source: Location, request: Request, format: str | None) -> tuple[str, list[Location]]:
-    format, files = detect(source, request, format)
-    if format in _ARRAY_FORMATS and request.kind in ("pairs", "scores"):
-        raise InputError(f"{source} holds arrays, which are read as embeddings, not as {request.kind}.")
-    if format not in _ARRAY_FORMATS and request.metadata:
-        raise InputError(f"{source} has format {format}. `metadata` goes only with .npy and .h5 files.")
-    if format == "parquet":
-        check_parquet(source, files)
-    return format, files
-
-
-def _read(source: Location, files: list[Location], format: str, request: Request) -> Iterator[pa.Table]:
-    numbers = Numbers()
-    with reading(source):
-        if format == "npy":
-            yield from read_matrix(files[0], request)
-        elif format == "sample-files":
-            yield from read_sample_files(source, files, request)
-        elif format == "parquet":
-            yield from read_parts(source, files, read_parquet)
-        elif format in ("csv", "bob-csv"):
-            yield from read_parts(source, files, partial(read_csv, request=request, numbers=numbers))
-        else:
-            read = partial(read_list, request=request, numbers=numbers, format=format)
-            yield from read_parts(source, files, read)
-        numbers.finish()
+def _merge(reports: list[Any], request: Request) -> bool:
+    """Tell whether the parts equal the result of one pass, and if so gather their warnings."""
+    if None in reports or len({layout for report in reports for layout in report["layouts"]}) != 1:
+        return False
+    parsed = [Numbers(**report["numbers"]) for report in reports if report["layouts"]]
+    marks = {mark: example for numbers in parsed for mark, example in numbers.marks.items()}
+    try:
+        for expected in {numbers.expected for numbers in parsed}:
+            Numbers(expected, marks, any(numbers.proven for numbers in parsed)).finish()
+    except InputError:
+        return False
+    for report in reports:
+        for (text, noun), count in report["notes"]:
+            request.note(text, count, noun)
+    return True

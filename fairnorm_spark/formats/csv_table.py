@@ -1,42 +1,200 @@
-"""A CSV as a table: text, but for its scores or embeddings."""
+"""Reading a CSV: its header and delimiter, then its rows."""
 
+import csv
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow.csv import InvalidRow, ParseOptions
 
-from fairnorm_spark.errors import InputError, counted
+from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.formats import bob
-from fairnorm_spark.formats.csv_cells import read_cells
-from fairnorm_spark.formats.csv_header import find_header, no_header, title_lines
-from fairnorm_spark.formats.headers import dimension_columns
-from fairnorm_spark.formats.numbers import Numbers, as_lists, first_true
-from fairnorm_spark.formats.request import Request
-from fairnorm_spark.formats.text import HEAD_LINES, Where, head
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.formats.numbers import as_lists, first_true, null_where
+from fairnorm_spark.formats.request import Request, header_key
+from fairnorm_spark.formats.text import HEAD_LINES, Split, Where, blocks, head
+
+_HEADER_WITHIN_LINES = 100
+_DELIMITERS = ",;\t| "
+# As common in a row of data as in a header.
+_ALSO_VALUES = {"genuine", "role"}
+_BLANK = " \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 
-def embedding_dimensions(names: list[str], request: Request) -> list[str]:
-    """The columns to gather into `embedding`, if the table is one of embeddings and lacks that column."""
-    if request.find("embedding", names) or request.kind not in ("embeddings", None):
-        return []
-    if request.kind is None and not request.find("sample_id", names):
-        return []
-    labels = {request.find(name, names) for name in (*request.attributes, *request.columns)}
-    return dimension_columns(name for name in names if name not in labels)
+@dataclass(frozen=True)
+class Header:
+    names: list[str]  # "" for a column with no name
+    delimiter: str
+    start: int  # the number of lines above it
+    end: int  # the number of lines above the data
 
 
-def read_csv(file: Location, request: Request, numbers: Numbers) -> Iterator[pa.Table]:
-    lines = head(file)
-    if not any(line.strip() for line in lines):
+def _row_at(lines: list[str], start: int, delimiter: str) -> Header:
+    reader = csv.reader(lines[start:], delimiter=delimiter)
+    try:
+        cells = next(reader)
+    except csv.Error:  # a cell too long for any header
+        cells = []
+    names = [cell.strip().removeprefix("# ") for cell in cells]  # numpy.savetxt starts a header so
+    return Header(names, delimiter, start, start + reader.line_num)
+
+
+def find_header(lines: list[str], request: Request) -> Header | None:
+    """Find the line, and the delimiter, that yield the most of the names that the table should have.
+
+    Those names are better evidence than a sniffer has: decimal commas, titles and vectors all mislead it.
+    """
+    own = [name for name in request.own_columns if name not in _ALSO_VALUES]
+    wanted = [*own, *request.attributes, *request.columns.values(), "bio_ref_subject_id"]
+    keys = {header_key(name) for name in wanted} - _ALSO_VALUES
+    best, most = None, 0.0
+    for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        line_key = header_key(line)
+        if not any(key in line_key for key in keys):
+            continue
+        for delimiter in _DELIMITERS:
+            row = _row_at(lines, start, delimiter)
+            known = len(keys.intersection(map(header_key, row.names)))
+            if delimiter == " ":  # any title splits into words, so this takes more evidence
+                known -= 1
+            evidence = known + (0.5 if known > 0 and len(row.names) > 1 and delimiter != " " else 0)
+            if evidence > most:
+                best, most = row, evidence
+    return best
+
+
+def _no_header(lines: list[str], request: Request) -> InputError:
+    first = next(line.strip() for line in lines if line.strip())[:1000]
+    cells = [first]
+    with suppress(csv.Error):
+        cells = next(csv.reader([first], csv.Sniffer().sniff(first, _DELIMITERS)))
+    expected = [request.columns.get(name, name) for name in request.own_columns if name not in _ALSO_VALUES]
+    return InputError(
+        f"No header was found: no line at the top names a column like {examples(expected)}. "
+        f"The first line holds {examples(cells, 12)}.\n"
+        "Add a header, map its names with `columns`, or name the file's `format`."
+    )
+
+
+def _title_lines(lines: list[str], header: Header) -> int:
+    """Count the lines of text above the header, and refuse a row of data there."""
+    above = [_row_at(lines[: header.start], start, header.delimiter) for start in range(header.start)]
+    for row in above:
+        # Two cells, like `Exported,2024`, are a title even over two columns.
+        if len(row.names) == len(header.names) > 2 and all(row.names) and header.delimiter != " ":
+            raise InputError(
+                f"Line {row.start + 1} is a full row, but lies above the header on line {header.start + 1}. "
+                "Move it below the header, or remove it."
+            )
+    return sum(any(row.names) for row in above)
+
+
+@dataclass
+class _WrongWidth:
+    """Handles rows of the wrong width: passes over the blank ones, and stops at any other."""
+
+    header: Header
+    blank: list[int]
+    fault: str | None = None
+
+    def __call__(self, row: InvalidRow) -> str:
+        if not row.text.strip(_BLANK + self.header.delimiter):
+            self.blank.append(row.number)
+            return "skip"
+        self.fault = (
+            f"Row {row.number} has {counted(row.actual_columns, 'cell')}, and the header has "
+            f"{row.expected_columns}: {row.text[:80]!r}. Complete or remove the row, and put quotes around "
+            f"any cell that holds {self.header.delimiter!r}."
+        )
+        return "error"
+
+    def locate(self, indices: NDArray[np.int64], index: int) -> str:
+        """Give a row's number as a spreadsheet shows it, from its index among the rows of full width."""
+        number = self.header.end + 1 + int(indices[index % len(indices)])
+        for blank in self.blank:
+            number += blank <= number
+        return f"Row {number}"
+
+
+def _check_quotes(cells: pa.Array, header: Header, where: Where) -> None:
+    """Refuse a stray quote, which joins the rows after it into one cell of a file that still parses."""
+    content = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    if not ((content == ord("\n")) | (content == ord("\r"))).any():
         return
-    header = find_header(lines, request)
-    if header is None:
-        raise no_header(lines, request)
-    names = [name for name in header.names if name]
-    dimensions = embedding_dimensions(names, request)
-    if titles := title_lines(lines, header):
-        request.warn(f"passed over {counted(titles, 'line')} above the header of {file.name}.")
+    holds_a_row = pc.greater_equal(pc.count_substring(cells, header.delimiter), len(header.names) - 1)
+    is_vector = pc.match_substring_regex(cells, r"^\s*\[[^\]]*\]\s*$")
+    swallowed = pc.and_not(pc.and_(pc.match_substring_regex(cells, r"[\r\n]"), holds_a_row), is_vector)
+    if (index := first_true(swallowed)) is not None:
+        raise InputError(
+            f"{where(index)}: a quoted cell runs over several lines and seems to hold other rows. "
+            "Close its quote, or remove its line breaks."
+        )
+
+
+def _cells(split: Split, header: Header, request: Request) -> Iterator[tuple[dict[str, pa.Array], Where]]:
+    """Yield blocks of named columns, with cells trimmed and null if empty, and with no empty rows."""
+    wrong_width = _WrongWidth(header, [])
+    options = ParseOptions(
+        delimiter=header.delimiter,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=wrong_width,
+    )
+    names, width, seen, file = request.distinct(header.names), len(header.names), 0, split.file.name
+    unnamed = [index for index, name in enumerate(names) if not name]
+    try:
+        for cells in blocks(split, width, header.end, options):
+            count = len(cells) // width
+            indices = np.arange(seen, seen + count)
+            seen += count
+            _check_quotes(cells, header, partial(wrong_width.locate, indices))
+            cells = pc.utf8_trim(cells, _BLANK)
+            filled = pc.binary_length(cells).to_numpy().reshape(width, count) > 0
+            is_header = _is_header(cells, header, count)
+            keep = filled.any(axis=0) & ~is_header
+            request.note(f"passed over {{}} of the header in {file}.", int(is_header.sum()), "repeat")
+            request.note(
+                f"left out a column of {file} that has values but no name.", int(filled[unnamed].sum())
+            )
+            if not filled.all():
+                cells = null_where(pa.array(~filled.ravel()), cells)
+            if not keep.all():
+                cells, count = cells.filter(pa.array(np.tile(keep, width))), int(keep.sum())
+            if count:
+                columns = {name: cells.slice(i * count, count) for i, name in enumerate(names) if name}
+                yield columns, partial(wrong_width.locate, indices[keep])
+    except pa.ArrowInvalid as error:
+        if wrong_width.fault:
+            raise InputError(wrong_width.fault) from error
+        raise
+
+
+def _is_header(cells: pa.Array, header: Header, count: int) -> NDArray[np.bool_]:
+    """Mark the rows that repeat the header, as they do in files that were joined end to end."""
+    same = np.ones(count, bool)
+    for index, name in enumerate(header.names):
+        same &= pc.equal(cells.slice(index * count, count), name).to_numpy(zero_copy_only=False)
+        if not same.any():
+            break
+    return same
+
+
+def read_csv(split: Split, request: Request) -> Iterator[pa.Table]:
+    """Yield a CSV's rows, with scores and embeddings as numbers and all else as text."""
+    if not (lines := head(split.file)):
+        return
+    if (header := find_header(lines, request)) is None:
+        raise _no_header(lines, request)
+    names, numbers = request.distinct(header.names), request.numbers
+    dimensions = request.dimensions(names)
+    if split.index == 0:
+        request.note(
+            f"passed over {{}} above the header of {split.file.name}.", _title_lines(lines, header), "line"
+        )
     if header.end == len(lines) < HEAD_LINES and not lines[-1].endswith(("\n", "\r")):
         return  # pyarrow cannot skip a last line that has no end
     # Spreadsheets put semicolons between cells where the comma is the decimal mark.
@@ -44,7 +202,7 @@ def read_csv(file: Location, request: Request, numbers: Numbers) -> Iterator[pa.
     score = request.find("score", names) if "score" in request.own_columns else None
     vector = request.find("embedding", names) if "embedding" in request.own_columns else None
 
-    for columns, where in read_cells(file, header, request.warn):
+    for columns, where in _cells(split, header, request):
         if score:
             columns[score] = numbers.parse(columns[score], _in_columns(where, [score], len(columns[score])))
         if vector:
@@ -60,7 +218,7 @@ def read_csv(file: Location, request: Request, numbers: Numbers) -> Iterator[pa.
 
 
 def _refuse_totals(columns: dict[str, pa.Array], where: Where) -> None:
-    """A spreadsheet's last row, with `Total` and sums, would pass for a pair or a sample."""
+    """Refuse a spreadsheet's row of totals, which would pass for a pair or a sample."""
     text = [values for values in columns.values() if pa.types.is_string(values.type)]
     if len(text) < 2 or not all(values.null_count for values in text[1:]):
         return

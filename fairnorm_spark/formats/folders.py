@@ -1,16 +1,35 @@
-"""Tables that come as a folder of parts."""
+"""Finding the files of a table that comes as a folder, and reading them as one."""
 
-from collections.abc import Callable, Iterable, Iterator
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 import pyarrow as pa
+from pyarrow import fs
 
 from fairnorm_spark.errors import examples
-from fairnorm_spark.formats.headers import header_key
-from fairnorm_spark.formats.request import FileError, reading
+from fairnorm_spark.formats.request import FileError, Request, find_name, reading
+from fairnorm_spark.formats.text import Split
 from fairnorm_spark.storage.files import Location
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_EMR_MARKER = "_$folder$"
+# Names that show a folder to be governed by a log. A Hudi partition has a marker of its own.
+_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    ".hoodie_partition_metadata": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+}
+_ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$")
+_DATABRICKS_WRITE = re.compile(r"-tid-([0-9]+)-")
+_GIVE_A_TABLE = "Give it as table:catalog.schema.name, or in Python as a DataFrame."
+
+Read = Callable[[Split, Request], Iterator[pa.Table]]
 
 
 def path_within(source: Location, file: Location) -> tuple[str, ...]:
@@ -18,8 +37,8 @@ def path_within(source: Location, file: Location) -> tuple[str, ...]:
 
 
 def is_hidden(name: str) -> bool:
-    """Spark's rule, which passes over `_SUCCESS`, `_temporary` and checksums."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    """Tell whether a name is not data: `_SUCCESS`, `_temporary`, a checksum, or EMR's mark of a folder."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(_EMR_MARKER)
 
 
 def visible(source: Location, files: Iterable[Location]) -> list[Location]:
@@ -27,20 +46,84 @@ def visible(source: Location, files: Iterable[Location]) -> list[Location]:
 
 
 def partition_values(source: Location, file: Location) -> dict[str, str | None]:
-    """The columns that folders named `key=value` stand for."""
+    """Return the columns that folders named `key=value` stand for."""
     pairs = (folder.split("=", 1) for folder in path_within(source, file)[:-1] if "=" in folder)
     return {unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs}
 
 
-def spark_reads_all(source: Location, files: list[Location]) -> bool:
-    """Spark passes in silence over a part in a plain subfolder, or beside `key=value` folders.
+def list_files(source: Location) -> list[Location]:
+    """List a table's files, hidden ones too. Refuse it if a log may have removed some of their rows."""
+    with reading(source):
+        if not source.exists():
+            raise FileError(f"{source} does not exist.")
+        files = source.files()
+        if owner := next(_logs(source, files), None):
+            raise FileError(
+                f"{source} is, holds or lies in {owner}, whose folders keep deleted and unfinished files "
+                f"that only its log tells from the rest. {_GIVE_A_TABLE}"
+            )
+        if stale := _uncommitted(source, files):
+            raise FileError(
+                f"{source} has files that Databricks has replaced or never committed: {examples(stale)}. "
+                f"{_GIVE_A_TABLE} Or remove them with VACUUM."
+            )
+    return files
 
-    So it does over a file with a hidden name, even one that it is given outright.
-    """
-    layouts = {(len(path_within(source, file)[:-1]), *partition_values(source, file)) for file in files}
+
+def _logs(source: Location, files: list[Location]) -> Iterator[str]:
+    """Yield the kind of each log in the source, or in a folder above it."""
+    for names in (path_within(source, file) for file in files):
+        yield from (_LOGS[name] for name in names if name in _LOGS)
+        if _ICEBERG_LOG.search("/".join(names)):
+            yield "an Iceberg table"
+    store = source.filesystem
+    path = PurePosixPath(os.path.realpath(source.path) if store.type_name == "local" else source.path)
+    for child in (path, *path.parents)[: -1 if path.is_absolute() else -2]:  # never above a bucket
+        for name, owner in _LOGS.items():
+            with suppress(OSError, pa.ArrowException):  # a role may not see above its own prefix
+                if store.get_file_info(str(child.parent / name)).type != fs.FileType.NotFound:
+                    yield f"{owner} ({child.parent})"
+        with suppress(OSError, pa.ArrowException):
+            log = fs.FileSelector(str(child.parent / "metadata"), allow_not_found=True)
+            if child.name == "data" and any(_ICEBERG_LOG.search(f.path) for f in store.get_file_info(log)):
+                yield f"an Iceberg table ({child.parent})"
+
+
+def _uncommitted(source: Location, files: list[Location]) -> list[str]:
+    """Name the files that Databricks' `_started_` and `_committed_` markers leave out of the table."""
+    parts = visible(source, files)
+    if parts == [source] and _DATABRICKS_WRITE.search(source.name):
+        with suppress(OSError):
+            files = source.parent.children()
+    marked, added, removed = set(), set(), set()
+    for file in files:
+        if marker := re.fullmatch(r"_(started|committed)_(\w+)", file.name):
+            marked.add((str(file.parent), marker[2]))
+            with suppress(
+                ValueError, AttributeError, TypeError
+            ):  # a marker that is not whole commits nothing
+                commit = json.loads(file.read_bytes()) if marker[1] == "committed" else {}
+                added |= {str(file.parent / name) for name in commit.get("added", ())}
+                removed |= {str(file.parent / name) for name in commit.get("removed", ())}
+    for file in parts:
+        write = _DATABRICKS_WRITE.search(file.name)
+        if write and (str(file.parent), write[1]) in marked and str(file) not in added:
+            removed.add(str(file))
+    return [file.name for file in parts if str(file) in removed]
+
+
+def spark_reads_all(source: Location, files: list[Location]) -> bool:
+    """Tell whether Spark, given `source`, reads exactly its visible `files`."""
+    parts = visible(source, files)
+    # It silently skips a part in a plain subfolder, beside `key=value` folders, or with an odd name.
+    layouts = {(len(path_within(source, file)[:-1]), *partition_values(source, file)) for file in parts}
     depth, *keys = layouts.pop()
-    odd_names = any(is_hidden(file.name) or file.name.endswith("._COPYING_") for file in files)
-    return not layouts and depth == len(keys) and not odd_names
+    skips = any(is_hidden(file.name) or file.name.endswith("._COPYING_") for file in parts)
+    # It fails on a colon in a file's name, and on EMR's markers between levels of partitions.
+    fails = any(":" in file.name for file in parts) or any(
+        file.name.endswith(_EMR_MARKER) and len(path_within(source, file)) > 1 for file in files
+    )
+    return not layouts and depth == len(keys) and not skips and not fails
 
 
 def different_columns(
@@ -52,23 +135,19 @@ def different_columns(
     )
 
 
-def read_parts(
-    source: Location, files: list[Location], read: Callable[[Location], Iterator[pa.Table]]
-) -> Iterator[pa.Table]:
-    """The rows of all the files, with the columns in the order and spelling of the first."""
-    first, names = files[0], dict[str, str]()
-    for file in files:
-        with reading(file):
-            for rows in read(file):
-                for key, value in partition_values(source, file).items():
+def read_parts(source: Location, splits: Sequence[Split], read: Read, request: Request) -> Iterator[pa.Table]:
+    """Yield the rows of all the splits, with the columns in the order and spelling of the first."""
+    first, names = source, list[str]()
+    for split in splits:
+        with reading(split.file):
+            for rows in read(split, request):
+                for key, value in partition_values(source, split.file).items():
                     if key not in rows.column_names:
                         rows = rows.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(rows)))
-                found = {header_key(name): name for name in rows.column_names}
-                if len(found) < rows.num_columns:
-                    twins = [name for name in rows.column_names if found[header_key(name)] != name]
-                    raise FileError(f"{file} has more than one column like {examples(twins)}. Rename one.")
+                found = request.kept(rows.column_names)
                 if not names:
-                    first, names = file, found
-                if found.keys() != names.keys():
-                    raise different_columns(first, names, file, found)
-                yield rows.select([found[key] for key in names]).rename_columns(list(names.values()))
+                    first, names = split.file, found
+                order = found if found == names else [find_name(name, found) or "" for name in names]
+                if sorted(order) != sorted(found):
+                    raise different_columns(first, names, split.file, found)
+                yield rows.select(order).rename_columns(names)

@@ -1,4 +1,4 @@
-"""The field's lists: no header, and fields with spaces or tabs between them."""
+"""Reading pair, trial and score lists, which have no header and have spaces or tabs between fields."""
 
 import re
 from collections.abc import Iterator
@@ -12,12 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from fairnorm_spark.errors import InputError, Warn, counted
-from fairnorm_spark.formats.headers import GENUINE_WORDS, Kind
-from fairnorm_spark.formats.numbers import NUMBER, Numbers, first_true, quoted
-from fairnorm_spark.formats.request import Request
-from fairnorm_spark.formats.text import Where, blocks, head
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.formats.numbers import NUMBER, first_true, quoted
+from fairnorm_spark.formats.request import GENUINE_WORDS, Kind, Request
+from fairnorm_spark.formats.text import Split, Where, blocks, head
 
 _LABEL = f"(?i:{'|'.join(map(re.escape, GENUINE_WORDS))})"
 _FIELDS = {"genuine": _LABEL, "score": NUMBER}
@@ -35,7 +33,7 @@ class Layout:
         return "scores" if "score" in self.fields else "pairs"
 
     def fit(self, lines: list[str]) -> float:
-        """The share of the lines that have this layout."""
+        """Return the share of the lines that have this layout."""
         pattern = r"\s+".join(_FIELDS.get(name, r"\S+") for name in self.fields)
         data = [text for line in lines if (text := line.strip()) and not text.startswith("#")]
         if self.format == "lfw":
@@ -46,6 +44,7 @@ class Layout:
 
 
 LAYOUTS = (
+    Layout("bob-2", ("genuine", "score")),
     Layout("bob-4", ("gallery_subject_id", "probe_subject_id", "probe_id", "score")),
     Layout("bob-5", ("gallery_subject_id", "gallery_id", "probe_subject_id", "probe_id", "score")),
     Layout("lfw", ()),
@@ -59,7 +58,7 @@ LAYOUTS = (
 
 
 def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None) -> list[Layout]:
-    """The layouts that the most lines have. With no `format` to go by, that must be half of them."""
+    """Find the layouts that the most lines have. With no `format` to go by, that must be half of them."""
     layouts = [layout for layout in LAYOUTS if format in (None, layout.format)]
     suitable = [layout for layout in layouts if kind in (None, layout.kind)]
     fits = {layout: layout.fit(lines) for layout in (suitable or layouts if format else suitable)}
@@ -75,20 +74,18 @@ def _count(mask: pa.Array) -> int:
     return int(pc.sum(mask, min_count=0).as_py())  # `true_count` can crash pyarrow 14
 
 
-def _lines(file: Location, warn: Warn) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
-    """Blocks of trimmed lines, with their numbers, less the blank ones and the comments."""
+def _lines(split: Split, request: Request) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
+    """Yield blocks of trimmed lines, with their numbers, less the blank ones and the comments."""
     whole_lines = csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False)
-    seen = comments = 0
-    for lines in blocks(file, 1, 0, whole_lines):
+    seen = 0
+    for lines in blocks(split, 1, 0, whole_lines):
         lines = pc.utf8_trim_whitespace(pc.utf8_ltrim(lines, "\ufeff"))
         is_comment = pc.starts_with(lines, "#")
         keep = pc.and_not(pc.not_equal(lines, ""), is_comment).to_numpy(zero_copy_only=False)
         if keep.any():
             yield lines.filter(pa.array(keep)), seen + 1 + np.flatnonzero(keep)
         seen += len(lines)
-        comments += _count(is_comment)
-    if comments:
-        warn(f"passed over {counted(comments, 'comment line')} (#) in {file.name}.")
+        request.note(f"passed over {{}} (#) in {split.file.name}.", _count(is_comment), "comment line")
 
 
 def _require(good: pa.Array, lines: pa.Array, where: Where, shape: str) -> None:
@@ -99,9 +96,8 @@ def _require(good: pa.Array, lines: pa.Array, where: Where, shape: str) -> None:
         )
 
 
-def read_list(file: Location, request: Request, numbers: Numbers, format: str) -> Iterator[pa.Table]:
-    top = head(file)
-    if not any(line.strip() for line in top):
+def read_list(split: Split, request: Request, format: str) -> Iterator[pa.Table]:
+    if not (top := head(split.file)):
         return
     layout, *others = best_layouts(top, request.kind, format)
     if request.kind not in (None, layout.kind):
@@ -112,10 +108,10 @@ def read_list(file: Location, request: Request, numbers: Numbers, format: str) -
             "Write the labels as target and nontarget, or add a header."
         )
     if format == "lfw":
-        yield from _read_lfw(file, request.warn)
+        yield from _read_lfw(split, request)
         return
     shape = f"a {format} line, `{' '.join(layout.fields)}`"
-    for lines, line_numbers in _lines(file, request.warn):
+    for lines, line_numbers in _lines(split, request):
         where = partial(_locate, line_numbers)
         fields = pc.utf8_split_whitespace(lines)
         _require(pc.equal(pc.list_value_length(fields), len(layout.fields)), lines, where, shape)
@@ -123,8 +119,8 @@ def read_list(file: Location, request: Request, numbers: Numbers, format: str) -
         if "genuine" in columns:
             _require(pc.match_substring_regex(columns["genuine"], f"^{_LABEL}$"), lines, where, shape)
         if "score" in columns:
-            columns["score"] = numbers.parse(columns["score"], where)
-        if "gallery_id" not in columns:  # with four columns, each subject has one model
+            columns["score"] = request.numbers.parse(columns["score"], where)
+        if format == "bob-4":  # with four columns, each subject has one model
             columns["gallery_id"] = columns["gallery_subject_id"]
         yield pa.table(columns)
 
@@ -133,9 +129,9 @@ def _lfw_id(name: pa.Array, number: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(name, pc.utf8_lpad(number, 4, "0"), "_")
 
 
-def _read_lfw(file: Location, warn: Warn) -> Iterator[pa.Table]:
+def _read_lfw(split: Split, request: Request) -> Iterator[pa.Table]:
     promised, genuines, impostors = None, 0, 0
-    for block, (lines, line_numbers) in enumerate(_lines(file, warn)):
+    for block, (lines, line_numbers) in enumerate(_lines(split, request)):
         if block == 0 and re.fullmatch(_LFW_COUNT, first := lines[0].as_py()):
             promised = prod(map(int, first.split()))  # folds, and pairs of each class in a fold
             lines, line_numbers = lines[1:], line_numbers[1:]

@@ -1,4 +1,4 @@
-"""Scores and embeddings, from text."""
+"""Parsing scores and embeddings from text."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.formats.headers import check_length
 from fairnorm_spark.formats.text import Where
+from fairnorm_spark.limits import MAX_EMBEDDING_LENGTH
 
 _MISSING = r"na|n/a|#n/a|<na>|null|none|\\n|"
 NUMBER = rf"(?i:[-+−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+−]?[0-9]+)?|inf|infinity|nan)|{_MISSING})"
@@ -32,8 +32,16 @@ def quoted(values: pa.Array, index: int) -> str:
     return repr(values[index].as_py()[:80])
 
 
+def check_length(length: int) -> None:
+    if length > MAX_EMBEDDING_LENGTH:
+        raise InputError(
+            f"An embedding has {length:,} values or more, and the limit is {MAX_EMBEDDING_LENGTH:,}. "
+            "Check that each row is one sample's embedding."
+        )
+
+
 def as_lists(matrix: NDArray[Any]) -> pa.Array:
-    """The rows of a matrix, as an embedding column."""
+    """Turn the rows of a matrix into an embedding column."""
     rows, length = matrix.shape
     return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * length, matrix.ravel())
 
@@ -47,8 +55,8 @@ class Numbers:
     """
 
     expected: str = "."
-    _first_with: dict[str, str] = field(default_factory=dict)
-    _proven: bool = False
+    marks: dict[str, str] = field(default_factory=dict)  # the first value with each
+    proven: bool = False
 
     def parse(self, text: pa.Array, where: Where) -> pa.Array:
         try:
@@ -61,7 +69,7 @@ class Numbers:
         return values
 
     def parse_vectors(self, cells: pa.Array, where: Where) -> pa.Array:
-        """Cells like `[0.1, 0.2]`, `[0.1 0.2]` or `0,1; 0,2`."""
+        """Parse cells like `[0.1, 0.2]`, `[0.1 0.2]` or `0,1; 0,2`."""
         cells = pc.utf8_trim(cells, "[](){} \t\r\n")
         cells = null_where(pc.match_substring_regex(cells, f"(?i)^({_MISSING}|nan)$"), cells)
         marks = (mark for mark in ";," if pc.any(pc.match_substring(cells, mark)).as_py())
@@ -84,9 +92,17 @@ class Numbers:
         offsets = pa.array(np.append(0, ends), pa.int32())
         return pa.ListArray.from_arrays(offsets, values.fill_null(np.nan), mask=lists.is_null())
 
+    def _refuse_mixed_marks(self) -> None:
+        if len(self.marks) > 1:
+            raise InputError(
+                f"The numbers mix points and commas ({'; '.join(self.marks.values())}), so one of "
+                "the two may mark thousands. Use one decimal mark, and no thousands separators."
+            )
+
     def finish(self) -> None:
-        for mark, example in self._first_with.items():
-            if mark != self.expected and not self._proven:
+        self._refuse_mixed_marks()
+        for mark, example in self.marks.items():
+            if mark != self.expected and not self.proven:
                 raise InputError(
                     f"{example} is ambiguous: {mark!r} may mark decimals or thousands, and no other value "
                     "settles it. Save the file with commas between cells, decimal points, and no "
@@ -104,15 +120,11 @@ class Numbers:
         return pc.utf8_ltrim(pc.replace_substring(text, "−", "-"), "+")
 
     def _note(self, mark: str, text: pa.Array, where: Where) -> None:
-        if self._proven and mark in self._first_with:
+        if self.proven and mark in self.marks:
             return
         marked = pc.match_substring(text, mark)
         if (index := first_true(marked)) is None:
             return
-        self._first_with.setdefault(mark, f"{where(index)}: {quoted(text, index)}")
-        if len(self._first_with) > 1:
-            raise InputError(
-                f"The numbers mix points and commas ({'; '.join(self._first_with.values())}), so one of "
-                "the two may mark thousands. Use one decimal mark, and no thousands separators."
-            )
-        self._proven = not pc.all(pc.match_substring_regex(text.filter(marked), _MAY_BE_THOUSANDS)).as_py()
+        self.marks.setdefault(mark, f"{where(index)}: {quoted(text, index)}")
+        self._refuse_mixed_marks()
+        self.proven = not pc.all(pc.match_substring_regex(text.filter(marked), _MAY_BE_THOUSANDS)).as_py()

@@ -1,16 +1,25 @@
 """Checking, reading and writing Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairnorm_spark.errors import InputError
+from fairnorm_spark.formats.column_types import (
+    canonical_text,
+    dense_vectors,
+    is_spark_readable,
+    readable,
+    stored_type,
+)
 from fairnorm_spark.formats.folders import different_columns
-from fairnorm_spark.formats.request import FileError
+from fairnorm_spark.formats.request import FileError, Request, reading
+from fairnorm_spark.formats.text import Split
 from fairnorm_spark.stats.arrays import in_batches
 from fairnorm_spark.storage.files import Location
 
@@ -26,69 +35,144 @@ class Footer:
     sizes: list[int]  # of its row groups
 
 
+@cache
+def _register_pandas_types() -> None:
+    """Make pandas register its Arrow types. Until then, intervals read as structs and periods as integers."""
+    import pandas as pd
+
+    pa.array(pd.arrays.IntervalArray.from_breaks([0, 1]))
+
+
 def _footer(file: Location) -> Footer:
-    try:
-        with file.open() as stream:
+    with reading(file), file.open() as stream:
+        try:
             parquet = pq.ParquetFile(stream)
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             return Footer(file, parquet.schema_arrow, [group.num_rows for group in groups])
-    except (pa.ArrowException, OSError) as error:
-        raise FileError(
-            f"{file} is not a whole Parquet file: it is cut short, damaged or of another format. "
-            f"Copy or write it again. ({error})"
-        ) from error
+        except (pa.ArrowException, OSError) as error:
+            raise FileError(
+                f"{file} is not a whole Parquet file: it is cut short, damaged or of another format. "
+                "Copy or write it again."
+            ) from error
 
 
 def footers(files: Sequence[Location]) -> list[Footer]:
+    _register_pandas_types()
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
         return list(pool.map(_footer, files))
 
 
-def check_parquet(source: Location, files: list[Location]) -> None:
-    """Refuse what Spark would meet with a stack trace, or with a column of nulls."""
+def check_parquet(source: Location, files: list[Location], request: Request | None = None) -> list[pa.Schema]:
+    """Refuse files that are damaged, hold no rows or differ in their columns. Return the distinct schemas."""
     found = footers(files)
-    for footer in found:
-        if set(footer.schema.names) != set(found[0].schema.names):
-            raise different_columns(files[0], found[0].schema.names, footer.file, footer.schema.names)
+    distinct = list({tuple(map(str, footer.schema)): footer for footer in found}.values())
+    pick = request.used if request and request.used_only else list
+    with reading(source):
+        names = [set(pick(footer.schema.names)) for footer in distinct]
+    for footer, its_names in zip(distinct, names, strict=True):
+        if its_names != names[0]:
+            raise different_columns(distinct[0].file, names[0], footer.file, its_names)
     if not any(sum(footer.sizes) for footer in found):
         raise InputError(f"{source} is empty: it has no rows.")
+    return [footer.schema for footer in distinct]
 
 
-def read_parquet(file: Location) -> Iterator[pa.Table]:
+def spark_reads_columns(schemas: list[pa.Schema], request: Request) -> bool:
+    """Tell whether each used column has one type, which Spark reads, and a name like no other."""
+    layouts = []
+    for schema in schemas:
+        used = request.used(schema.names)
+        types = {field.name: field.type for field in schema if field.name in used}
+        layouts.append({name: stored_type(kind) for name, kind in types.items()})
+        lowered = set(map(str.lower, used))
+        has_twin = sum(name.lower() in lowered for name in schema.names) > len(lowered)
+        if has_twin or not all(map(is_spark_readable, types.values())):
+            return False
+    return all(layout == layouts[0] for layout in layouts)
+
+
+def common_types(schemas: list[pa.Schema], request: Request) -> dict[str, pa.DataType]:
+    """Choose one type, which Spark reads, for each column that is used or whose type differs among files."""
+    names = request.distinct(schemas[0].names)
+    used = request.used(names)
+    numeric = {request.find("score", names), request.find("embedding", names), *request.dimensions(names)}
+    by_name = [dict(zip(request.distinct(s.names), s.types, strict=True)) for s in schemas]
+    chosen = {}
+    for name in request.kept(names):
+        found = [types.get(name, pa.null()) for types in by_name]
+        if name not in used and all(kind == found[0] for kind in found):
+            continue
+        samples = [pa.nulls(0, kind) for kind in found if not pa.types.is_null(kind)]
+        kinds = {stored_type(readable(dense_vectors(values)).type) for values in samples}
+        if len(kinds) == 1:
+            chosen[name] = kinds.pop()
+        elif name in numeric and all(_is_number(kind) for kind in kinds):
+            chosen[name] = pa.float64()
+        elif name in numeric and all(pa.types.is_list(k) and _is_number(k.value_type) for k in kinds):
+            chosen[name] = pa.list_(pa.float64())
+        elif name in numeric or any(map(pa.types.is_nested, kinds)):
+            shown = " and as ".join(sorted(map(str, kinds)))
+            raise InputError(f"Its parts hold {name!r} as {shown}. Write them with one type.")
+        else:
+            chosen[name] = pa.string()
+    return chosen
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    try:
+        values = readable(dense_vectors(values))
+        as_text = kind == pa.string() != stored_type(values.type)
+        return canonical_text(values) if as_text else values.cast(kind)
+    except InputError as error:
+        raise InputError(f"In the column {name!r}, {error}") from error
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The column {name!r} holds {values.type} here, which cannot become the {kind} of the "
+            "other parts without loss. Write them with one type."
+        ) from error
+
+
+def read_converted(split: Split, request: Request, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
+    """Yield a split's rows, with the columns in `types` converted to those types."""
+    for rows in read_parquet(split.file, split, request):
+        columns = dict(zip(request.distinct(rows.column_names), rows.to_batches()[0].columns, strict=True))
+        yield pa.table({n: _converted(n, v, types[n]) if n in types else v for n, v in columns.items()})
+
+
+def read_parquet(
+    file: Location, split: Split | None = None, request: Request | None = None
+) -> Iterator[pa.Table]:
+    """Yield a file's rows, a few megabytes at a time."""
+    _register_pandas_types()
+    split = split or Split(file)
     with file.open() as stream:
         parquet = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        for index in range(parquet.num_row_groups):
+        names = request.kept(parquet.schema_arrow.names) if request and request.used_only else None
+        first, end = (parquet.num_row_groups * n // split.count for n in (split.index, split.index + 1))
+        for index in range(first, end):
             group = parquet.metadata.row_group(index)
             # Dictionaries make rows look smaller than they are, hence the cap.
             size = min(1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1 << 16)
-            for batch in parquet.iter_batches(size, row_groups=[index]):
+            for batch in filter(len, parquet.iter_batches(size, row_groups=[index], columns=names)):
                 yield pa.Table.from_batches([batch]).replace_schema_metadata()
 
 
-def write_parquet(source: Location, pieces: Iterator[pa.Table], out: Location) -> int:
-    """Write the rows read from `source` as one file, whole or not at all, and count them."""
+def write_parquet(pieces: Iterator[pa.Table], out: Location) -> int:
+    """Write the rows as one file, whole or not at all, and count them. Write nothing if there are none."""
     pieces = filter(len, pieces)
-    first = next(pieces, None)
-    if first is None:
-        raise InputError(f"{source} is empty: it has no rows.")
-    schema = pa.schema([field.with_nullable(True) for field in first.schema])
-
-    def conformed(piece: pa.Table) -> pa.Table:
-        for ours, theirs in zip(schema, piece.schema, strict=True):
-            if ours.type != theirs.type:
-                raise InputError(
-                    f"The parts of {source} hold {ours.name!r} both as {ours.type} and as {theirs.type}. "
-                    "Write them with one type."
-                )
-        return pa.Table.from_arrays(piece.columns, schema=schema)
-
-    count = 0
-    text = [field.name for field in schema if pa.types.is_string(field.type)]
+    if (first := next(pieces, None)) is None:
+        return 0
+    count, text = 0, [field.name for field in first.schema if pa.types.is_string(field.type)]
+    options = {"use_dictionary": text, "dictionary_pagesize_limit": 2 * ROW_GROUP_BYTES}
     out.parent.make_folder()
-    with out.create() as stream, pq.ParquetWriter(stream, schema, use_dictionary=text) as writer:
-        for group in map(
-            pa.concat_tables, in_batches(map(conformed, chain([first], pieces)), ROW_GROUP_BYTES)
-        ):
+    with out.create() as stream, pq.ParquetWriter(stream, first.schema, **options) as writer:
+        for group in map(pa.concat_tables, in_batches(chain([first], pieces), ROW_GROUP_BYTES)):
             writer.write_table(group, row_group_size=len(group))
             count += len(group)
     return count

@@ -1,33 +1,165 @@
-"""What a reader is asked for."""
+"""What a reader is asked for: a kind of table, and which of the user's columns make it up."""
 
+import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
 
 import pyarrow as pa
 
-from fairnorm_spark.errors import InputError, Warn
-from fairnorm_spark.formats.headers import OWN_COLUMNS, Kind, header_key
+from fairnorm_spark.errors import InputError, counted, examples
+from fairnorm_spark.formats.numbers import Numbers, check_length
 from fairnorm_spark.storage.files import Location
+
+Kind = Literal["embeddings", "pairs", "scores", "samples"]
+
+# The columns that fairnorm itself names, by kind of table.
+OWN_COLUMNS: dict[Kind, tuple[str, ...]] = {
+    "embeddings": ("sample_id", "subject_id", "embedding", "role"),
+    "pairs": ("gallery_id", "probe_id", "genuine"),
+    "scores": ("score", "gallery_subject_id", "probe_subject_id", "gallery_id", "probe_id", "genuine"),
+    "samples": ("sample_id", "subject_id", "role"),
+}
+REQUIRED: dict[Kind, tuple[str, ...]] = {
+    "embeddings": ("sample_id", "subject_id", "embedding"),
+    "pairs": ("gallery_id", "probe_id"),
+    "scores": ("score",),
+    "samples": ("sample_id",),
+}
+
+_YES = ("true", "t", "1", "1.0", "1,0", "yes", "y", "target", "tgt", "genuine", "mated", "match", "same")
+_NO = (
+    *("false", "f", "0", "0.0", "0,0", "-1", "-1.0", "no", "n", "nontarget", "non-target", "imp"),
+    *("impostor", "imposter", "nonmated", "non-mated", "nonmatch", "non-match", "mismatch", "different"),
+)
+GENUINE_WORDS: dict[str, bool] = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+
+_NUMBERED = re.compile(r"(?P<prefix>\D*?)[_.\[]?(?P<number>[0-9]{1,9})\]?")
+_DIMENSION_PREFIXES = {"", "d", "dim", "e", "emb", "embedding", "f", "feat", "feature", "v", "vec", "x"}
+# So many numbered columns are a vector under any name. Fewer may be `name1, name2`, or a bounding box.
+_SURELY_A_VECTOR = 8
+
+
+@cache
+def header_key(name: str) -> str:
+    """Return one key for names that differ only in case, surrounding spaces, or space or hyphen for `_`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def dimension_columns(names: Iterable[str]) -> list[str]:
+    """Find the columns that each hold one dimension of the embedding, in numeric order, or return []."""
+    series: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for name in names:
+        if numbered := _NUMBERED.fullmatch(header_key(name)):
+            series[numbered["prefix"]].append((int(numbered["number"]), name))
+    vectors = [sorted(found) for found in series.values() if len(found) >= _SURELY_A_VECTOR] or [
+        sorted(found) for prefix, found in series.items() if prefix in _DIMENSION_PREFIXES and len(found) > 1
+    ]
+    if not vectors:
+        return []
+    if len(vectors) > 1:
+        spans = examples(f"{vector[0][1]} to {vector[-1][1]}" for vector in vectors)
+        raise InputError(f"Several runs of columns could be the embedding: {spans}. Keep only one of them.")
+    (vector,) = vectors
+    check_length(len(vector))
+    for expected, (number, name) in enumerate(vector, start=min(vector[0][0], 1)):
+        if number != expected:
+            fault = f"dimension {expected} is missing before" if number > expected else "a number repeats in"
+            raise InputError(f"Among the embedding's columns, {fault} {name!r}. Number them without gaps.")
+    return [name for _, name in vector]
+
+
+def find_name(wanted: str, names: Iterable[str]) -> str | None:
+    """Find a column by its exact name, or else by another spelling of it."""
+    alike = [name for name in names if header_key(name) == header_key(wanted)]
+    found = [name for name in alike if name == wanted] or alike
+    if len(found) > 1:
+        raise InputError(f"It repeats a name: {examples(found)} could each be {wanted!r}. Keep one of them.")
+    return found[0] if found else None
 
 
 @dataclass(frozen=True)
 class Request:
+    """One table to read. Its readers record what they meet in `numbers` and `notes`."""
+
     kind: Kind | None  # None leaves it to the file
     columns: Mapping[str, str]  # fairnorm's name -> the user's
-    warn: Warn
     attributes: Sequence[str] = ()
     metadata: Location | None = None
+    used_only: bool = False
+    numbers: Numbers = field(default_factory=Numbers)
+    # Counts by a warning's text and the noun for its first {}, so that those of several tasks add up.
+    notes: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     @property
     def own_columns(self) -> list[str]:
         kinds = [self.kind] if self.kind else list(OWN_COLUMNS)
         return list(dict.fromkeys(name for kind in kinds for name in OWN_COLUMNS[kind]))
 
-    def find(self, column: str, names: Iterable[str]) -> str | None:
-        """Which of a table's `names` is fairnorm's `column`: the one that the user mapped, else its own."""
-        by_key = {header_key(name): name for name in names}
-        return by_key.get(header_key(self.columns.get(column, column)), by_key.get(header_key(column)))
+    def find(self, column: str, names: Sequence[str]) -> str | None:
+        """Find fairnorm's `column` among `names`: under the name that the user mapped, or else its own."""
+        mapped = {header_key(ours): theirs for ours, theirs in self.columns.items()}
+        side, _, rest = header_key(column).partition("_")
+        theirs = mapped.get(header_key(column))
+        if theirs is None and side in ("gallery", "probe") and rest in mapped:
+            theirs = f"{side}_{mapped[rest]}"
+        return (theirs and find_name(theirs, names)) or find_name(column, names)
+
+    def dimensions(self, names: Sequence[str]) -> list[str]:
+        """Find the columns to gather into `embedding`, in a table of embeddings that lacks that column."""
+        if self.kind not in ("embeddings", None) or self.find("embedding", names):
+            return []
+        if self.kind is None and not self.find("sample_id", names):
+            return []
+        labels = {self.find(name, names) for name in (*self.attributes, *self.columns)}
+        return dimension_columns(name for name in names if name not in labels)
+
+    def _either_side(self, column: str, names: Sequence[str]) -> set[str]:
+        prefixes = ("", "gallery_", "probe_") if self.kind in ("scores", None) else ("",)
+        return {found for prefix in prefixes if (found := self.find(prefix + column, names))}
+
+    def used(self, names: Sequence[str]) -> set[str]:
+        """Find the columns that an audit reads."""
+        own = {found for column in self.own_columns if (found := self.find(column, names))}
+        return own.union(
+            self.dimensions(names), *(self._either_side(name, names) for name in self.attributes)
+        )
+
+    def kept(self, names: Sequence[str]) -> list[str]:
+        """Choose the columns to copy. If a needed one is missing, keep all, for an error to list them."""
+        if not self.used_only or self.kind is None:
+            return list(names)
+        needed = {*REQUIRED[self.kind], *(self.attributes if self.kind != "pairs" else ())}
+        if self.kind == "scores" and not self.find("genuine", names):
+            needed.add("subject_id")
+        if self.dimensions(names):
+            needed.remove("embedding")
+        used = self.used(names) if all(self._either_side(column, names) for column in needed) else set(names)
+        return [name for name in names if name in used]
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        """Rename each unused column that repeats a name, or that Spark would take for a used one."""
+        used, counts = self.used(names), Counter(names)
+        taken = Counter(name.lower() for name in used)
+        if twins := sorted(name for name in used if taken[name.lower()] > 1):
+            raise InputError(
+                f"The columns {examples(twins)} are all used, and differ only in case. Rename one."
+            )
+        clashes = {name for name in names if name and (counts[name] > 1 or name.lower() in taken)} - used
+        return [f"{name} (column {i})" if name in clashes else name for i, name in enumerate(names, 1)]
+
+    def note(self, text: str, count: int, noun: str = "") -> None:
+        """Add `count` to a warning. The count and its `noun` take the place of {} in `text`."""
+        if count:
+            self.notes[text, noun] += count
+
+    def warnings(self) -> list[str]:
+        notes = sorted(self.notes.items())
+        return [text.replace("{}", counted(n, noun), 1) if noun else text for (text, noun), n in notes]
 
 
 class FileError(InputError):
@@ -36,7 +168,7 @@ class FileError(InputError):
 
 @contextmanager
 def reading(file: Location) -> Iterator[None]:
-    """Put the file's name on whatever goes wrong with it."""
+    """Turn whatever goes wrong with a file into an `InputError` that names it."""
     try:
         yield
     except FileError:
@@ -44,4 +176,8 @@ def reading(file: Location) -> Iterator[None]:
     except InputError as error:
         raise FileError(f"{file}: {error}") from error
     except (pa.ArrowException, OSError) as error:
-        raise FileError(f"{file} cannot be read, and may be damaged or cut short: {error}") from error
+        code = getattr(error, "errno", None)
+        cause = os.strerror(code) if code else "it is damaged or cut short, or its store refuses this job"
+        raise FileError(
+            f"{file} cannot be read: {cause}. Check the access to it, or write it again."
+        ) from error

@@ -1,4 +1,4 @@
-"""Embeddings as a folder with one .npy or .h5 file for each sample."""
+"""Reading embeddings from a folder with one .npy or .h5 file for each sample."""
 
 import re
 from collections import Counter
@@ -11,10 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fairnorm_spark.errors import InputError, counted, examples
-from fairnorm_spark.formats.arrays import ARRAY_SUFFIXES, read_vector
+from fairnorm_spark.formats.arrays import ARRAY_SUFFIXES, read_metadata, read_vector
+from fairnorm_spark.formats.column_types import canonical_text
 from fairnorm_spark.formats.folders import path_within
-from fairnorm_spark.formats.metadata import read_metadata
 from fairnorm_spark.formats.request import Request
+from fairnorm_spark.labels import canonical
 from fairnorm_spark.storage.files import Location
 
 FILES_AT_ONCE = 512
@@ -23,7 +24,7 @@ _VOXCELEB_SPEAKER = re.compile(r"id[0-9]{5}")
 
 
 def array_files(folder: Location, files: list[Location]) -> list[Location]:
-    """Unlike a table's parts, these may start with `_`: so do some of VoxCeleb's folders."""
+    """Pick out the .npy and .h5 files. Their paths may start with `_`, as some of VoxCeleb's do."""
     return [
         file
         for file in files
@@ -33,7 +34,7 @@ def array_files(folder: Location, files: list[Location]) -> list[Location]:
 
 
 def _ids(path: str) -> tuple[str, str | None]:
-    """The sample id in a path with no suffix, and the subject id if the path leaves no doubt."""
+    """Return the sample id in a path with no suffix, and the subject id if the path leaves no doubt."""
     *folders, name = path.split("/")
     if (lfw := _LFW_NAME.fullmatch(name)) and folders[-1:] in ([], [lfw[1]]):
         return name, lfw[1]
@@ -43,7 +44,7 @@ def _ids(path: str) -> tuple[str, str | None]:
 
 
 def _text(table: pa.Table, name: str) -> list[str]:
-    return list(table[name].cast(pa.string()).fill_null("").to_pylist())
+    return list(canonical_text(table[name].combine_chunks()).fill_null("").to_pylist())
 
 
 def _metadata(folder: Location, request: Request) -> pa.Table | None:
@@ -58,9 +59,9 @@ def _metadata(folder: Location, request: Request) -> pa.Table | None:
 
 
 def _match(names: list[str], paths: list[str]) -> list[int | None]:
-    """For each row of the metadata, the index of its file. The row may name the image instead."""
-    known = {_ids(path)[0]: index for index, path in enumerate(paths)}
-    known |= {path: index for index, path in enumerate(paths)}
+    """Find the index of each metadata row's file. The row may name the image instead."""
+    known = {canonical(_ids(path)[0]): index for index, path in enumerate(paths)}
+    known |= {canonical(path): index for index, path in enumerate(paths)}
     plain = (name.replace("\\", "/").removeprefix("./") for name in names)
     matches = [known.get(name, known.get(splitext(name)[0])) for name in plain]
     uses = Counter(matches)
@@ -94,7 +95,7 @@ def _labels_by_subject(samples: pa.Table, metadata: pa.Table, request: Request) 
 def _samples(
     paths: list[str], metadata: pa.Table | None, request: Request
 ) -> tuple[pa.Table, list[int | None]]:
-    """The table without its embeddings, and the index of each row's file."""
+    """Build the table without its embeddings, and the index of each row's file."""
     names = metadata.column_names if metadata is not None else []
     key = request.find("path", names) or request.find("sample_id", names)
     matches: list[int | None] = list(range(len(paths)))
@@ -105,14 +106,14 @@ def _samples(
         paths = [splitext(n)[0] if i is None else paths[i] for n, i in zip(listed, matches, strict=True)]
         columns = dict(zip(names, metadata.columns, strict=True))
     sample_ids, subject_ids = zip(*map(_ids, paths), strict=True)
-    if not request.find("subject_id", columns):
+    if not request.find("subject_id", list(columns)):
         if unclear := [path for path, subject in zip(paths, subject_ids, strict=True) if subject is None]:
             raise InputError(
                 f"The subject is not clear from the path of {examples(unclear)}. Lay the files out as "
                 "SUBJECT/SAMPLE.npy, or give `metadata` with the columns path and subject_id."
             )
         columns = {"subject_id": pa.array(subject_ids), **columns}
-    if not request.find("sample_id", columns):
+    if not request.find("sample_id", list(columns)):
         columns = {"sample_id": pa.array(sample_ids), **columns}
     samples = pa.table(columns)
     if metadata is not None and not key:
@@ -125,8 +126,7 @@ def read_sample_files(folder: Location, files: list[Location], request: Request)
     if repeated := [path for path, count in Counter(paths).items() if count > 1]:
         raise InputError(f"There is more than one file for {examples(repeated)}. Keep one for each sample.")
     samples, matches = _samples(paths, _metadata(folder, request), request)
-    if absent := matches.count(None):
-        request.warn(f"the metadata lists {counted(absent, 'sample')} with no file: a failure to acquire.")
+    request.note("the metadata lists {} with no file: a failure to acquire.", matches.count(None), "sample")
     lengths: dict[int, Location] = {}
 
     def embedding(index: int | None) -> NDArray[np.float64] | None:

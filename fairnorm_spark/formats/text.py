@@ -1,8 +1,10 @@
-"""Text files: UTF-8, perhaps compressed, read a block at a time."""
+"""Reading UTF-8 text, perhaps compressed, a block at a time."""
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
@@ -15,9 +17,22 @@ BLOCK_BYTES = 2 << 20
 HEAD_LINES = 5_000  # past the genuine pairs that open an LFW or RFW list
 _HEAD_BYTES = 1 << 20
 _NOT_UTF8 = "This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: as 'CSV UTF-8'), or as Parquet."
+# How these start: zip (.xlsx and .npz too), .xls, 7z, RAR, xz, Parquet or .npy within gzip, and tar.
+_ARCHIVE = re.compile(
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ|PAR1\x15|\x93NUMPY|(?s:.{257})ustar *\0"
+)
 
 # From the index of a value in an array to the words that locate it in the file: "Row 7".
 Where = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of `count` consecutive shares of a file: whole lines of text, or row groups of Parquet."""
+
+    file: Location
+    index: int = 0
+    count: int = 1
 
 
 def signature(file: Location) -> bytes:
@@ -30,13 +45,36 @@ def _open(file: Location) -> pa.NativeFile:
     return file.filesystem.open_input_stream(file.path, compression=compression)
 
 
+def is_compressed(file: Location) -> bool:
+    with _open(file) as stream:
+        return isinstance(stream, pa.CompressedInputStream)
+
+
+def _open_split(split: Split) -> pa.NativeFile:
+    """Open a split's lines. All but the first split start with the line feed that ends the one before."""
+    if split.count == 1:
+        return _open(split.file)
+    stream = split.file.open()
+
+    def line_feed(index: int) -> int:
+        start: int = stream.size() * index // split.count
+        if (found := bytes(stream.read_at(BLOCK_BYTES, start)).find(b"\n")) < 0:
+            raise InputError("The file has no line feed at which to split it.")
+        return start + found
+
+    first = line_feed(split.index) if split.index else 0
+    end = line_feed(split.index + 1) + 1 if split.index + 1 < split.count else stream.size()
+    return stream.get_stream(first, end - first)
+
+
 def head(file: Location) -> list[str]:
-    """The first lines, with their line ends."""
+    """Read the first lines, with their line ends. Return [] if they are all blank."""
     with _open(file) as stream:
         start = stream.read(_HEAD_BYTES)
-    if start.startswith(b"PK\x03\x04"):
+    if _ARCHIVE.match(start):
         raise InputError(
-            "This is a workbook or a zip archive. Save the sheet as 'CSV UTF-8', or unpack the archive."
+            "This is an archive or a workbook. Unpack the archive and give the table in it, "
+            "or save the sheet as 'CSV UTF-8'."
         )
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start)  # `start` may end inside a letter
@@ -44,18 +82,21 @@ def head(file: Location) -> list[str]:
         raise InputError(_NOT_UTF8) from error
     if "\0" in text:
         raise InputError(_NOT_UTF8)
-    return list(islice(io.StringIO(text, newline=""), HEAD_LINES))
+    return list(islice(io.StringIO(text, newline=""), HEAD_LINES)) if text.strip() else []
 
 
-def blocks(file: Location, width: int, skip: int, options: csv.ParseOptions) -> Iterator[pa.Array]:
-    """The cells of each block of rows, as one array of text that runs column by column."""
+def blocks(split: Split, width: int, skip: int, options: csv.ParseOptions) -> Iterator[pa.Array]:
+    """Yield the cells of each block of rows, below the file's first `skip` lines, column after column."""
     names = [str(index) for index in range(width)]
+    skip = 1 if split.index else skip
     # One thread, because pyarrow numbers the rows only then.
     read = csv.ReadOptions(column_names=names, skip_rows=skip, block_size=BLOCK_BYTES, use_threads=False)
     convert = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    last_cell = ""
     try:
-        with _open(file) as stream, csv.open_csv(stream, read, options, convert) as reader:
-            for batch in reader:
+        with _open_split(split) as stream, csv.open_csv(stream, read, options, convert) as reader:
+            for batch in filter(len, reader):
+                last_cell = batch.columns[-1][-1].as_py()
                 yield pa.concat_arrays(batch.columns)
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
@@ -65,3 +106,7 @@ def blocks(file: Location, width: int, skip: int, options: csv.ParseOptions) -> 
                 f"A row is longer than {BLOCK_BYTES >> 20} MB. Look for a quote that is never closed."
             ) from error
         raise
+    # A split that ends inside quotes has a short last row, or else its final line feed in its last cell.
+    # If no split does, then each starts where a row starts, since the first one does.
+    if split.index + 1 < split.count and last_cell.endswith("\n"):
+        raise InputError("The file cannot be split inside a quoted cell.")

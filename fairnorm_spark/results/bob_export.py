@@ -11,9 +11,9 @@ from pyarrow import csv
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.formats.bob import to_bob
 from fairnorm_spark.formats.folders import partition_values, visible
+from fairnorm_spark.formats.importing import new_file
 from fairnorm_spark.formats.parquet import check_parquet, read_parquet
 from fairnorm_spark.formats.request import reading
-from fairnorm_spark.formats.target import new_file
 from fairnorm_spark.results.result import read_manifest
 from fairnorm_spark.storage.files import Location
 

@@ -1,5 +1,6 @@
 from itertools import count
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -39,7 +40,6 @@ def convert(tmp_path, warned):
             warn=warned.append,
             **options,
         )
-        (file,) = result.files()
-        return pq.ParquetFile(file.path).read().to_pydict()
+        return pa.concat_tables(pq.ParquetFile(file.path).read() for file in result.files()).to_pydict()
 
     return convert

@@ -1,9 +1,11 @@
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.formats import matrix
+from fairnorm_spark.formats import arrays
 from fairnorm_spark.storage.files import Location
 
 MATRIX = np.random.default_rng(0).normal(size=(7, 3)) * 50
@@ -27,7 +29,7 @@ def save(write):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4", "i1", "i4"])
 def test_a_matrix_meets_its_metadata_row_by_row(dtype, order, save, write, convert, monkeypatch):
-    monkeypatch.setattr(matrix, "VALUES_AT_ONCE", 9)
+    monkeypatch.setattr(arrays, "VALUES_AT_ONCE", 9)
     values = MATRIX.astype(dtype, order=order)
     write("e.csv", METADATA)
     table = convert(save("e.npy", values), "embeddings")
@@ -99,6 +101,23 @@ def test_metadata_may_label_subjects(save, write, convert, tmp_path):
         save(f"e/{path}.npy", MATRIX[0])
     write("e/metadata.csv", "subject_id,gender\nb,m\na,f\n")
     assert convert(tmp_path / "e", "embeddings")["gender"] == ["f", "f", "m", None]
+
+
+@pytest.mark.parametrize(
+    "subjects",
+    [[12345678901.0, 7.0], [12345678901, 7], [" 12345678901.0", "7 "]],
+    ids=["float", "int", "text"],
+)
+def test_metadata_meets_files_by_the_rule_for_ids(subjects, save, convert, tmp_path):
+    for path in ("007/a", "12345678901/a", "7/a"):
+        save(f"e/{path}.npy", MATRIX[0])
+    unused = {"Name": ["a", "b"], "name": pa.array([1, 2], pa.timestamp("ns"))}
+    pq.write_table(pa.table({"subject_id": subjects, "gender": ["f", "m"], **unused}), tmp_path / "m")
+    assert convert(tmp_path / "e", "embeddings", metadata=Location.of(tmp_path / "m"))["gender"] == [
+        None,
+        "f",
+        "m",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,12 @@ def test_bobs_columns_get_fairnorms_names(header, gallery_id, write, convert):
     }
 
 
+def test_a_made_up_id_follows_the_rule_for_ids(write, convert):
+    header = "probe_key,bio_ref_reference_id,probe_subject_id,bio_ref_subject_id,Name,name,score\n"
+    table = convert(write("s.csv", header + "p,3.0,7,17.0,a,b,1\n"), "scores")
+    assert (table["gallery_id"], table["Name"], table["name"]) == (["17/3"], ["a"], ["b"])
+
+
 @pytest.fixture
 def audit(write, tmp_path):
     write("audit/manifest.json", '{"format_version": 1}')

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 
 import numpy as np
 import pytest
@@ -54,9 +55,9 @@ def test_a_saved_csv_reads_as_the_clean_one(form, write, convert):
 def test_what_is_passed_over_is_counted(write, convert, warned):
     convert(write("s.csv", f"Title\n\nDate\n,{HEADER}\n0,a,b,c,1\n,{HEADER}\n"), "scores")
     assert warned == [
+        "my table: left out a column of s.csv that has values but no name.",
         "my table: passed over 2 lines above the header of s.csv.",
         "my table: passed over 1 repeat of the header in s.csv.",
-        "my table: left out a column of s.csv that has values but no name.",
     ]
 
 
@@ -104,13 +105,15 @@ def test_one_plain_decimal_settles_the_mark(write, convert, small_blocks):
         (CLEAN + "Total,,,-0.75\n", "Row 4 is a row of totals"),
         ('score,probe_id\n1,"a\n2,b\n3,c\n', "Row 2: a quoted cell runs over several lines"),
         ('score,probe_id\n1,"a\n' + "2,b\n" * 500, "quote"),
-        ("score,Score\n1,2\n", "repeats a name"),
+        ("score,score\n1,2\n", "repeats a name"),
+        ("SCORE,Score\n1,2\n", "repeats a name"),
         (BODY + CLEAN, "Line 1 is a full row"),
         ("a;b;Similarity\n1;2;3\n", "No header was found.*'a', 'b', 'Similarity'"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (CLEAN.encode("utf-16"), "Save it as UTF-8"),
         (b"probe_id,score\n" + b"a,1\n" * 100 + b"\xe9,1\n", "Save it as UTF-8"),
         (b"PK\x03\x04rest", "workbook"),
+        (b"\xd0\xcf\x11\xe0rest", "workbook"),
         (gzip.compress(CLEAN.encode() * 9, mtime=0)[:-20], "cut short"),
         ("", "is empty"),
         (HEADER, "no rows"),
@@ -162,6 +165,37 @@ def test_missing_embeddings_stay(write, convert):
 def test_doubtful_vectors_are_refused(cell, cause, write, convert):
     with pytest.raises(InputError, match=cause):
         convert(write("e.csv", f'sample_id,embedding\na,"[1, 2]"\nb,"{cell}"\n'), "embeddings")
+
+
+@pytest.mark.parametrize("format", ["zip", "tar", "gztar", "bztar", "xztar"])
+def test_an_archive_is_called_one(format, write, convert, tmp_path):
+    archive = shutil.make_archive(tmp_path / "scores", format, write("in/s.csv", CLEAN).parent)
+    with pytest.raises(InputError, match="This is an archive"):
+        convert(archive, "scores")
+
+
+def test_unused_columns_may_have_any_names(write, convert):
+    path = write("s.csv", "Name,name,x,x,Score,genuine,ethnicity,score\na,b,c,d,high,1,Asian x Asian,0.5\n")
+    used = {"genuine": ["1"], "ethnicity": ["Asian x Asian"], "score": [0.5]}
+    unused = {
+        "Name": ["a"],
+        "name": ["b"],
+        "x (column 3)": ["c"],
+        "x (column 4)": ["d"],
+        "Score (column 5)": ["high"],
+    }
+    assert convert(path, "scores", attributes=["ethnicity"], used_only=True) == used
+    assert convert(path, "scores", attributes=["ethnicity"]) == unused | used
+    # The error about a mistyped attribute has to list the file's columns.
+    assert convert(path, "scores", attributes=["etnicity"], used_only=True) == unused | used
+
+
+def test_mapped_columns_are_used_on_both_sides(write, convert):
+    path = write("s.csv", "gallery_person,probe_person,Gallery Sex,Probe Sex,note,score\na,b,f,m,x,1\n")
+    table = convert(
+        path, "scores", {"subject_id": "person", "gender": "sex"}, attributes=["gender"], used_only=True
+    )
+    assert list(table) == ["gallery_person", "probe_person", "Gallery Sex", "Probe Sex", "score"]
 
 
 def test_a_folder_of_parts(write, convert, tmp_path):

@@ -18,6 +18,7 @@ LFW_PAIRS = {
 @pytest.mark.parametrize(
     ("content", "kind", "expected"),
     [
+        ("-1 0.31\n1 0.87\n", "scores", {"genuine": ["-1", "1"], "score": [0.31, 0.87]}),
         ("007 7 p -0.5\n", "scores", BOB | {"gallery_id": ["007"]}),
         ("007 m 7 p -0.5\n", "scores", BOB | {"gallery_id": ["m"]}),
         ("0 a/1.wav b/2.wav\n", "pairs", PAIR | {"genuine": ["0"]}),

@@ -1,0 +1,103 @@
+"""`fairnorm import`: a table as one Parquet file, whose audit needs no `columns`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairnorm_spark.errors import InputError, Warn, examples
+from fairnorm_spark.formats.detect import ARRAY_FORMATS, detect
+from fairnorm_spark.formats.numbers import as_lists, check_length
+from fairnorm_spark.formats.parquet import write_parquet
+from fairnorm_spark.formats.request import OWN_COLUMNS, REQUIRED, Kind, Request, header_key, reading
+from fairnorm_spark.storage.files import Location
+
+
+def import_table(
+    source: str,
+    out: str,
+    *,
+    kind: Kind | None,
+    format: str | None,
+    metadata: str | None,
+    columns: Mapping[str, str],
+    overwrite: bool,
+    warn: Warn,
+) -> int:
+    """Write `source` as one Parquet file with fairnorm's column names, and count its rows."""
+    if kind not in (None, *OWN_COLUMNS):
+        raise InputError(f"There is no kind of table {kind!r}. Choose from: {', '.join(OWN_COLUMNS)}.")
+    origin, labels = Location.of(source), Location.of(metadata) if metadata else None
+    target = new_file(out, overwrite, inputs=[origin, labels] if labels else [origin])
+    request = Request(kind, columns, metadata=labels)
+    found, files = detect(origin, request, format)
+    if found.format in ARRAY_FORMATS:
+        request = replace(request, kind=kind or "embeddings")
+    try:
+        count = write_parquet(
+            (_standard(origin, rows, request) for rows in found.read_all(files, request)), target
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else "its store refuses this job"
+        raise InputError(f"{target} cannot be written: {cause}.") from error
+    for text in request.warnings():
+        warn(text)
+    return count
+
+
+def new_file(out: str, overwrite: bool, inputs: list[Location]) -> Location:
+    """Check that an import or an export may write the file `out`."""
+    target = Location.of(out)
+    if target.is_folder():
+        raise InputError(f"{target} is a folder. Name a file to write.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} exists. Choose another name, or pass --overwrite.")
+    if str(target) in map(str, inputs):
+        raise InputError(f"{target} is also an input. Choose another name.")
+    return target
+
+
+def _standard(source: Location, rows: pa.Table, request: Request) -> pa.Table:
+    """Give the rows fairnorm's column names, and one column for the embedding."""
+    with reading(source):
+        columns = _renamed(rows, request)
+        if dimensions := request.dimensions(list(columns)):
+            columns["embedding"] = _gathered({name: columns.pop(name) for name in dimensions})
+        if "embedding" in columns and pa.types.is_list(columns["embedding"].type):
+            check_length(pc.max(pc.list_value_length(columns["embedding"])).as_py() or 0)
+        _check_required(list(columns), request.kind)
+    return pa.table(columns)
+
+
+def _renamed(rows: pa.Table, request: Request) -> dict[str, pa.Array]:
+    names = rows.column_names
+    sources = {own: request.find(own, names) for own in (*request.own_columns, *request.columns)}
+    if absent := [theirs for own, theirs in request.columns.items() if not sources[own]]:
+        raise InputError(f"It has no column {examples(absent)}. Its columns are {examples(names, 20)}.")
+    columns = {own: rows[theirs] for own, theirs in sources.items() if theirs}
+    taken = set(map(header_key, columns))
+    for name in names:
+        if name not in sources.values():
+            columns[f"original_{name}" if header_key(name) in taken else name] = rows[name]
+    return columns
+
+
+def _gathered(dimensions: dict[str, pa.Array]) -> pa.Array:
+    for name, values in dimensions.items():
+        if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+            raise InputError(f"The embedding's column {name!r} holds {values.type}, not numbers.")
+    narrow = all(values.type == pa.float32() for values in dimensions.values())
+    matrix = np.stack([values.to_numpy() for values in dimensions.values()], axis=1)
+    return as_lists(matrix.astype(np.float32 if narrow else np.float64, copy=False))
+
+
+def _check_required(names: list[str], kind: Kind | None) -> None:
+    needs = {name: needed for name, needed in REQUIRED.items() if kind in (None, name)}
+    if not any(set(needed) <= set(names) for needed in needs.values()):
+        wanted = "; ".join(f"{name} need {', '.join(needed)}" for name, needed in needs.items())
+        raise InputError(
+            f"A column is missing: {wanted}. Its columns are {examples(names, 20)}. Map them with `columns`."
+        )
