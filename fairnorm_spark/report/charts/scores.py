@@ -97,13 +97,14 @@ def det_curves(case: CaseView) -> Chart | None:
     if all(rows.empty for rows in stages):
         return None
     styles, labels = names.styles(case), names.short(named)
-    markers = [rates.loc[named].query("fmr > 0 and fnmr > 0") for rates in case.rates.values()]
+    # Where the shared threshold puts each group on its curve.
+    points = [rates.loc[named].query("fmr > 0 and fnmr > 0") for rates in case.rates.values()]
     notes = [case.omission_note(shown)]
     if len(named) < len(shown):
         notes.append(f"The {len(named)} worst-served groups are in colour, the others in grey.")
     if any(rows["exact"].eq(False).any() for rows in stages):
         notes.append("Thin stretches are estimated from a sample of the pairs.")
-    if any(len(marked) < len(named) for marked in markers):
+    if any(len(own) < len(named) for own in points):
         notes.append("A group with no errors of one kind has no marker, and may have no curve.")
     legend = [
         key(label, style.colour, linestyle=style.dashes, marker=style.marker, markersize=5)
@@ -117,8 +118,8 @@ def det_curves(case: CaseView) -> Chart | None:
         legend_columns=3 if names.margin(labels) > 1.4 else 4,
         note=" ".join(filter(None, notes)),
     )
-    drawn = pd.concat([rows[["fmr", "fnmr"]] for rows in [*stages, *markers] if len(rows)])
-    for axes, rows, marked in zip(row, stages, markers, strict=True):
+    drawn = pd.concat([rows[["fmr", "fnmr"]] for rows in [*stages, *points] if len(rows)])
+    for axes, rows, own in zip(row, stages, points, strict=True):
         log_axis(axes, "x", log_limits(drawn["fmr"]), most=4)
         log_axis(axes, "y", log_limits(drawn["fnmr"]), most=6)
         axes.set_xlabel("False match rate (FMR)")
@@ -129,8 +130,8 @@ def det_curves(case: CaseView) -> Chart | None:
             style = styles[group]
             if group in curves:
                 _draw_curve(axes, curves[group], style)
-            if group in marked.index:
-                point = marked.at[group, "fmr"], marked.at[group, "fnmr"]
+            if group in own.index:
+                point = own.at[group, "fmr"], own.at[group, "fnmr"]
                 axes.plot(
                     *point, style.marker, color=style.colour, markersize=7, markeredgecolor="white", zorder=4
                 )
