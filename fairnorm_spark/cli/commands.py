@@ -165,7 +165,9 @@ def apply(
         loaded = load_model(model)
         settings = apply_config(loaded, given, assignments or ())
         from fairnorm_spark.pipeline.apply import run_apply
+        from fairnorm_spark.pipeline.folders import keep_out_of
 
+        keep_out_of(settings, model)
         run_apply(settings, loaded, lambda: terminal.spark(settings.spark))
     print(f"Wrote the normalized scores to {out}")
 

@@ -6,11 +6,19 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fairnorm_spark.config.schema import Config
-from fairnorm_spark.pipeline.table_files import require_files
-from fairnorm_spark.storage.files import Location
-from fairnorm_spark.storage.leases import scratch_folder
-from fairnorm_spark.storage.output import Output, claim
+from fairnorm_spark.config.schema import CATALOG, Config
+from fairnorm_spark.pipeline.table_files import input_files, input_places
+from fairnorm_spark.results.schema import EXPORTS, MANIFEST
+from fairnorm_spark.storage.files import Location, naming_full_disk, refuse_inside
+from fairnorm_spark.storage.leases import scratch_folder, sweep_other_dates
+from fairnorm_spark.storage.output import TABLE_MARKER, Output, claim
+
+
+def keep_out_of(config: Config, *inputs: str | Location) -> None:
+    """Refuse an `out`, `scratch` or `history` that lies inside one of these inputs."""
+    for place in (config.out, config.scratch, config.history):
+        if place and not place.startswith(CATALOG):
+            refuse_inside(Location.of(place), map(Location.of, inputs))
 
 
 @contextmanager
@@ -18,19 +26,24 @@ def claimed_folders(
     config: Config, marker: str, reserved: Sequence[str]
 ) -> Iterator[tuple[Output | None, Location]]:
     """Yield the output, if there is one, and the scratch folder, which is removed however the run ends."""
-    require_files(config)
-    with ExitStack() as stack:
+    out, scratch = (Location.of(place) if place else None for place in (config.out, config.scratch))
+    # Asking for Spark's name refuses a URI that Spark would read another way.
+    places = [place for place in (out, scratch) if place and place.spark_path]
+    keep_out_of(config, *input_places(config))
+    if out and config.history and not config.history.startswith(CATALOG):
+        refuse_inside(out, [Location.of(config.history)])
+    # Another's file in a table's folder would become part of it, and a stale export would mislead.
+    if marker == TABLE_MARKER:
+        reserved = [*reserved, "*"]
+    elif marker == MANIFEST:
+        reserved = [*reserved, *EXPORTS, *["scores/*"] * config.write_scores]
+    with naming_full_disk(*places, "Spark's temporary files (spark.local.dir)"), ExitStack() as stack:
         output = None
-        if config.out:
-            output = stack.enter_context(
-                claim(Location.of(config.out), marker, reserved, overwrite=config.overwrite)
-            )
-        if config.scratch or not output:
-            scratch = stack.enter_context(
-                scratch_folder(
-                    Location.of(config.scratch or tempfile.gettempdir()), output.run if output else None
-                )
-            )
-        else:
-            scratch = output.run
-        yield output, scratch
+        if out:
+            claimed = claim(out, marker, reserved, overwrite=config.overwrite, inputs=input_files(config))
+            output = stack.enter_context(claimed)
+            sweep_other_dates(out)
+        # Even if it stays empty, a folder here leads this machine's next run to what a kill left in `out`.
+        parent = scratch or Location.of(tempfile.gettempdir())
+        own = stack.enter_context(scratch_folder(parent, output.run if output else None))
+        yield output, output.run if output and not scratch else own

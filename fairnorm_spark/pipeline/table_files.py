@@ -1,6 +1,8 @@
-"""What the files of a config's tables show before Spark starts."""
+"""Look at the files of a config's tables before Spark starts."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote
 
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import CATALOG, Config, TableRef
@@ -11,28 +13,42 @@ from fairnorm_spark.storage.files import Location
 _SMALL_BYTES = 1 << 25
 
 
-def _tables(config: Config) -> Iterator[tuple[str, Location | None]]:
-    """Each table's key, and its place unless it is a DataFrame or in a catalog."""
+def _tables(config: Config) -> Iterator[tuple[str, TableRef]]:
     for case in cases(config):
-        for key, ref in (*case.system, *case.protocol):
-            if isinstance(ref, TableRef):
-                yield key, Location.of(ref.path) if ref.path and not ref.path.startswith(CATALOG) else None
+        yield from ((key, ref) for key, ref in (*case.system, *case.protocol) if isinstance(ref, TableRef))
 
 
-def require_files(config: Config) -> None:
-    for key, place in _tables(config):
-        if place:
-            with reading(place):
-                missing = not place.exists()
-            if missing:
-                raise InputError(f"{key.replace('_', ' ')}: {place} does not exist.")
+def _place(path: str | None) -> Location | None:
+    return Location.of(path) if path and not path.startswith(CATALOG) else None
+
+
+def input_places(config: Config) -> list[Location]:
+    """Return the files and folders that the config names as tables, and stop if one does not exist."""
+    named = {_place(path): key for key, ref in _tables(config) for path in (ref.path, ref.metadata)}
+    for place in filter(None, named):
+        with reading(place):
+            missing = not place.exists()
+        if missing:
+            raise InputError(f"{named[place].replace('_', ' ')}: {place} does not exist.")
+    return list(filter(None, named))
+
+
+def input_files(config: Config) -> Iterator[Location]:
+    """Yield every file that the tables are read from, including those behind a Spark DataFrame."""
+    for place in input_places(config):
+        with reading(place):
+            yield from place.files()
+    for _, ref in _tables(config):
+        with suppress(Exception):  # not a Spark DataFrame, or a platform that hides its files
+            for uri in ref.frame.inputFiles():
+                yield Location.of(uri if uri.startswith("file:") else unquote(uri))
 
 
 def is_small(config: Config) -> bool:
-    """Whether Spark itself will handle only a few megabytes."""
+    """Tell whether Spark itself will handle only a few megabytes."""
     size = 0
-    for _, place in _tables(config):
-        if not place:
+    for _, ref in _tables(config):
+        if not (place := _place(ref.path)):
             return False
         with reading(place):
             for file in place.files():

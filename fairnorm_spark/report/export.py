@@ -1,4 +1,4 @@
-"""A result's tables as CSV, Markdown and LaTeX files."""
+"""Export a result's tables as CSV, Markdown and LaTeX files."""
 
 import csv
 import hashlib
@@ -44,7 +44,7 @@ def export_tables(result: AuditResult, folder: Location, formats: Sequence[Expor
 
 
 def _comparison_stem(protocol: str) -> str:
-    """A name that any file system takes. A hash keeps apart those that had to change, even in case."""
+    """Make a name that any file system takes. A hash keeps apart those that had to change, even in case."""
     safe = re.sub(r"[^a-z0-9_]+", "-", protocol.lower())[:60].strip("-")
     if safe == protocol:
         return f"table4-{safe}"
@@ -96,7 +96,7 @@ def _as_markup(result: AuditResult, write: Callable[[Table], str]) -> dict[str, 
 
 
 def _records(result: AuditResult, name: str) -> list[tuple[list[Cell], Row]]:
-    """Each row of a result table, with the cells that say which it is."""
+    """Pair each row of a result table with the cells of its keys."""
     records = []
     for row in as_arrow(name, result.tables[name]).to_pandas().to_dict("records"):
         target = f"{significant(100 * row['target_fmr'], 6)}%" if row["target_fmr"] >= 0 else "fixed"

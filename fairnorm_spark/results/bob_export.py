@@ -1,4 +1,4 @@
-"""An audit's scores as bob's score CSV."""
+"""Export an audit's scores as bob's score CSV."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,7 +15,8 @@ from fairnorm_spark.formats.importing import new_file
 from fairnorm_spark.formats.parquet import check_parquet, read_parquet
 from fairnorm_spark.formats.request import reading
 from fairnorm_spark.results.result import read_manifest
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.results.schema import MANIFEST
+from fairnorm_spark.storage.files import Location, refuse_inside, writing
 
 _SUBJECTS = ("gallery_subject_id", "probe_subject_id")
 
@@ -28,13 +29,14 @@ def export_bob(
     `system` and `protocol` may be None where the audit has only one.
     """
     folder = Location.of(result_folder)
-    read_manifest(folder)
+    own = [MANIFEST, "scores", *read_manifest(folder).get("files", [])]
+    refuse_inside(Location.of(out), (folder / name for name in own))
     case, files = _select(folder / "scores", {"system": system, "protocol": protocol, "method": method})
     check_parquet(folder / "scores", files)
     negate = _is_distance(folder / "summary.parquet", case)
     target = new_file(out, overwrite, inputs=[])
     count = 0
-    try:
+    with writing(target):
         target.parent.make_folder()
         with target.create() as file, ExitStack() as stack:
             stream = (
@@ -43,8 +45,6 @@ def export_bob(
             for rows in _bob_rows(files, negate):
                 csv.write_csv(rows, stream, csv.WriteOptions(include_header=count == 0))
                 count += len(rows)
-    except OSError as error:
-        raise InputError(f"{target} cannot be written: {error}") from error
     return count
 
 

@@ -1,17 +1,16 @@
-"""Many runs' results in one flat table, for dashboards and trends."""
+"""Collect many runs' results in one flat table, for dashboards and trends."""
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairnorm_spark.errors import InputError
 from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.results.schema import POINT_KEYS
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.files import Location, writing
 
 
 def history_rows(result: AuditResult) -> pa.Table:
-    """The summary's rows, with a null `group`, then the groups' rows, each led by the facts of the run."""
+    """Stack the summary's rows, with a null `group`, on the groups' rows, and add the facts of the run."""
     tables = [as_arrow("summary", result.summary), as_arrow("groups", result.groups)]
     rows = pa.concat_tables(tables, promote_options="default")
     manifest = result.manifest
@@ -29,11 +28,7 @@ def history_rows(result: AuditResult) -> pa.Table:
 def append_history(result: AuditResult, folder: Location) -> None:
     """Add the run to a Parquet folder as one file, named by its id. A rerun replaces that file."""
     rows = history_rows(result)
-    try:
+    with writing(folder):
         folder.make_folder()
         with (folder / f"{result.manifest['run_id']}.parquet").create() as stream:
             pq.write_table(rows, stream)
-    except OSError as error:
-        raise InputError(
-            f"history: cannot write to {folder}: {error}\nName a folder that you can write to."
-        ) from error

@@ -1,4 +1,4 @@
-"""A finished audit, in memory and in its folder."""
+"""Hold a finished audit in memory, and read and write its folder."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class AuditResult:
 
 
 def as_arrow(name: str, rows: pd.DataFrame) -> pa.Table:
-    """Rows of one of the result tables in its stored form. A column that they lack is null."""
+    """Convert a result table to its stored schema. A column that it lacks is null."""
     schema = TABLES[name]
     unknown = set(rows.columns) - set(schema.names)
     if unknown:
@@ -77,7 +77,7 @@ def read_manifest(folder: Location) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         newer = manifest["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged, or is not the manifest of an audit.") from error
     if newer:
         raise InputError(
@@ -97,5 +97,5 @@ def load_result(out: str | Path) -> AuditResult:
         try:
             tables[name] = pq.read_table(pa.BufferReader(file.read_bytes())).to_pandas()
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{file} is missing or damaged: {error}") from error
+            raise InputError(f"{file} is missing or damaged. Restore it, or run the audit again.") from error
     return AuditResult(tables, manifest, str(folder))

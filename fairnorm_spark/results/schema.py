@@ -5,6 +5,7 @@ import pyarrow as pa
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
+EXPORTS = ["tables/summary.*", "tables/groups.*", "tables/table4-*"]  # from `fairnorm report --tables`
 
 METHOD_KEYS = ["system", "protocol", "method"]
 POINT_KEYS = [*METHOD_KEYS, "target_fmr"]

@@ -1,40 +1,83 @@
-"""Paths and URIs, through pyarrow.fs, so that nothing assumes a local disk."""
+"""Read and write paths and URIs through pyarrow.fs, so that nothing assumes a local disk."""
 
 from __future__ import annotations
 
+import os
 import posixpath
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.storage.uris import is_uri, without_credentials
+from fairnorm_spark.storage.uris import is_uri, normalized, split_uri, without_credentials
 
 # Hadoop's names for stores that pyarrow knows by another.
 _ARROW_SCHEMES = {"s3a": "s3", "s3n": "s3"}
 # Here a file appears whole when it is closed, and a rename is a copy.
 _OBJECT_STORES = {"s3", "gcs", "abfs"}
+# ENOSPC and EDQUOT as C and Java word them, and HDFS's quota. A Spark task's error reaches us only as text.
+_NO_SPACE = re.compile(r"No space left on device|Dis[ck] quota exceeded|DSQuotaExceededException")
+_DISK_FULL = re.compile(r"There is no space left for .+? Free some, or choose another place\.")
+
+
+class DiskFull(InputError):
+    """A write failed because a disk or a quota is full."""
 
 
 @lru_cache(maxsize=64)
 def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     if not is_uri(root):
         return fs.LocalFileSystem(use_mmap=True), root
-    scheme, rest = root.split(":", 1)
+    scheme, authority, path, query = split_uri(root)
     if scheme == "dbfs":
-        mounted = "/" + rest.lstrip("/")
+        mounted = authority[1:].rstrip("/") + path
         return fs.LocalFileSystem(), mounted if mounted.startswith("/Volumes/") else "/dbfs" + mounted
+    if scheme == "hdfs" and not authority[2:]:  # pyarrow does not look up Hadoop's default file system
+        fix = f"Name the cluster, as in hdfs://namenode:8020{path}; it is fs.defaultFS in Hadoop's settings."
+    elif scheme.startswith("abfs") and not hasattr(fs, "AzureFileSystem"):
+        fix = f"Azure needs pyarrow 16 or later, not {pa.__version__}. On Databricks, use a volume."
+    else:
+        # Spark takes a path literally, and pyarrow decodes it. A URI with a query never goes to Spark.
+        uri = f"{_ARROW_SCHEMES.get(scheme, scheme)}:{authority}{path + query if query else quote(path)}"
+        with suppress(pa.ArrowException, OSError):
+            return tuple(fs.FileSystem.from_uri(uri))
+        fix = "Check its spelling and what pyarrow needs for this kind of storage, in docs/deploy.md."
+    raise InputError(f"{Location(root)} cannot be opened. {fix}")
+
+
+@contextmanager
+def naming_full_disk(*places: object) -> Iterator[None]:
+    """Report a full disk in one sentence, which names the places that the error mentions, or else all."""
     try:
-        filesystem, path = fs.FileSystem.from_uri(f"{_ARROW_SCHEMES.get(scheme, scheme)}:{rest}")
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(without_credentials(f"pyarrow.fs cannot open {root} ({error})")) from None
-    return filesystem, path
+        yield
+    except Exception as error:
+        text = str(error)
+        if named := _DISK_FULL.search(text):
+            raise DiskFull(named[0]) from None
+        if not _NO_SPACE.search(text):
+            raise
+        names = list(dict.fromkeys(map(str, places)))
+        where = " or ".join([name for name in names if name in text] or names)
+        raise DiskFull(f"There is no space left for {where}. Free some, or choose another place.") from None
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Report any failure to write to a place that the user chose as bad input."""
+    try:
+        with naming_full_disk(place):
+            yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{place} cannot be written: {reason}.") from None
 
 
 @dataclass(frozen=True)
@@ -46,16 +89,14 @@ class Location:
 
     @classmethod
     def of(cls, where: str | Path | Location) -> Location:
-        if isinstance(where, Location):
-            return where
-        text = str(where)
-        return cls(text.rstrip("/") if is_uri(text) else str(Path(text).expanduser().absolute()))
+        return where if isinstance(where, Location) else cls(normalized(str(where)))
 
     def __truediv__(self, name: str) -> Location:
         return Location(self.root, (*self.parts, name))
 
     def __str__(self) -> str:
-        return posixpath.join(without_credentials(self.root), *self.parts)
+        root = without_credentials(self.root.partition("?")[0]) if is_uri(self.root) else self.root
+        return posixpath.join(root, *self.parts)
 
     @property
     def name(self) -> str:
@@ -74,15 +115,28 @@ class Location:
 
     @property
     def path(self) -> str:
-        """The path within `filesystem`."""
+        """Return the path within `filesystem`."""
         return posixpath.join(_open_root(self.root)[1], *self.parts)
 
     @property
     def spark_path(self) -> str:
-        """The name for Spark, whose default file system may be another than the local one."""
+        """Return the name for Spark, whose default file system may not be the local one."""
+        if is_uri(self.root) and "?" in self.root:
+            raise InputError(
+                f"{self} has a ?query, which Spark would not apply. Remove it, and give Spark and pyarrow "
+                "those settings each in its own way, such as fs.s3a.endpoint and AWS_ENDPOINT_URL."
+            )
         if self.filesystem.type_name != "local" or self.root.startswith("dbfs:"):
             return str(self)
         return self.path if self.path.startswith("/Volumes/") else f"file://{self.path}"
+
+    @property
+    def resolved(self) -> PurePosixPath:
+        """Return one name for all spellings of the place, with symbolic links followed."""
+        if is_uri(self.root) and not self.root.startswith("dbfs:"):
+            scheme, rest = str(self).split(":", 1)
+            return PurePosixPath(_ARROW_SCHEMES.get(scheme, scheme) + rest)
+        return PurePosixPath(os.path.realpath(self.path))
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
@@ -105,13 +159,16 @@ class Location:
         return [child for child, _ in self._listing(recursive=False)]
 
     def files(self) -> list[Location]:
-        """This file, or every file below this folder, sorted."""
+        """List this file, or every file below this folder, in order."""
         if self.info().is_file:
             return [self]
         return [child for child, info in self._listing(recursive=True) if info.is_file]
 
     def make_folder(self) -> None:
-        self.filesystem.create_dir(self.path, recursive=True)
+        # S3 needs no folders, and pyarrow would touch the bucket and each prefix above to imitate them.
+        if self.filesystem.type_name != "s3":
+            with naming_full_disk(Location(self.root)):
+                self.filesystem.create_dir(self.path, recursive=True)
 
     def open(self) -> pa.NativeFile:
         """Open for random access. A local file is mapped into memory, not read."""
@@ -128,10 +185,11 @@ class Location:
         direct = self.filesystem.type_name in _OBJECT_STORES and not self.exists()
         target = self if direct else self.parent / f".{uuid.uuid4().hex}.part"
         try:
-            with target.filesystem.open_output_stream(target.path, compression=None) as stream:
-                yield stream
-            if not direct:
-                self.filesystem.move(target.path, self.path)
+            with naming_full_disk(Location(self.root)):
+                with target.filesystem.open_output_stream(target.path, compression=None) as stream:
+                    yield stream
+                if not direct:
+                    self.filesystem.move(target.path, self.path)
         except BaseException:
             with suppress(OSError):
                 target.delete()
@@ -158,5 +216,13 @@ class Location:
         if self.filesystem.type_name == "local":
             with suppress(OSError):  # unlike a look and a delete, this cannot race with another run
                 Path(self.path).rmdir()
-        elif self.is_folder() and not self.children():
-            self.delete()
+        elif self.parts and self.is_folder() and not self.children():
+            self.delete()  # never the root, since S3 would then write a marker for the prefix above
+
+
+def refuse_inside(target: Location, inputs: Iterable[Location]) -> None:
+    """Refuse to write over an input or into its folder, which would spoil it for every later reader."""
+    for source in inputs:
+        if target.resolved.is_relative_to(source.resolved):
+            relation = "is also" if target.resolved == source.resolved else f"lies inside {source}, which is"
+            raise InputError(f"{target} {relation} an input. Choose another place to write to.")

@@ -1,4 +1,4 @@
-"""An output folder that only ever looks finished when it is, and loses nothing when it is replaced.
+"""Replace a result so that it only looks finished when it is, and no other file is lost.
 
 A result is built in the run's own folder. To move it in, the earlier result's files are moved aside, its
 marker first, and the new ones moved in, their marker last. A journal lets this run, or the next one after
@@ -8,16 +8,20 @@ a kill, undo a move that did not end.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.files import Location, writing
 from fairnorm_spark.storage.leases import JOURNAL, holds, is_alive, leased_folder, other_runs, remove
 
-# The files that fairnorm wrote in a folder. No others are ever deleted.
+# The files that fairnorm wrote in a folder, each with a checksum. No others are ever deleted.
 LEDGER = ".fairnorm-files.json"
+TABLE_MARKER = "_SUCCESS"
+_CHECKED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -25,21 +29,25 @@ class Output:
     folder: Location
     marker: str  # the file that makes a result finished
     run: Location
+    reserved: Sequence[str]
 
     @property
     def staging(self) -> Location:
         return self.run / "new"
 
     def staged(self) -> list[str]:
-        """The staged files, by their paths in the folder. Spark's checksums are left behind."""
+        """List the staged files by their paths in the folder, without Spark's checksums."""
         return [_name(self.staging, file) for file in self.staging.files() if not file.name.startswith(".")]
 
-    def commit(self) -> None:
+    def commit(self, *, add: bool = False) -> None:
+        """Move the staged files in. They replace the earlier result or, with `add`, become part of it."""
         if not holds(self.run):
             raise InputError(f"Another run took over {self.folder}, after this one had stalled.")
-        new, old = self.staged(), _owned(self.folder, self.marker)
-        _refuse_strangers(self.folder, _in_the_way(self.folder, new), old)
-        (self.staging / LEDGER).write_bytes(json.dumps(new).encode())
+        new, owned = self.staged(), _owned(self.folder, self.marker)
+        _refuse_strangers(self.folder, [*new, *self.reserved], owned)
+        ledger = (owned if add else {}) | {name: _checksum(_at(self.staging, name)) for name in new}
+        (self.staging / LEDGER).write_bytes(json.dumps(ledger).encode())
+        old = [name for name in owned if not add or name in new]
         old += [LEDGER] if (self.folder / LEDGER).exists() else []
         new, old = _marker_last([*new, LEDGER], self.marker), _marker_last(old, self.marker)
         (self.run / JOURNAL).write_bytes(json.dumps({"new": new, "old": old}).encode())
@@ -52,9 +60,21 @@ class Output:
 
 
 @contextmanager
-def claim(folder: Location, marker: str, reserved: Sequence[str], *, overwrite: bool) -> Iterator[Output]:
-    """Take a folder for one run, before any work. `reserved` are the files that the run will write there."""
-    existed = folder.exists()
+def claim(
+    folder: Location,
+    marker: str,
+    reserved: Sequence[str],
+    *,
+    overwrite: bool,
+    inputs: Iterable[Location] = (),
+) -> Iterator[Output]:
+    """Take a folder for one run, before any work.
+
+    `reserved` are the names, or patterns with `*`, that only fairnorm's files may have. `inputs` are the
+    files that the run reads, which it must not replace.
+    """
+    with writing(folder):
+        existed = folder.exists()
     try:
         with leased_folder(folder) as run:
             for other in other_runs(folder, run):
@@ -64,25 +84,26 @@ def claim(folder: Location, marker: str, reserved: Sequence[str], *, overwrite: 
                     )
                 _undo(folder, other)
                 remove(other)
-            owned = _owned(folder, marker)
+            with writing(folder):
+                owned = _owned(folder, marker)
+                _refuse_strangers(folder, reserved, owned)
+            replaced = {_at(folder, name).resolved for name in owned}
+            if replaced and (read := next((file for file in inputs if file.resolved in replaced), None)):
+                raise InputError(
+                    f"{read} is an input, and part of the result in {folder} that this run would replace. "
+                    "Choose another folder."
+                )
             if marker in owned and not overwrite:
                 raise InputError(f"{folder} holds a finished result. Use --overwrite to replace it.")
-            _refuse_strangers(folder, _in_the_way(folder, reserved), owned)
-            output = Output(folder, marker, run)
+            output = Output(folder, marker, run, reserved)
             output.staging.make_folder()
             try:
                 yield output
             finally:
                 _undo(folder, run)
     finally:
-        if not existed and folder.is_folder() and not folder.children():
+        if not existed:
             folder.delete_if_empty()
-
-
-def add_to_result(folder: Location, marker: str, files: Sequence[Location]) -> None:
-    """Count files made from a finished result as part of it, so that they go when it is replaced."""
-    names = [*_owned(folder, marker), *(_name(folder, file) for file in files)]
-    (folder / LEDGER).write_bytes(json.dumps(list(dict.fromkeys(names))).encode())
 
 
 def _at(folder: Location, name: str) -> Location:
@@ -97,32 +118,51 @@ def _marker_last(names: list[str], marker: str) -> list[str]:
     return sorted(names, key=lambda name: name == marker)
 
 
-def _owned(folder: Location, marker: str) -> list[str]:
-    """The files still there of the ledger or, in a copy that lost its hidden files, of the marker's list."""
-    names: list[str] = []
+def _checksum(file: Location) -> str:
+    """Identify a file by its size and its last bytes, so that large tables need not be read again."""
+    with file.open() as stream:
+        size = stream.size()
+        stream.seek(max(size - _CHECKED_BYTES, 0))
+        return f"{size}:{zlib.crc32(stream.read()):08x}"
+
+
+def _listed_by_marker(file: Location) -> list[str]:
+    """Return the files that a manifest or model lists, and itself, if it shows that fairnorm wrote it."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        if (folder / LEDGER).exists():
-            names = json.loads((folder / LEDGER).read_bytes())
-        else:
-            names = [marker, *json.loads((folder / marker).read_bytes())["files"]]
-    inside = [name for name in dict.fromkeys(names) if not {"", ".."} & set(name.split("/"))]
-    present = [name for name in inside if _at(folder, name).info().is_file]
-    if present and marker not in names:
+        content = json.loads(file.read_bytes())
+        version = content["fairnorm_version"] if "checksum" in content else content["versions"]["fairnorm"]
+        if version and content["format_version"] >= 1:
+            return [file.name, *content["files"]]
+    return []
+
+
+def _owned(folder: Location, marker: str) -> dict[str, str]:
+    """Return the checksums of the files that fairnorm wrote here, and that nobody has changed since."""
+    ledger: list[str] | dict[str, str] = _listed_by_marker(folder / marker)
+    signed = bool(ledger) or (marker == TABLE_MARKER and (folder / marker).exists())
+    with suppress(OSError, ValueError):  # a copy may have lost its hidden files
+        ledger = json.loads((folder / LEDGER).read_bytes())
+    inside = [name for name in ledger if not {"", ".."} & set(name.split("/"))]
+    present = {name: _checksum(file) for name in inside if (file := _at(folder, name)).info().is_file}
+    if present and marker not in ledger:
         raise InputError(f"{folder} holds the result of another fairnorm command. Choose another folder.")
-    return present
+    if isinstance(ledger, dict):
+        return {name: checksum for name, checksum in present.items() if ledger[name] == checksum}
+    return present if signed else {}  # version 0.1.0 kept names alone
 
 
-def _in_the_way(folder: Location, names: Sequence[str]) -> list[str]:
-    """What stands where these files, or the folders above them, would go."""
-    files = [parent for parent in _parents(names) if _at(folder, parent).info().is_file]
-    return files + [name for name in names if _at(folder, name).exists()]
-
-
-def _refuse_strangers(folder: Location, present: list[str], owned: list[str]) -> None:
-    if strangers := sorted(set(present) - set(owned)):
+def _refuse_strangers(folder: Location, names: Sequence[str], owned: dict[str, str]) -> None:
+    """Stop if another's file matches one of these names, or stands where a folder above them would go."""
+    found = {parent for parent in _parents(names) if _at(folder, parent).info().is_file}
+    found |= {name for name in names if "*" not in name and _at(folder, name).exists()}
+    for pattern in (name for name in names if "*" in name):
+        place = _at(folder, pattern).parent
+        files = [_name(folder, file) for file in place.files()]
+        found |= {name for name in files if fnmatchcase(name, pattern) and "/." not in f"/{name}"}
+    if strangers := sorted(found - owned.keys()):
         raise InputError(
-            f"{folder} holds {examples(strangers)}, which fairnorm did not write and will not replace. "
-            "Choose another folder."
+            f"{folder} holds {examples(strangers)}, which fairnorm did not write or which changed since. "
+            "Move that away, or choose another folder."
         )
 
 

@@ -1,6 +1,11 @@
-"""The text of paths and URIs."""
+"""Parse paths and URIs as text, without opening them."""
 
+import posixpath
 import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from fairnorm_spark.errors import InputError
 
 _SCHEME = re.compile(r"^[A-Za-z][A-Za-z0-9+.-]+:/")
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://[^\s'\"\\]+")
@@ -12,17 +17,33 @@ def is_uri(location: str) -> bool:
     return bool(_SCHEME.match(location))
 
 
+def split_uri(uri: str) -> tuple[str, str, str, str]:
+    """Split a URI into its scheme, `//authority`, path and `?query`. `%` and `#` stand for themselves."""
+    parts = re.fullmatch(r"([^:]+):(//[^/?]*|)([^?]*)(.*)", uri, re.DOTALL)
+    assert parts
+    return parts[1].lower(), parts[2], parts[3], parts[4]
+
+
+def normalized(where: str) -> str:
+    """Make a path absolute and resolve `..`, which Hadoop and the file system would each read their way."""
+    if is_uri(where):
+        scheme, authority, name, query = split_uri(where)
+        if scheme != "file":
+            return f"{scheme}:{authority}{posixpath.normpath('/' + name.lstrip('/')).rstrip('/')}{query}"
+        if authority not in ("", "//", "//localhost"):
+            raise InputError(f"{where} names a host. Write a local path as file:///path, or as /path.")
+        where = unquote(name + query)
+    path = Path(where).expanduser().absolute()
+    return str(path.resolve() if ".." in path.parts else path)
+
+
 def without_credentials(text: str) -> str:
-    """The text with the `user:password@` and the `?query` of each URI in it left out."""
-
-    def cleaned(uri: re.Match[str]) -> str:
-        return _LOGIN.sub("://", uri[0]).split("?")[0]
-
-    return _URI.sub(cleaned, text)
+    """Remove the `user:password@` and the `?query` from each URI in a text."""
+    return _URI.sub(lambda uri: _LOGIN.sub("://", uri[0]).split("?")[0], text)
 
 
 def safe_name(name: str) -> str:
-    """Any text as the name of one file or folder, with what a path would act on percent-encoded."""
+    """Turn any text into one file name, by percent-encoding the characters that a path would act on."""
     return re.sub(
         r"""^[._ ]|[. ]$|[\x00-\x1f\x7f"#%'*/:<=>?\[\\\]^{|}]""", lambda c: f"%{ord(c[0]):02X}", name
     )

@@ -38,6 +38,6 @@ def test_reruns_and_concurrent_runs_add_each_run_once(tmp_path):
 
 def test_a_file_in_the_way_is_kept(tmp_path):
     (tmp_path / "history").write_text("mine")
-    with pytest.raises(InputError, match="history: cannot write"):
+    with pytest.raises(InputError, match="history cannot be written"):
         append_history(run(), Location.of(tmp_path / "history"))
     assert (tmp_path / "history").read_text() == "mine"

@@ -12,7 +12,7 @@ import pytest
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.storage import files, leases
 from fairnorm_spark.storage.files import Location
-from fairnorm_spark.storage.output import LEDGER, add_to_result, claim
+from fairnorm_spark.storage.output import LEDGER, claim
 
 MARKER = "manifest.json"
 OLD = {"summary": "old", "report": "old", "models/a/m": "old", MARKER: "old"}
@@ -195,9 +195,11 @@ def test_a_failed_write_leaves_what_was_there(tmp_path, monkeypatch, object_stor
 
 def test_files_made_from_a_result_go_when_it_is_replaced(tmp_path):
     write(tmp_path, OLD)
-    put(tmp_path, {"tables/summary.csv": "old", "tables/notes": "mine"})
-    folder = Location.of(tmp_path)
-    add_to_result(folder, MARKER, [folder / "tables" / "summary.csv"])
+    put(tmp_path, {"tables/notes": "mine"})
+    with claimed(tmp_path) as output:
+        put(Path(output.staging.path), {"tables/summary.csv": "old", "report": "again"})
+        output.commit(add=True)
+    assert visible(tmp_path) == OLD | {"tables/summary.csv": "old", "report": "again", "tables/notes": "mine"}
     write(tmp_path, NEW)
     assert visible(tmp_path) == NEW | {"tables/notes": "mine"}
 
