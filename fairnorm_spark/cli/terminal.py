@@ -1,4 +1,4 @@
-"""What a command shows while it works, and how it ends: progress, warnings, errors and exit status."""
+"""Show a command's progress, warnings and errors, and give it an exit status."""
 
 from __future__ import annotations
 
@@ -33,6 +33,13 @@ _STYLES = {"warning": "yellow", "error": "bold red"}
 _log = logging.getLogger("fairnorm_spark")
 
 
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
+        message = without_credentials(record.getMessage())
+        return json.dumps({"time": moment, "level": record.levelname.lower(), "message": message})
+
+
 class Terminal(logging.Handler):
     """Shows the package's log on standard error: a live bar on a terminal, else lines of text or JSON."""
 
@@ -61,12 +68,7 @@ class Terminal(logging.Handler):
         if level == "info" and not hasattr(record, "tasks"):
             self._stage = message
         if self._json:
-            moment = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
-            print(
-                json.dumps({"time": moment, "level": level, "message": message}),
-                file=self._stream,
-                flush=True,
-            )
+            print(_JsonLines().format(record), file=self._stream, flush=True)
         elif level != "info":
             self._console.print(Text.assemble((f"{level}: ", _STYLES.get(level, "")), _printable(message)))
         elif self._live:
@@ -110,7 +112,7 @@ class Terminal(logging.Handler):
 
 
 def _printable(text: str) -> str:
-    """Control characters in a user's text would act on the terminal."""
+    """Escape the control characters in a user's text, which would act on the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -118,14 +120,16 @@ def _printable(text: str) -> str:
 def command(json_logs: bool = False) -> Iterator[Terminal]:
     """Run a command's work, and turn whatever ends it into a few lines and an exit status."""
     terminal, status = Terminal(json_logs), 0
-    _log.addHandler(terminal)
-    level, propagates = _log.level, _log.propagate
+    level, propagates, handlers = _log.level, _log.propagate, _log.handlers
+    _log.handlers = [*handlers, terminal]
     _log.setLevel(logging.INFO)
     _log.propagate = False
     in_main = threading.current_thread() is threading.main_thread()
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, _interrupt) if in_main else None
     try:
+        if path := os.environ.get("FAIRNORM_LOG_FILE"):
+            _log.handlers.insert(0, _log_file(path))  # first, as the terminal's pipe may be broken
         yield terminal
     except InputError as error:
         _log.error("%s", error)
@@ -135,16 +139,14 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
         status = INTERRUPTED
     except Exception as error:
         interrupted = any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error))
-        _log.error(
-            "%s",
-            "interrupted" if interrupted else f"unexpected fault\n{traceback.format_exc()}",
-        )
+        _log.error("%s", "interrupted" if interrupted else f"unexpected fault\n{traceback.format_exc()}")
         status = INTERRUPTED if interrupted else FAULT
     finally:
         terminal.end_progress()
-        _log.removeHandler(terminal)
+        for added in set(_log.handlers) - set(handlers):
+            added.close()
         _log.setLevel(level)
-        _log.propagate = propagates
+        _log.propagate, _log.handlers = propagates, handlers
         if previous is not None:
             signal.signal(signal.SIGTERM, previous)
     if status == INTERRUPTED:
@@ -156,8 +158,18 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
         raise SystemExit(status)
 
 
+def _log_file(path: str) -> logging.Handler:
+    """Open a file for JSON lines alone, since spark-submit mixes both of the driver's streams."""
+    try:
+        handler = logging.FileHandler(path)
+    except OSError as error:
+        raise InputError(f"FAIRNORM_LOG_FILE: {path} cannot be written: {error.strerror}.") from None
+    handler.setFormatter(_JsonLines())
+    return handler
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Spark's handler of Ctrl-C also cancels its jobs. A background process may have no handler."""
+    """Act as Ctrl-C, whose handler also cancels Spark's jobs. A background process may have no handler."""
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 

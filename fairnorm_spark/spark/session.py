@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 # Set by Spark Connect's users and by Databricks.
 _PLATFORMS = ("SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION")
-_JAVA_HINT = (
-    "Install Java 17 or 21 (apt install default-jre-headless, or brew install openjdk@17), or set JAVA_HOME."
-)
+# The Java versions that Spark's documentation lists, from each release on.
+_JAVAS = {(4, 2): (17, 21, 25), (4, 0): (17, 21), (0, 0): (8, 11, 17)}
+_JAVA_HINT = "Install Java 17, which every supported Spark runs on, or set JAVA_HOME to it."
 
 
 def get_spark(settings: Mapping[str, Any] | None = None, *, brief: bool = False) -> SparkSession:
@@ -118,14 +118,17 @@ def _check_java() -> None:
     if not java:
         where = f"in JAVA_HOME ({home})" if home else "on the PATH"
         raise InputError(f"Spark needs Java, and there is none {where}. {_JAVA_HINT}")
-    # macOS has a `java` that only says that there is none.
-    version = re.search(
-        r'version "(\d+)', subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    )
     from pyspark import __version__
 
-    if not version or (int(version[1]) < 17 and not __version__.startswith("3.")):
-        raise InputError(f"Spark needs Java 17 or later, which {java} is not. {_JAVA_HINT}")
+    release = tuple(map(int, __version__.split(".")[:2]))
+    supported = next(javas for since, javas in _JAVAS.items() if release >= since)
+    # Java 8 calls itself 1.8, and macOS has a `java` that only says that there is none.
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if not version or int(version[1]) not in supported:
+        found = f"is Java {version[1]}" if version else "does not run"
+        needed = " or ".join(map(str, supported))
+        raise InputError(f"Spark {__version__} needs Java {needed}, and {java} {found}. {_JAVA_HINT}")
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def test_each_wheel_has_the_zips_code_and_the_command(dist, pattern):
 
 def test_the_databricks_wheel_lacks_only_pyspark(dist):
     plain, databricks = (requirements(files_in(dist, pattern)) for pattern in ("*.whl", "databricks/*.whl"))
-    assert plain ^ databricks == {"pyspark>=3.5"} <= plain
+    assert plain ^ databricks == {"pyspark[sql]>=3.5"} <= plain
 
 
 def test_the_package_and_its_templates_load_from_the_zip(dist):
