@@ -1,4 +1,4 @@
-"""Users' files, streamed into Parquet with pyarrow alone."""
+"""Reading users' files into Parquet, with pyarrow and without Spark."""
 
 from fairnorm_spark.formats.column_types import is_spark_readable, spark_readable
 from fairnorm_spark.formats.convert import as_parquet

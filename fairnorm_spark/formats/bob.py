@@ -1,4 +1,4 @@
-"""The columns of bob's score CSV, to and from fairnorm's."""
+"""Renaming the columns of bob's score CSV to fairnorm's, and back."""
 
 from collections.abc import Iterable
 

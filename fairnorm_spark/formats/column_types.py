@@ -45,6 +45,12 @@ def stored_type(kind: pa.DataType) -> pa.DataType:
     return _STORED_AS.get(str(kind), kind)
 
 
+def with_plain_lists(schema: pa.Schema) -> pa.Schema:
+    """Replace fixed-size and large lists with the plain lists that Parquet stores for them."""
+    fields = (f.with_type(pa.list_(f.type.value_type)) if isinstance(f.type, _LISTS) else f for f in schema)
+    return pa.schema(fields, schema.metadata)
+
+
 def spark_readable(table: pa.Table) -> pa.Table:
     """Convert each column that Spark cannot read from Parquet: numbers to a wider type, the rest to text."""
     for index, column in enumerate(table.columns):
@@ -69,7 +75,9 @@ def readable(values: pa.Array) -> pa.Array:
         return pa.array(halves.astype(np.float32), mask=values.is_null().to_numpy(zero_copy_only=False))
     if pa.types.is_uint64(kind):
         return values.cast(pa.decimal128(20))
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+    if pa.types.is_decimal(kind) and kind.precision <= 38:
+        return values.cast(pa.decimal128(kind.precision, kind.scale))
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_decimal(kind):
         return _without_zeros(values)
     if pa.types.is_duration(kind) or getattr(kind, "extension_name", "").startswith("pandas."):
         # Nulls are left out, or pandas would write the interval (0, 18] as (0.0, 18.0].

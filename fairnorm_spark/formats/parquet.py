@@ -16,6 +16,7 @@ from fairnorm_spark.formats.column_types import (
     is_spark_readable,
     readable,
     stored_type,
+    with_plain_lists,
 )
 from fairnorm_spark.formats.folders import different_columns
 from fairnorm_spark.formats.request import FileError, Request, reading
@@ -31,8 +32,13 @@ _FOOTER_THREADS = 16
 @dataclass(frozen=True)
 class Footer:
     file: Location
-    schema: pa.Schema
+    arrow_schema: pa.Schema
     sizes: list[int]  # of its row groups
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Return the columns, with lists as Spark finds them."""
+        return with_plain_lists(self.arrow_schema)
 
 
 @cache
@@ -65,7 +71,7 @@ def footers(files: Sequence[Location]) -> list[Footer]:
 def check_parquet(source: Location, files: list[Location], request: Request | None = None) -> list[pa.Schema]:
     """Refuse files that are damaged, hold no rows or differ in their columns. Return the distinct schemas."""
     found = footers(files)
-    distinct = list({tuple(map(str, footer.schema)): footer for footer in found}.values())
+    distinct = list({tuple(map(str, footer.arrow_schema)): footer for footer in found}.values())
     pick = request.used if request and request.used_only else list
     with reading(source):
         names = [set(pick(footer.schema.names)) for footer in distinct]
@@ -74,13 +80,13 @@ def check_parquet(source: Location, files: list[Location], request: Request | No
             raise different_columns(distinct[0].file, names[0], footer.file, its_names)
     if not any(sum(footer.sizes) for footer in found):
         raise InputError(f"{source} is empty: it has no rows.")
-    return [footer.schema for footer in distinct]
+    return [footer.arrow_schema for footer in distinct]
 
 
 def spark_reads_columns(schemas: list[pa.Schema], request: Request) -> bool:
     """Tell whether each used column has one type, which Spark reads, and a name like no other."""
     layouts = []
-    for schema in schemas:
+    for schema in map(with_plain_lists, schemas):
         used = request.used(schema.names)
         types = {field.name: field.type for field in schema if field.name in used}
         layouts.append({name: stored_type(kind) for name, kind in types.items()})

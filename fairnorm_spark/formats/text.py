@@ -81,7 +81,7 @@ def head(file: Location) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(_NOT_UTF8) from error
     if "\0" in text:
-        raise InputError(_NOT_UTF8)
+        raise InputError(f"It holds NUL characters. {_NOT_UTF8}")
     return list(islice(io.StringIO(text, newline=""), HEAD_LINES)) if text.strip() else []
 
 

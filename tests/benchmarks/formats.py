@@ -49,13 +49,30 @@ def measure(path, kind):
     return time.perf_counter() - wall, time.process_time() - cpu, pa.default_memory_pool().max_memory()
 
 
+def measure_tasks(path, kind):
+    """Time the conversion by two worker processes, once they have started."""
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+
+        def run(function, tasks):
+            return list(pool.map(function, tasks))
+
+        for attempt in ("warm-up", "timed"):
+            staging, start = Location.of(path.parent / attempt), time.perf_counter()
+            as_parquet(Location.of(path), kind, staging, table=kind, columns={}, warn=print, run=run)
+            seconds = time.perf_counter() - start
+            staging.delete()
+    return seconds
+
+
 def main():
-    print("| Input | MB | Seconds | CPU seconds | Peak Arrow memory, MB |\n|---|---|---|---|---|")
+    print("| Input | MB | Seconds | CPU seconds | Peak Arrow memory, MB | Seconds with two workers |")
+    print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for name, path, kind in cases(Path(folder)):
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # for a peak of its own
                 wall, cpu, peak = fresh.submit(measure, path, kind).result()
-            print(f"| {name} | {path.stat().st_size / 1e6:.0f} | {wall:.1f} | {cpu:.1f} | {peak / 1e6:.0f} |")
+            figures = f"{path.stat().st_size / 1e6:.0f} | {wall:.1f} | {cpu:.1f} | {peak / 1e6:.0f}"
+            print(f"| {name} | {figures} | {measure_tasks(path, kind):.1f} |")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ CASES = {
     "bytes lists": (pa.array([[9], [255], None], pa.list_(pa.uint8())), pa.list_(pa.int16()), [255]),
     "uint32": (pa.array([9, 2**32 - 1, None], pa.uint32()), pa.int64(), 2**32 - 1),
     "uint64": (pa.array([9, 2**64 - 1, None], pa.uint64()), pa.decimal128(20), Decimal(2**64 - 1)),
+    "decimal256": (pa.array([9, 17, None], pa.decimal256(9, 2)), pa.decimal128(9, 2), 17),
+    "long decimals": (pa.array([9, 170, None], pa.decimal256(50, 2)), TEXT, "170"),
     "cut": (pa.array(BANDS), TEXT, "(18, 65]"),
     "intervals": (
         pa.array(pd.arrays.IntervalArray.from_breaks([0, 1, 2], "left")).take([0, 1, None]),

@@ -13,6 +13,7 @@ import pytest
 
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.formats import as_parquet, import_table
+from fairnorm_spark.formats.parquet import footers
 from fairnorm_spark.storage.files import Location
 
 USED = {"genuine": [True], "race": ["a"], "score": [0.5]}
@@ -37,16 +38,23 @@ def save(write, tmp_path):
     return save
 
 
-def stays(path):
+def stays(path, kind="scores"):
     source = Location.of(path)
-    return source == as_parquet(
-        source, "scores", source.parent / "s", table="t", columns={}, warn=print, **AUDIT
-    )
+    return source == as_parquet(source, kind, source.parent / "s", table="t", columns={}, warn=print, **AUDIT)
 
 
 def test_unused_columns_cause_no_copy(save):
     other = {"name": [1], "extra": [[1.5]]}
     assert stays(save(USED | UNUSED, USED | other | {"race": pa.array(["a"]).dictionary_encode()}))
+
+
+def test_lists_of_any_layout_cause_no_copy(save):
+    kinds = (pa.list_(pa.float32(), 2), pa.large_list(pa.float32()))
+    folder = save(*({"embedding": pa.array([[1, 2]], kind)} for kind in kinds))
+    assert stays(folder, "embeddings")
+    assert [footer.schema.types for footer in footers(Location.of(folder).files())] == [
+        [pa.list_(pa.float32())]
+    ] * 2
 
 
 def test_import_leaves_unused_columns_as_they_are(save, tmp_path):
