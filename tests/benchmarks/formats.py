@@ -72,7 +72,8 @@ def main():
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # for a peak of its own
                 wall, cpu, peak = fresh.submit(measure, path, kind).result()
             figures = f"{path.stat().st_size / 1e6:.0f} | {wall:.1f} | {cpu:.1f} | {peak / 1e6:.0f}"
-            print(f"| {name} | {figures} | {measure_tasks(path, kind):.1f} |")
+            parallel = "not split" if path.suffix == ".npy" else f"{measure_tasks(path, kind):.1f}"
+            print(f"| {name} | {figures} | {parallel} |")
 
 
 if __name__ == "__main__":
