@@ -6,21 +6,24 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 from fairnorm_spark.config.commands import apply_config, fit_config
 from fairnorm_spark.config.loading import resolve
-from fairnorm_spark.engine.cluster import read_parquet
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.model_files import load_model
-from fairnorm_spark.pipeline.apply import normalize_pairs, normalize_scores, run_apply
+from fairnorm_spark.pipeline.apply import run_apply
 from fairnorm_spark.pipeline.audit import run_audit
 from fairnorm_spark.pipeline.fit import run_fit
+from fairnorm_spark.pipeline.folders import keep_out_of
 from fairnorm_spark.pipeline.run import SparkSource
 from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.spark.columns import Columns, Opened
+from fairnorm_spark.spark.normalizing import normalize_pairs, normalize_scores
+from fairnorm_spark.spark.parquet import read_parquet
 from fairnorm_spark.spark.session import get_spark
-from fairnorm_spark.spark.tables import Columns, Opened
 from fairnorm_spark.storage.files import Location
 
 
@@ -62,6 +65,7 @@ def apply(
     With no `out`, the tables are Spark DataFrames, batch or streaming, and the result is lazy. With `out`,
     they may be any table, and the result is written there first, by the faster way of an audit.
     """
+    paths = [] if isinstance(model, Model) else [str(model)]
     model = model if isinstance(model, Model) else load_model(model)
     tables = {"scores": scores, "embeddings": embeddings, "pairs": pairs}
     given = {name: table for name, table in tables.items() if table is not None}
@@ -69,20 +73,25 @@ def apply(
         raise InputError("Give either scores, or embeddings and pairs.")
     if out is not None:
         config, session = apply_config(model, given | settings | {"out": out}), _session(spark, given, {})
+        keep_out_of(config, *paths)
         run_apply(config, model, session)
         return read_parquet(session(), Location.of(config.out or out))
-    if set(settings) - {"columns"} or len(list(_sessions(given))) < len(given):
+    if set(settings) - {"columns", "invalid_scores"} or len(list(_sessions(given))) < len(given):
         raise InputError(
-            "With no `out`, the tables must be Spark DataFrames, and the only setting is `columns`."
+            "With no `out`, give Spark DataFrames, and no setting but `columns` and `invalid_scores`."
         )
-    found = {name: Columns(Opened(frame), name, settings.get("columns", {})) for name, frame in given.items()}
+    found = {
+        name: Columns(Opened.of(frame), name, settings.get("columns", {})) for name, frame in given.items()
+    }
     if scores is not None:
-        return normalize_scores(model, found["scores"])
+        return normalize_scores(
+            model, found["scores"], np.atleast_1d(settings.get("invalid_scores", [])).tolist()
+        )
     return normalize_pairs(model, found["pairs"], found["embeddings"])
 
 
 def _sessions(value: object) -> Iterator[SparkSession]:
-    """The sessions of the Spark DataFrames among some settings."""
+    """Yield the sessions of the Spark DataFrames among some settings."""
     if isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _sessions(item)

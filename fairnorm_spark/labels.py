@@ -6,10 +6,15 @@ from collections.abc import Iterable
 
 EVERYONE = "all"
 SEPARATOR = " / "
+SIDES = ("gallery", "probe")
+PAIR_IDS = ["gallery_id", "probe_id"]
 # What `str.strip` removes. It is spelled out so that Arrow and Spark can trim the very same characters.
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # Text such as `17.0` or `-0.0`, which is how a whole number looks once its column has held a null.
-WHOLE_NUMBER = r"^(?:-?(0)|(-?[1-9][0-9]*))\.0$"
+WHOLE_NUMBER = r"^(?:-?(0)|(-?[1-9][0-9]*))[.]0$"
+# An id that was once a float with too few digits to hold it: `1.2345e+17`, or `.0` after about 2⁵³.
+ROUNDED_ID = r"^-?([0-9]([.][0-9]+)?[eE][+][0-9]+|(9[0-9]{15}|[1-9][0-9]{16,})[.]0)$"
+ROUNDED_ID_ADVICE = "a float that is too large to be an exact id. Save the ids as text or as integers."
 
 
 def canonical(text: str) -> str:
@@ -25,3 +30,8 @@ def fold(label: str) -> str:
 def group_name(labels: Iterable[str]) -> str:
     """Name the group that has one label for each attribute. With no attribute, the name is `all`."""
     return SEPARATOR.join(label.strip() for label in labels) or EVERYONE
+
+
+def label_columns(attributes: int, prefix: str = "") -> list[str]:
+    """Name the columns that hold a table's labels inside fairnorm: `label_0`, `label_1` and so on."""
+    return [f"{prefix}label_{index}" for index in range(attributes)]

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from fractions import Fraction
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fairnorm_spark.errors import examples
 
-Rate = Annotated[float, Field(gt=0, lt=1)]
+
+def typed_rate(value: object) -> object:
+    """Read `0.1%`, `1/1000` or `1:1000` as the float that `1e-3` gives."""
+    if isinstance(value, str):
+        part, _, whole = re.sub(r"%$", "/100", value.strip()).replace(":", "/").partition("/")
+        with suppress(ValueError, ZeroDivisionError):
+            return float(Fraction(part.strip()) / Fraction(whole.strip())) if whole else value
+    return value
+
+
+Rate = Annotated[float, BeforeValidator(typed_rate), Field(gt=0, lt=1)]
 Ratio = Annotated[float, Field(ge=1, allow_inf_nan=False)]
 
 # What each rule limits: its column, and its name in a sentence.

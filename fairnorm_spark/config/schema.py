@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fairnorm_spark.config.policy import Policy
+from fairnorm_spark.config.policy import Policy, Rate, typed_rate
 from fairnorm_spark.limits import MAX_TARGETS
 from fairnorm_spark.storage.uris import without_credentials
 
@@ -39,13 +39,13 @@ def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-Share = Annotated[float, Field(gt=0, lt=1)]
+Proportion = Annotated[float, BeforeValidator(typed_rate), Field(ge=0, le=1)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Name = Annotated[str, Field(min_length=1, max_length=60)]
 Names = Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)]
 Targets = Annotated[
-    list[Annotated[float, Field(gt=0, le=1)]],
+    list[Annotated[float, BeforeValidator(typed_rate), Field(gt=0, le=1)]],
     BeforeValidator(_listed),
     AfterValidator(_distinct),
     Field(min_length=1, max_length=MAX_TARGETS),
@@ -172,6 +172,7 @@ class System(SystemTables):
         Literal["similarity", "distance", "probability", "tanh", "correlation", "llr", "margin"] | None
     ) = None
     threshold: Annotated[float, Field(ge=-1e100, le=1e100)] | None = None
+    invalid_scores: Annotated[list[Finite], BeforeValidator(_listed), Field(max_length=100)] = []
     fuse: dict[str, str] = {}
     columns: dict[str, str] = {}
     protocols: dict[str, Override] = {}
@@ -180,7 +181,7 @@ class System(SystemTables):
 class Protocol(PairTables):
     group_by: Names = []
     cross_group: bool = False
-    split: Share | None = None
+    split: Rate | None = None
     enrolment: Count | None = None
     max_samples: Count | None = None
 
@@ -204,19 +205,21 @@ class Config(Section):
     ddof: Annotated[int, Field(ge=0, le=1)] = 0
     platt_l2: Annotated[Finite, Field(ge=0)] = 0.0
     prior_log_odds: Finite = 0.0
-    fit_fmr: Share | None = None
+    fit_fmr: Rate | None = None
     fsn_clusters: Annotated[int, Field(ge=1, le=1000)] = 100
     asnorm_top: Annotated[int, Field(ge=2, le=5000)] = 100
-    max_tmr_loss: Annotated[float, Field(ge=0, le=1)] = 0.005
+    max_tmr_loss: Proportion = 0.005
 
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.5
-    epsilon: Literal["auto"] | Annotated[float, Field(ge=0, lt=1)] = "auto"
+    epsilon: Literal["auto"] | Annotated[float, BeforeValidator(typed_rate), Field(ge=0, lt=1)] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     intervals: bool = True
     recommend: bool = False
-    recommend_tmr_loss: Annotated[float, Field(ge=0, le=1)] = 0.01
+    recommend_tmr_loss: Proportion = 0.01
     policy: Policy | None = None
 
+    max_cohort_pairs: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1e9
+    kernel: Literal["auto", "int8", "float32"] = "auto"
     block_size: Annotated[int, Field(ge=1, le=16_384)] = 4096
     sample_size: Annotated[int, Field(ge=1, le=10_000_000)] = 1_500_000
     spark: Annotated[dict[str, Any], Field(exclude=True)] = {}  # may hold credentials

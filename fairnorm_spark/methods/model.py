@@ -77,12 +77,12 @@ class Model:
 
     @property
     def holds_embeddings(self) -> bool:
-        """Whether it holds the cohort's own embeddings, which are biometric data."""
+        """Say whether it holds the cohort's own embeddings, which are biometric data."""
         some = (next(iter(by_group.values())) for by_group in self._references.values())
         return any(isinstance(fetch(), SampleReference) for fetch in some)
 
     def score(self, gallery: ArrayLike, probe: ArrayLike) -> Any:
-        """The raw score of embeddings, in the system's own units, exactly as an audit computes it."""
+        """Score embeddings, in the system's own units, exactly as an audit computes it."""
         left, right = self._embeddings(gallery), self._embeddings(probe)
         assert self.similarity
         left_rows, right_rows = _paired(len(left), len(right))
@@ -99,7 +99,7 @@ class Model:
         probe: ArrayLike | None = None,
         probe_group: Groups = None,
     ) -> Any:
-        """The normalized score: a float for one pair, an array for a batch.
+        """Return the normalized score: a float for one pair, an array for a batch.
 
         Give the `score`, or the `gallery` and `probe` embeddings, which the per-sample methods need.
         `group` is the gallery's, and also the probe's unless `probe_group` is given.
@@ -118,7 +118,7 @@ class Model:
         probe_group: Groups = None,
         target_fmr: float | None = None,
     ) -> Any:
-        """Whether pairs are accepted at a recorded threshold, by default the first."""
+        """Say whether pairs are accepted at a recorded threshold, by default the first."""
         known = [entry for entry in self.thresholds if target_fmr in (None, entry.target_fmr)]
         if not known:
             targets = [entry.target_fmr for entry in self.thresholds]
@@ -145,7 +145,7 @@ class Model:
             group = self.groups[0] if self.groups else None
         elif group is None and set(by_group) != {None}:
             raise InputError(f"Method {self.method} needs each pair's group: one of {examples(self.groups)}.")
-        name = None if group is None else self._names.get(_group_key(group))
+        name = group if group is None or group in self.groups else self._names.get(_group_key(group))
         found = by_group.get(name) or by_group.get(None)
         if found is None:
             known = examples(name for name in by_group if name)
@@ -237,14 +237,14 @@ def _group_key(name: str) -> str:
 
 
 def _paired(galleries: int, probes: int) -> list[Ints]:
-    """The two rows of each pair. One embedding may meet many."""
+    """Return the two rows of each pair. One embedding may meet many."""
     if galleries != probes and 1 not in (galleries, probes):
         raise InputError(f"There are {galleries} gallery embeddings for {probes} probes.")
     return list(np.broadcast_arrays(np.arange(galleries), np.arange(probes)))
 
 
 def _split(group: Groups, pairs: int) -> list[tuple[str | None, Ints | slice]]:
-    """Each distinct group, with the pairs that have it."""
+    """List each distinct group, with the pairs that have it."""
     if group is None or isinstance(group, str):
         return [(group, slice(None))]
     if np.ndim(group) == 0:

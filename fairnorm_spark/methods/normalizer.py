@@ -1,4 +1,4 @@
-"""Fitted methods as the engine and a service use them: on arrays of pairs, forwards and backwards."""
+"""Fitted methods as an audit and a service use them: on arrays of pairs, forwards and backwards."""
 
 from __future__ import annotations
 
@@ -36,20 +36,25 @@ class Sides:
     def take(self, samples: Ints) -> Sides:
         return Sides(self.group[samples], {key: values[:, samples] for key, values in self.profiles.items()})
 
+    @classmethod
+    def join(cls, parts: Sequence[Sides]) -> Sides:
+        profiles = {key: np.hstack([part.profiles[key] for part in parts]) for key in parts[0].profiles}
+        return cls(np.concatenate([part.group for part in parts]), profiles)
+
 
 class Cutoffs(ABC):
     """A normalized threshold, turned into raw cut-offs, so that most pairs need no normalizing."""
 
     @abstractmethod
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
-        """Raw scores below which a pair is surely rejected, and above which surely accepted.
+        """Return the raw scores below which a pair is surely rejected, and above which surely accepted.
 
         Each array has a value for each pair, or one value for all.
         """
 
     @abstractmethod
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
-        """For each sample, as gallery and as probe, a cut-off. An accepted pair reaches one of its two."""
+        """Return each sample's cut-off as gallery and as probe. An accepted pair reaches one of its two."""
 
 
 class Normalizer(ABC):
@@ -57,7 +62,7 @@ class Normalizer(ABC):
 
     @abstractmethod
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
-        """The values that thresholds are found and applied on."""
+        """Return the values that thresholds are found and applied on."""
 
     @abstractmethod
     def cutoffs(self, threshold: float) -> Cutoffs: ...
@@ -66,7 +71,7 @@ class Normalizer(ABC):
         return [self.cutoffs(threshold) for threshold in thresholds]
 
     def members(self, sides: Sides) -> Bools | None:
-        """If only some pairs count towards the thresholds: the samples of which a pair needs one."""
+        """Mark the samples of which a pair needs one to count towards the thresholds; None if all count."""
         return None
 
     def output(self, decisions: Floats) -> Floats:
@@ -77,7 +82,7 @@ class Normalizer(ABC):
 
 
 def _crossings(curve: Curve, thresholds: Floats, floats: int) -> Floats:
-    """Two rows of raw scores, at most so many floats apart, that map below and to each threshold."""
+    """Find two raw scores, at most so many floats apart, that map below and to each threshold."""
     ends, each = np.array([-MAX_SCORE, MAX_SCORE]), np.arange(len(thresholds))
     bounds = np.repeat(to_order(ends)[:, None], len(thresholds), axis=1)
     # A distance between floats may pass the range of int64, where it wraps around and the sum wraps back.
@@ -92,7 +97,7 @@ def _crossings(curve: Curve, thresholds: Floats, floats: int) -> Floats:
 
 
 def raw_threshold(curve: Curve, threshold: float) -> float:
-    """The lowest raw score that the curve takes to the threshold or above; ±NEVER beyond all scores."""
+    """Find the lowest raw score that the curve takes to the threshold or above; ±NEVER beyond all scores."""
     return float(_crossings(curve, np.array([threshold]), 1)[1, 0])
 
 
@@ -128,7 +133,7 @@ class GroupNormalizer(Normalizer):
         return decisions
 
     def _crossings(self, thresholds: Floats, floats: int) -> Floats:
-        """[below or at, threshold, group]"""
+        """Find the crossings of every curve, indexed [below or at, threshold, group]."""
         distinct = {id(curve): curve for curve in self.curves}
         found = {key: _crossings(curve, thresholds, floats) for key, curve in distinct.items()}
         return np.stack([found[id(curve)] for curve in self.curves], axis=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +24,13 @@ class CohortScores:
     variance: Floats
 
     def profile(self, ddof: int) -> Floats:
-        """`[centre, scale]`; the scale is exactly 0 for a sample whose scores do not vary."""
+        """Return `[centre, scale]`. The scale is exactly 0 for a sample whose scores do not vary."""
         correction = self.count / (self.count - ddof) if self.count > ddof else 0.0
         scale = np.sqrt(np.maximum(self.variance, 0) * correction)
         return np.stack([self.mean, np.where(scale > ROUNDING_SPREAD * np.abs(self.mean), scale, 0.0)])
 
     def pooled(self, samples: Ints) -> Moments:
-        """The moments of all the scores of some of the samples."""
+        """Return the moments of all the scores of some of the samples."""
         means = Moments.of(self.mean[samples])
         scatter = self.count * (means.scatter + float(self.variance[samples].sum()))
         return Moments(means.count * self.count, means.mean, scatter)
@@ -52,7 +53,7 @@ class MomentReference:
 class SampleReference:
     """The cohort's `prepared` vectors themselves, in chunks, for what has no closed form."""
 
-    chunks: Iterable[Floats]  # can be iterated many times
+    chunks: Any  # matrices, which can be iterated many times
     top: int | None = None  # keep only each sample's highest scores
 
     def scores(self, similarity: Similarity, vectors: Floats) -> CohortScores:
@@ -101,7 +102,7 @@ Reference = MomentReference | SampleReference | ClusterReference
 
 
 def profile_of(reference: Reference, similarity: Similarity, vectors: Floats, ddof: int) -> Floats:
-    """`[centre, scale]` of each of the `prepared` vectors."""
+    """Return `[centre, scale]` of each of the `prepared` vectors."""
     if isinstance(reference, ClusterReference):
         return np.stack([reference.offsets[reference.clusters(vectors)], np.ones(len(vectors))])
     return reference.scores(similarity, vectors).profile(ddof)

@@ -37,10 +37,10 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
     started, clock, journal = _now(), time.perf_counter(), Journal()
     if config.write_scores and not config.out:
         raise InputError("write_scores needs `out`, the folder to write them to.")
-    if config.history and not config.history.startswith(CATALOG):
-        with leased_folder(Location.of(config.history)):
-            pass  # it can be written
     with start(config, spark, MANIFEST, _FILES) as run:
+        if config.history and not config.history.startswith(CATALOG):
+            with leased_folder(Location.of(config.history)):
+                pass  # it can be written
         results = audit_cases(run, cases(config))
         tables = {
             name: pa.concat_tables([as_arrow(name, result.tables[name]) for result in results]).to_pandas()
@@ -73,6 +73,7 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
     return {
         "format_version": FORMAT_VERSION,
         "run_id": hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
+        "fingerprint_version": 2,  # only fingerprints of one version can be compared
         "config": settings,
         "versions": {
             "fairnorm": __version__,

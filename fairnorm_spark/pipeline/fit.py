@@ -1,7 +1,5 @@
 """`fairnorm fit`: one method, fitted on a cohort alone."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from fairnorm_spark.config.cases import cases
@@ -9,34 +7,36 @@ from fairnorm_spark.config.schema import Config
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.model_files import MODEL_FILE, load_model, write_model
-from fairnorm_spark.pipeline.case import open_case
-from fairnorm_spark.pipeline.fitting import fit_methods
-from fairnorm_spark.pipeline.measuring import measure
+from fairnorm_spark.pipeline.case import check_case
+from fairnorm_spark.pipeline.fitting import fit_methods, load_for
+from fairnorm_spark.pipeline.measuring import measure_methods
 from fairnorm_spark.pipeline.references import profile_embeddings
-from fairnorm_spark.pipeline.results import model_thresholds
-from fairnorm_spark.pipeline.run import Journal, SparkSource, start
+from fairnorm_spark.pipeline.run import CaseRun, SparkSource, start
+from fairnorm_spark.results.measured import model_thresholds
 
 
 def run_fit(config: Config, spark: SparkSource) -> Model:
     (case,) = cases(config)
-    name, journal = case.methods[-1], Journal()
+    name = case.methods[-1]
+    # A cohort sample's profile would take in its scores with itself, and so mislead about thresholds.
+    has_thresholds = all(profile.kind == "cluster" for profile in case.profiles_of(name))
     with start(config, spark, MODEL_FILE, [MODEL_FILE]) as run:
-        comparisons = open_case(run, case, journal)
-        fitted = fit_methods(comparisons, [name])[name]
-        model = fitted.model
+        job = CaseRun(run, case)
+        dataset, fitted = fit_methods(job, load_for(job, check_case(job), [name], has_thresholds), [name])
+        model, references, cohort = fitted[name].model, fitted[name].references, dataset.cohort
         if not model:
             raise InputError(f"Method {name} can be fitted only on cohort embeddings.")
-        # A cohort sample's profile would take in its scores with itself, and so mislead about thresholds.
-        if all(profile.kind == "cluster" for profile in case.profiles_of(name)):
-            if fitted.references:
-                profile_embeddings(comparisons, comparisons.cohort, fitted.references, fitted.references)
-            measured = measure(
-                comparisons, comparisons.cohort, {name: fitted.normalizer}, intervals=False, curves=False
+        if has_thresholds:
+            cohort = (
+                profile_embeddings(job, cohort, references, list(references))[0] if references else cohort
             )
-            model = replace(model, thresholds=model_thresholds(case, measured, name, "cohort"))
-        folder = run.output.staging if run.output else run.cluster.folder("model")
-        write_model(model, folder, journal.warn if run.output else lambda _: None)
-        model = load_model(folder)  # scratch is about to go
+            model = replace(
+                model, thresholds=model_thresholds(case, measure_methods(job, cohort, fitted), name, "cohort")
+            )
+        if run.output or references:
+            folder = run.output.staging if run.output else run.cluster.folder("model")
+            write_model(model, folder, job.journal.warn if run.output else lambda _: None)
+            model = load_model(folder)  # scratch is about to go
         if run.output:
             run.output.commit()
     return model

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairnorm_spark.config.cases import Case
-from fairnorm_spark.engine.cohort import POOLED, pair_statistics
-from fairnorm_spark.engine.profiles import Pooled
 from fairnorm_spark.methods.base import Curve, GroupMethod, GroupScores, Profile, Role, SampleMethod
 from fairnorm_spark.methods.fitting import fit_curves
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.normalizer import Baseline, GroupNormalizer, Normalizer, SampleNormalizer
 from fairnorm_spark.methods.registry import IDENTITY, METHODS
-from fairnorm_spark.pipeline.comparisons import Comparisons
-from fairnorm_spark.pipeline.references import ByGroup, CohortReferences, profile_embeddings, profile_scores
+from fairnorm_spark.passes.cohort import POOLED, DistributionPass, GroupVectors, MomentPass, has_closed_form
+from fairnorm_spark.passes.profiles import Pooled
+from fairnorm_spark.pipeline.dataset import Comparisons, Dataset, load
+from fairnorm_spark.pipeline.references import ByGroup, cohort_references, profile_embeddings, profile_scores
+from fairnorm_spark.pipeline.run import CaseRun
 
 
 @dataclass(frozen=True)
@@ -24,60 +25,101 @@ class Fitted:
     references: dict[Profile, ByGroup] = field(default_factory=dict)
 
 
-def fit_methods(comparisons: Comparisons, names: Sequence[str]) -> dict[str, Fitted]:
-    """Also gives the test set the profiles that the normalizers read."""
-    case, options = comparisons.case, comparisons.case.fit_options
-    methods = [METHODS[name] for name in names]
-    needs = {method.needs(options) for method in methods if isinstance(method, GroupMethod)}
-    profiles = list(dict.fromkeys(profile for name in names for profile in case.profiles_of(name)))
-    divisors = {
-        profile for method in methods if isinstance(method, SampleMethod) for profile in method.profiles
+def _needs(case: Case, names: Sequence[str]) -> tuple[set[str], list[Profile]]:
+    """List what the per-group methods need of the cohort, and the profiles that any method needs."""
+    needs: set[str] = {
+        m.needs(case.fit_options) for m in map(METHODS.get, names) if isinstance(m, GroupMethod)
     }
-    closed_form = comparisons.cohort.comparison == "all-against-all" and case.system.similarity != "euclidean"
-    cohort = CohortReferences(comparisons, with_pairs=closed_form and "moments" in needs)
-    _check_lengths(comparisons, bool(profiles or needs - {"nothing"}))
+    return needs, list(dict.fromkeys(profile for name in names for profile in case.profiles_of(name)))
+
+
+def load_for(job: CaseRun, checked: Dataset, names: Sequence[str], cohort_pairs: bool = False) -> Dataset:
+    """Load the test set, and as much of the cohort as these methods use, or with `cohort_pairs` all of it."""
+    needs, profiles = _needs(job.case, names)
+    cohort_pairs |= bool(needs & {"moments", "distributions"}) or any(p.kind == "cluster" for p in profiles)
+    test = load(job, checked.test)
+    cohort = load(job, checked.cohort, pairs=cohort_pairs) if cohort_pairs or profiles else checked.cohort
+    if (
+        test.blocks
+        and cohort.blocks
+        and cohort.tables.embeddings
+        and test.blocks.length != cohort.blocks.length
+    ):
+        lengths = f"{cohort.blocks.length} values here, and {test.blocks.length} in the test set"
+        raise cohort.tables.embeddings.error(f"embeddings have mixed lengths: {lengths}.")
+    return replace(checked, test=test, cohort=cohort)
+
+
+def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[Dataset, dict[str, Fitted]]:
+    """Fit the methods. Before them, return the dataset with the test samples' profiles, which they read."""
+    case, cohort, groups = job.case, dataset.cohort, dataset.cohort.groups
+    methods, (needs, profiles) = [METHODS[name] for name in names], _needs(case, names)
+    divisors = [p for p in profiles if any(isinstance(m, SampleMethod) and p in m.profiles for m in methods)]
+
+    moments: dict[int, GroupVectors] | None = None
+    closed_form = bool(cohort.blocks and has_closed_form(cohort.blocks))
+    closed_pairs = closed_form and cohort.kind == "all-against-all" and "moments" in needs
+    if (
+        cohort.blocks
+        and closed_form
+        and (closed_pairs or any(p.kind in ("cohort", "group") for p in profiles))
+    ):
+        with job.journal.stage("summarizing the cohort"):
+            summing = MomentPass(cohort.blocks, closed_pairs, job.cluster.folder("moments"))
+            moments = job.cluster.run_by_key(summing, cohort.blocks)
 
     references: dict[Profile, ByGroup] = {}
-    pooled: Pooled = {}
+    test, pooled = dataset.test, Pooled()
     if profiles and case.of_embeddings:
-        references = {profile: cohort.of(profile) for profile in profiles}
-        if comparisons.test.population:
-            pooled = profile_embeddings(comparisons, comparisons.test, references, divisors)
+        references = cohort_references(job, dataset, profiles, moments)
+        if test.tables:
+            test, pooled = profile_embeddings(job, test, references, divisors)
     elif profiles:
-        pooled = profile_scores(comparisons, profiles, divisors)
+        test, pooled = profile_scores(job, dataset, profiles, divisors)
 
-    groups = comparisons.grouping.names
-    statistics: dict[str, dict[str, GroupScores]] = {"nothing": {}}
-    if "distributions" in needs or ("moments" in needs and not closed_form):
-        source = comparisons.cohort.source()
-        with comparisons.journal.stage("comparing the cohort's pairs"):
-            scored = pair_statistics(comparisons.run.cluster, source)
-        statistics["distributions"] = statistics["moments"] = {groups[code]: s for code, s in scored.items()}
-    if "moments" in needs and closed_form:
-        statistics["moments"] = {
-            groups[code]: v.pairs for code, v in cohort.moments.items() if code != POOLED
-        }
-    for (profile, code), moments in pooled.items():
+    statistics: dict[str, dict[str, GroupScores]] = {}
+    if "distributions" in needs or ("moments" in needs and not closed_pairs):
+        statistics["distributions"] = statistics["moments"] = _distributions(job, cohort)
+    if moments and closed_pairs:
+        statistics["moments"] = {groups[code]: own.pairs for code, own in moments.items() if code != POOLED}
+    for (profile, code), own in pooled.items():
         if profile.kind == "group":
-            statistics.setdefault(f"{profile.role}_profiles", {})[groups[code]] = GroupScores(
-                impostor=moments
-            )
+            statistics.setdefault(f"{profile.role}_profiles", {})[groups[code]] = GroupScores(impostor=own)
 
     fitted = {}
-    with comparisons.journal.stage("fitting"):
+    with job.journal.stage("fitting"):
         for method in methods:
             if isinstance(method, SampleMethod):
-                own = {profile: references[profile] for profile in method.profiles if references}
+                kept = {profile: references[profile] for profile in method.profiles if references}
                 fitted[method.name] = Fitted(
-                    SampleNormalizer(method.profiles), _model(comparisons, method, {}, own), own
+                    SampleNormalizer(method.profiles), _model(job, dataset, method, {}, kept), kept
                 )
             elif method.name == "baseline":
                 fitted[method.name] = Fitted(baseline(case, len(groups)), None)
             else:
                 fitted[method.name] = _fit_by_group(
-                    comparisons, method, statistics.get(method.needs(options), {})
+                    job, dataset, method, statistics.get(method.needs(case.fit_options), {})
                 )
-    return fitted
+    return replace(dataset, test=test), fitted
+
+
+def _distributions(job: CaseRun, cohort: Comparisons) -> dict[str, GroupScores]:
+    assert cohort.source
+    with job.journal.stage("comparing the cohort's pairs"):
+        found = job.cluster.run_by_key(
+            DistributionPass(cohort.source, job.config.max_cohort_pairs), cohort.source
+        )
+    used, pairs = (
+        sum(own.impostors.count for own in found.values()),
+        sum(own.impostor.count for own in found.values()),
+    )
+    job.journal.cohort_impostors = {"used": used, "of": pairs}
+    if used < pairs:
+        job.journal.warn(
+            f"the cohort's score distributions rest on {used:,} of its {pairs:,} impostor pairs, spread "
+            "evenly over its samples, and on all its genuine pairs. Raise max_cohort_pairs to use more"
+        )
+    return {cohort.groups[code]: own for code, own in found.items()}
 
 
 def baseline(case: Case, groups: int) -> Normalizer:
@@ -87,44 +129,30 @@ def baseline(case: Case, groups: int) -> Normalizer:
     return Baseline([IDENTITY] * groups, case.sign, to_llr)
 
 
-def _check_lengths(comparisons: Comparisons, uses_cohort: bool) -> None:
-    test, cohort = comparisons.test, comparisons.cohort
-    if uses_cohort and test.population.embeddings and cohort.population.embeddings:
-        ours, theirs = test.blocks.length, cohort.blocks.length
-        if ours != theirs:
-            raise cohort.population.embeddings.error(
-                f"embeddings have mixed lengths: {theirs} values here, and {ours} in the test set."
-            )
-
-
-def _fit_by_group(comparisons: Comparisons, method: GroupMethod, cohort: Mapping[str, GroupScores]) -> Fitted:
-    case, fall_back = comparisons.case, comparisons.run.config.on_missing_cohort == "pooled"
+def _fit_by_group(
+    job: CaseRun, dataset: Dataset, method: GroupMethod, cohort: Mapping[str, GroupScores]
+) -> Fitted:
+    case, fall_back = job.case, job.config.on_missing_cohort == "pooled"
     curves = fit_curves(
-        method,
-        cohort,
-        comparisons.required,
-        case.fit_options,
-        fall_back=fall_back,
-        warn=comparisons.journal.warn,
+        method, cohort, dataset.required, case.fit_options, fall_back=fall_back, warn=job.journal.warn
     )
     role: Role = next((profile.role for profile in case.profiles_of(method.name)), "gallery")
-    normalizer = GroupNormalizer(
-        [curves.get(name) or curves[None] for name in comparisons.required], role=role
-    )
+    normalizer = GroupNormalizer([curves.get(name) or curves[None] for name in dataset.required], role=role)
     return Fitted(
-        normalizer, None if case.profiles_of(method.name) else _model(comparisons, method, curves, {})
+        normalizer, None if case.profiles_of(method.name) else _model(job, dataset, method, curves, {})
     )
 
 
 def _model(
-    comparisons: Comparisons,
+    job: CaseRun,
+    dataset: Dataset,
     method: GroupMethod | SampleMethod,
     curves: Mapping[str | None, Curve],
     references: Mapping[Profile, ByGroup],
 ) -> Model | None:
     if not (curves or references):
         return None
-    case, config = comparisons.case, comparisons.run.config
+    case, config = job.case, job.config
     settings: dict[str, object] = {
         "ddof": config.ddof,
         "platt_l2": config.platt_l2,
@@ -132,17 +160,15 @@ def _model(
     }
     if method.uses_fit_fmr:
         settings |= {"fit_fmr": case.fit_options.fit_fmr, "seed": config.seed}
-    embedded = [side for side in (comparisons.test, comparisons.cohort) if side.population.embeddings]
-    prints = [
-        entry["fingerprint"] for entry in comparisons.journal.inputs if entry["table"].startswith("cohort_")
-    ]
+    embedded = dataset.test.blocks or dataset.cohort.blocks
+    prints = [entry["fingerprint"] for entry in job.journal.inputs if entry["table"].startswith("cohort_")]
     return Model(
         method=method.name,
         similarity=case.system.similarity if embedded else None,
         score_type=case.score_type,
-        embedding_length=embedded[0].blocks.length if embedded else None,
+        embedding_length=embedded.length if embedded else None,
         group_by=tuple(case.protocol.group_by),
-        groups=tuple(comparisons.grouping.names),
+        groups=tuple(dataset.cohort.groups),
         cohort_fingerprint="+".join(prints) or None,
         settings=settings,
         _curves=curves,

@@ -7,44 +7,44 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fairnorm_spark.config.cases import Case
-from fairnorm_spark.engine.score_frames import normalized, public_columns, selected
-from fairnorm_spark.engine.tables import PAIR_IDS, SIDES, Table, folded, label_columns
 from fairnorm_spark.errors import InputError
+from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
 from fairnorm_spark.methods.normalizer import GroupNormalizer, Normalizer
-from fairnorm_spark.pipeline.comparisons import Compared, Comparisons
-from fairnorm_spark.pipeline.fitting import fit_methods
-from fairnorm_spark.pipeline.inputs import Inputs, Population, read_inputs
-from fairnorm_spark.pipeline.pair_lists import with_drawn_pairs
-from fairnorm_spark.pipeline.run import Journal, Run
+from fairnorm_spark.pipeline.dataset import Comparisons, check_tables, score_frame
+from fairnorm_spark.pipeline.fitting import fit_methods, load_for
+from fairnorm_spark.pipeline.inputs import Inputs, Population
+from fairnorm_spark.pipeline.pair_lists import protocol_inputs
+from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.spark.normalizing import normalized
+from fairnorm_spark.spark.scoring import public_columns
+from fairnorm_spark.spark.tables import Table, folded, selected
 
 
-def fused_inputs(run: Run, case: Case, journal: Journal, repeat: int) -> Inputs:
-    """The fused cohort is the members' cohorts, converted as their test scores are."""
-    tests, cohorts = [], []
-    for member, method in zip(case.members, case.system.fuse.values(), strict=True):
-        own = Journal(member.label, quiet=True)
-        comparisons = Comparisons(
-            run, member, own, with_drawn_pairs(run, member, own, read_inputs(run, member, own), repeat)
+def fused_inputs(job: CaseRun, repeat: int) -> Inputs:
+    """Fuse the members' test scores, and their cohorts, which are converted in the same way."""
+    case, journal, tests, cohorts = job.case, job.journal, [], []
+    for member, method in zip(map(job.quietly, case.members), case.system.fuse.values(), strict=True):
+        checked = check_tables(member, protocol_inputs(member, repeat))
+        dataset, fitted = fit_methods(
+            member, load_for(member, checked, [method], case.has_cohort_pairs), [method]
         )
-        normalizer = fit_methods(comparisons, [method])[method].normalizer
-        tests.append(_converted(member, method, comparisons.test, normalizer))
+        tests.append(_converted(member, method, dataset.test, fitted[method].normalizer))
         if case.has_cohort_pairs:
-            cohorts.append(_converted(member, method, comparisons.cohort, normalizer))
-        for text in own.warnings:
+            cohorts.append(_converted(member, method, dataset.cohort, fitted[method].normalizer))
+        for text in member.journal.warnings:
             journal.warn(text)
-        journal.inputs += own.inputs
-        journal.left_out += own.left_out
+        journal.inputs += member.journal.inputs
+        journal.left_out += member.journal.left_out
     with journal.stage("fusing"):
-        cohort = Population(scores=_mean(run, case, "cohort_scores", cohorts)) if cohorts else Population()
-        return Inputs(Population(scores=_mean(run, case, "scores", tests)), cohort)
+        cohort = Population(scores=_mean(job, "cohort_scores", cohorts)) if cohorts else Population()
+        return Inputs(Population(scores=_mean(job, "scores", tests)), cohort)
 
 
-def _converted(member: Case, method: str, compared: Compared, normalizer: Normalizer) -> DataFrame:
-    frame, attributes = compared.frame(), member.protocol.group_by
+def _converted(member: CaseRun, method: str, compared: Comparisons, normalizer: Normalizer) -> DataFrame:
+    frame, attributes = score_frame(member, compared), member.case.protocol.group_by
     if not {*PAIR_IDS, "gallery_subject_id"} <= set(frame.columns):
         raise InputError(
-            f"To be fused, the scores of system {member.system_name!r} need sample ids and subject ids."
+            f"To be fused, the scores of system {member.case.system_name!r} need sample ids and subject ids."
         )
     if isinstance(normalizer, GroupNormalizer):
         # A cohort may hold groups that the test set lacks, and that nothing was fitted for.
@@ -59,8 +59,8 @@ def _converted(member: Case, method: str, compared: Compared, normalizer: Normal
     return selected(frame, {ours: public[theirs] for ours, theirs in names.items()} | {"score": score})
 
 
-def _mean(run: Run, case: Case, key: str, frames: list[DataFrame]) -> Table:
-    """A pair that some member has no score for is a failure to acquire."""
+def _mean(job: CaseRun, key: str, frames: list[DataFrame]) -> Table:
+    """Average the members' scores. A pair that some member has no score for is a failure to acquire."""
     numbered = [frame.withColumn("member", F.lit(index)) for index, frame in enumerate(frames)]
     described = [column for column in frames[0].columns if column not in (*PAIR_IDS, "score")]
     of_member = [F.col("member") == index for index in range(len(frames))]
@@ -74,8 +74,8 @@ def _mean(run: Run, case: Case, key: str, frames: list[DataFrame]) -> Table:
         reduce(lambda a, b: a | b, clashes).alias("clash"),
         *(F.min(column).alias(column) for column in described),
     )
-    name = f"the fused {key.replace('_', ' ')} of system {case.system_name!r}"
-    table = Table(key, name, "fused", run.cluster.materialize(fused, "fused"))
+    name = f"the fused {key.replace('_', ' ')} of system {job.case.system_name!r}"
+    table = Table.of(key, name, "fused", job.cluster.materialize(fused, "fused"))
     if shown := table.pair_examples(F.col("clash")):
         raise table.error(f"its systems repeat a pair, or disagree on its subjects or labels: {shown}.")
     return table.with_frame(table.frame.drop("clash"))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fairnorm_spark.config.cases import Case
+from fairnorm_spark.config.cases import Case, cases
 from fairnorm_spark.config.schema import Draw, TableRef
-from fairnorm_spark.engine.tables import PAIR_IDS, Table, label_columns
-from fairnorm_spark.errors import InputError
-from fairnorm_spark.pipeline.run import Journal, Run
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
+from fairnorm_spark.pairs.texts import Spelling
+from fairnorm_spark.passes.census import TableCensus
+from fairnorm_spark.pipeline.run import CaseRun
 from fairnorm_spark.protocols.samples import capped, cohort_subjects, enrolled, within, without
-from fairnorm_spark.spark.tables import Reader
+from fairnorm_spark.spark.reading import Reader, unknown_ids
+from fairnorm_spark.spark.sources import take_census
+from fairnorm_spark.spark.tables import Table
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Population:
         return bool(self.embeddings or self.scores)
 
     def under(self, prefix: str) -> Population:
-        """With the keys of the test set's tables, or with `cohort_`, the cohort's."""
+        """Give its tables the keys of the test set's or, with the prefix `cohort_`, the cohort's."""
         tables = {key: getattr(self, key) for key in ("embeddings", "scores", "pairs")}
         return Population(
             **{key: table and replace(table, key=prefix + key) for key, table in tables.items()}
@@ -44,116 +49,162 @@ class Inputs:
 
 
 def match_columns(case: Case) -> dict[str, str]:
-    """The internal column of each attribute that a draw matches on."""
+    """Name the internal column of each attribute that a draw matches on."""
     draws = [draw for draw in (case.protocol.pairs, case.protocol.cohort_pairs) if isinstance(draw, Draw)]
     attributes = dict.fromkeys(attribute for draw in draws for attribute in draw.match)
     return {attribute: f"match_{index}" for index, attribute in enumerate(attributes)}
 
 
-def open_tables(run: Run, case: Case, journal: Journal) -> Inputs:
-    """As they were given. This finds a missing file or column."""
-    system, protocol = case.system, case.protocol
+def open_tables(job: CaseRun) -> Inputs:
+    """Open the tables as they were given. This finds a missing file or column."""
+    system, protocol = job.case.system, job.case.protocol
     attributes = dict(zip(label_columns(len(protocol.group_by)), protocol.group_by, strict=True))
-    attributes |= {column: attribute for attribute, column in match_columns(case).items()}
-    reader = Reader(
-        run.cluster, case.label, run.config.columns | system.columns, attributes, journal.warn, run.opened
-    )
+    attributes |= {column: attribute for attribute, column in match_columns(job.case).items()}
+    used = {
+        name: None
+        for case in (job.case, *cases(job.config))
+        for name in (*case.protocol.group_by, *match_columns(case))
+    }
+    renamed, opened = job.config.columns | system.columns, job.run.shared.setdefault("opened", {})
+    reader = Reader(job.cluster, job.case.label, renamed, attributes, job.journal.warn, list(used), opened)
 
     def population(prefix: str) -> Population:
         embeddings, scores = getattr(system, f"{prefix}embeddings"), getattr(system, f"{prefix}scores")
         pairs = getattr(protocol, f"{prefix}pairs")
         return Population(
             embeddings and reader.embeddings(f"{prefix}embeddings", embeddings),
-            scores and reader.scores(f"{prefix}scores", scores, system.samples),
+            scores and reader.scores(f"{prefix}scores", scores, system),
             reader.pairs(f"{prefix}pairs", pairs) if isinstance(pairs, TableRef) else None,
         )
 
+    def against(key: str, described: str) -> Table | None:
+        return reader.scores(key, ref, system, [described]) if (ref := getattr(system, key)) else None
+
     test, cohort = population(""), population("cohort_")
-    against = [
-        reader.scores(key, ref, system.samples, [described]) if ref else None
-        for key, ref, described in (
-            ("gallery_cohort_scores", system.gallery_cohort_scores, "probe"),
-            ("probe_cohort_scores", system.probe_cohort_scores, "gallery"),
-        )
-    ]
-    return Inputs(test, cohort, *against)
+    return Inputs(
+        test, cohort, against("gallery_cohort_scores", "probe"), against("probe_cohort_scores", "gallery")
+    )
 
 
-def read_inputs(run: Run, case: Case, journal: Journal) -> Inputs:
-    given, protocol = open_tables(run, case, journal), case.protocol
-    test, cohort = (_thinned(run, case, journal, population) for population in (given.test, given.cohort))
+def count_labels(
+    job: CaseRun, inputs: Inputs, ignored: Sequence[str] = ()
+) -> tuple[dict[str, dict[Spelling, int]], ...]:
+    """Check the ids, and count the labels of the test set's tables and of the cohort's, by their identity."""
+    test, cohort, attributes = inputs.test, inputs.cohort, job.case.protocol.group_by
+    given = [(test.embeddings, False, SIDES), (test.scores, False, SIDES)]
+    given += [(cohort.embeddings, True, SIDES), (cohort.scores, True, SIDES)]
+    against = [(inputs.gallery_cohort_scores, True, SIDES[1:]), (inputs.probe_cohort_scores, True, SIDES[:1])]
+    tables = [(table, in_cohort, sides) for table, in_cohort, sides in (*given, *against) if table]
+
+    def census() -> dict[tuple[str, str], TableCensus]:
+        found = take_census(job.cluster, tables, attributes)
+        merged: dict[tuple[str, str], TableCensus] = {}
+        for (table, _, sides), own in zip(tables, found, strict=True):
+            # One table may be given as both the test set and the cohort, which must not hide the overlap.
+            key = table.identity, sides[0]
+            merged[key] = own if key not in merged else merged[key] + replace(own, labels=type(own.labels)())
+        return merged
+
+    # Two halves pass the same checks whichever of them is the cohort.
+    halves = sorted(
+        sorted(t.identity for t, in_cohort, _ in tables if in_cohort == half) for half in (False, True)
+    )
+    found, stops, labels = job.run.once(census, halves), [], ({}, {})  # type: ignore[var-annotated]
+    for table, in_cohort, sides in tables:
+        own = found[table.identity, sides[0]]
+        if not any(map(all, own.labels)):
+            raise table.error(
+                f"no row has a label for {examples(attributes)}." if own.labels else "it has no rows."
+            )
+        labels[in_cohort][table.identity] = own.labels
+        for problem in sorted(own.problems.keys() - {*ignored, *["shared"] * (not in_cohort)}):
+            (job.journal.warn if problem == "mixed" else stops.append)(
+                f"{table.name}: {own.describe(problem)}"
+            )
+    if stops:
+        raise InputError("\n".join(stops))
+    return labels
+
+
+def read_inputs(job: CaseRun) -> Inputs:
+    """Open the tables, and thin and split them as the protocol says."""
+    given, protocol = open_tables(job), job.case.protocol
+    if protocol.split or protocol.max_samples or protocol.enrolment:
+        # A fault must be found before its row can be left out, or parted from the row that it clashes with.
+        count_labels(job.quietly(), given, ignored=["huge"])
+        for people in (given.test, given.cohort):
+            if people.pairs and people.embeddings and not people.scores:
+                require_known_ids(people.pairs, people.embeddings)
+    test, cohort = _thinned(job, given.test), _thinned(job, given.cohort)
     if protocol.split:
-        test, made = split(run, case, journal, test, protocol.split)
+        test, made = split(job, test, protocol.split)
         cohort = replace(made, pairs=cohort.pairs) if protocol.cohort_pairs else made
     return replace(given, test=test, cohort=cohort)
 
 
-def _thinned(run: Run, case: Case, journal: Journal, population: Population) -> Population:
-    table, protocol = population.embeddings, case.protocol
+def require_known_ids(pairs: Table, embeddings: Table) -> None:
+    if unknown := unknown_ids(pairs.frame, embeddings.frame.select("sample_id")):
+        raise pairs.error(f"it has ids that the embeddings lack: {unknown}.")
+
+
+def _thinned(job: CaseRun, population: Population) -> Population:
+    table, pairs, protocol, seed = population.embeddings, population.pairs, job.case.protocol, job.config.seed
     if not table or not (protocol.max_samples or protocol.enrolment):
         return population
     ids = table.frame.select("sample_id", "subject_id", *(["role"] if table.has("role") else []))
-    kept = capped(ids, protocol.max_samples, run.config.seed) if protocol.max_samples else ids
-    kept = enrolled(kept, protocol.enrolment, run.config.seed) if protocol.enrolment else kept
-    kept = run.cluster.materialize(kept, "kept")
-    # Only sound rows may go: one with no id, or a repeated one, stays for the checks to find.
-    once = ids.groupBy("sample_id").agg(F.count("*").alias("times"), F.count("subject_id").alias("named"))
-    sound = once.where((F.col("times") == 1) & (F.col("named") == 1)).select("sample_id").dropna()
-    gone = run.cluster.materialize(sound.join(kept, "sample_id", "left_anti"), "gone")
-    journal.leave_out(table, "beyond the protocol's samples for each subject", "sample", {None: gone.count()})
-    frame = table.frame.join(gone, "sample_id", "left_anti")
+    kept = capped(ids, protocol.max_samples, seed) if protocol.max_samples else ids
+    kept = job.cluster.materialize(
+        enrolled(kept, protocol.enrolment, seed) if protocol.enrolment else kept, "kept"
+    )
+    gone = job.cluster.materialize(ids.join(kept, "sample_id", "left_anti").select("sample_id"), "gone")
+    job.journal.leave_out(
+        table, "beyond the protocol's samples for each subject", "sample", {None: gone.count()}
+    )
+    frame, step = table.frame.join(gone, "sample_id", "left_anti"), (protocol.max_samples, protocol.enrolment)
     if protocol.enrolment:
         frame = frame.drop("role").join(kept.select("sample_id", "role"), "sample_id", "left")
-    pairs = population.pairs
     if pairs:
         remaining = without(pairs.frame, gone, "id")
-        journal.leave_out(
-            pairs,
-            "a sample that the protocol leaves out",
-            "pair",
-            {None: pairs.frame.count() - remaining.count()},
-        )
+        lost = pairs.frame.count() - remaining.count()
+        job.journal.leave_out(pairs, "a sample that the protocol leaves out", "pair", {None: lost})
         pairs = pairs.with_frame(remaining)
-    return replace(population, embeddings=table.with_frame(frame), pairs=pairs)
+    return replace(population, embeddings=table.with_frame(frame, step), pairs=pairs)
 
 
-def split(
-    run: Run, case: Case, journal: Journal, whole: Population, share: float
-) -> tuple[Population, Population]:
-    """A test set, and a cohort of this share of each group's subjects."""
+def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Population]:
+    """Make a test set, and a cohort of this share of each group's subjects."""
     table = whole.embeddings or whole.scores
     assert table
     if whole.scores and not whole.scores.has("gallery_subject_id"):
         raise InputError(f"{whole.scores.name}: it cannot be split by subject, as it has no subject ids.")
-    labels = label_columns(len(case.protocol.group_by))
-    subjects = run.cluster.materialize(cohort_subjects(table.frame, labels, share, run.config.seed), "split")
-    test, cohort = Population(), Population()
+    labels = label_columns(len(job.case.protocol.group_by))
+    subjects = job.cluster.materialize(cohort_subjects(table.frame, labels, share, job.config.seed), "split")
+    test, cohort = {}, {}
 
-    def halves(key: str, pairs: Table, values: DataFrame, column: str) -> tuple[Population, Population]:
-        first, second = without(pairs.frame, values, column), within(pairs.frame, values, column)
-        across = pairs.frame.count() - first.count() - second.count()
-        journal.leave_out(pairs, "one subject in the test set and one in the cohort", "pair", {None: across})
-        return replace(test, **{key: pairs.with_frame(first)}), replace(
-            cohort, **{key: _of_cohort(pairs, second)}
-        )
+    def keep(key: str, given: Table, first: DataFrame, second: DataFrame) -> None:
+        step, name = f"split {share} of {table.identity}", f"the cohort split from {given.name}"
+        test[key] = given.with_frame(first, f"{step}: test")
+        cohort[key] = replace(given.with_frame(second, f"{step}: cohort"), name=name)
+        if key != "embeddings":
+            across = {None: given.frame.count() - first.count() - second.count()}
+            job.journal.leave_out(given, "one subject in the test set and one in the cohort", "pair", across)  # type: ignore[arg-type]
 
     if whole.embeddings:
-        samples, chosen = whole.embeddings, whole.embeddings.frame.join(subjects, "subject_id", "left_semi")
-        test = Population(samples.with_frame(samples.frame.join(subjects, "subject_id", "left_anti")))
-        cohort = Population(_of_cohort(samples, chosen))
+        halves = (
+            whole.embeddings.frame.join(subjects, "subject_id", how) for how in ("left_anti", "left_semi")
+        )
+        keep("embeddings", whole.embeddings, *halves)
     if whole.scores:
-        test, cohort = halves("scores", with_listed_scores(whole), subjects, "subject_id")
+        scores = with_listed_scores(whole)
+        keep("scores", scores, *(half(scores.frame, subjects, "subject_id") for half in (without, within)))
     elif whole.pairs:
-        test, cohort = halves("pairs", whole.pairs, chosen.select("sample_id"), "id")
-    return test.under(""), cohort.under("cohort_")
-
-
-def _of_cohort(table: Table, frame: DataFrame) -> Table:
-    return replace(table.with_frame(frame), name=f"the cohort split from {table.name}")
+        chosen = cohort["embeddings"].frame.select("sample_id")
+        keep("pairs", whole.pairs, *(half(whole.pairs.frame, chosen, "id") for half in (without, within)))
+    return Population(**test).under(""), Population(**cohort).under("cohort_")
 
 
 def with_listed_scores(population: Population) -> Table:
-    """The rows of its scores that its pairs select; all of them if it has no pairs."""
+    """Keep the scores that the pairs select, each once however often it is named. With no pairs, keep all."""
     scores, pairs = population.scores, population.pairs
     assert scores
     if not pairs:
@@ -163,4 +214,6 @@ def with_listed_scores(population: Population) -> Table:
     unscored = pairs.with_frame(pairs.frame.join(scores.frame, PAIR_IDS, "left_anti"))
     if unknown := unscored.pair_examples(F.lit(True)):
         raise pairs.error(f"it has pairs that the scores lack: {unknown}.")
-    return scores.with_frame(pairs.frame.select(*PAIR_IDS).join(scores.frame, PAIR_IDS))
+    return scores.with_frame(
+        scores.frame.join(pairs.frame, PAIR_IDS, "left_semi"), f"select {pairs.identity}"
+    )

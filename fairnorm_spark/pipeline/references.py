@@ -1,187 +1,162 @@
-"""Give the test samples the profiles that the methods need, from the cohort."""
+"""Give the test samples the profiles that the per-sample methods need, from the cohort."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
-from fairnorm_spark.engine import score_profiles
-from fairnorm_spark.engine.cluster import load, save
-from fairnorm_spark.engine.clusters import fit_clusters
-from fairnorm_spark.engine.cohort import POOLED, GroupVectors, vector_statistics
-from fairnorm_spark.engine.given_scores import oriented
-from fairnorm_spark.engine.profiles import CohortVectors, Pooled, add_profiles
-from fairnorm_spark.engine.score_profiles import OTHER
 from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.labels import SIDES
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import Reference, SampleReference
-from fairnorm_spark.pipeline.comparisons import FAILURE, Compared, Comparisons
-from fairnorm_spark.stats.moments import Moments
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.passes.cohort import POOLED, GroupVectors
+from fairnorm_spark.passes.fsn import fit_clusters
+from fairnorm_spark.passes.profiles import CohortVectors, Pooled, add_profiles
+from fairnorm_spark.pipeline.dataset import (
+    FAILURE,
+    Comparisons,
+    Dataset,
+    oriented,
+    read_scores,
+    refuse_failures,
+)
+from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.spark import cohort_scores
+from fairnorm_spark.spark.cohort_scores import OTHER
+from fairnorm_spark.spark.tables import with_groups
+from fairnorm_spark.storage.arrow_files import Saved, save
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A reference in scratch."""
+class SavedReference:
+    """A reference in scratch, which a model fetches when it is written."""
 
-    file: Location
+    saved: Saved
 
     def __call__(self) -> Reference:
-        reference: Reference = load(self.file)
+        reference: Reference = self.saved.load()
         return reference
 
 
 # By group name. What stands under None serves every other group.
-ByGroup = dict[str | None, Saved]
+ByGroup = dict[str | None, SavedReference]
 
 
-class CohortReferences:
-    """What the per-sample methods keep of the cohort's embeddings."""
+def cohort_references(
+    job: CaseRun, dataset: Dataset, profiles: Sequence[Profile], moments: Mapping[int, GroupVectors] | None
+) -> dict[Profile, ByGroup]:
+    """Find what each profile keeps of the cohort's embeddings: their `moments` if given, else themselves."""
+    cohort, config, folder = dataset.cohort, job.config, job.cluster.folder("references")
 
-    def __init__(self, comparisons: Comparisons, *, with_pairs: bool) -> None:
-        self._comparisons, self._with_pairs = comparisons, with_pairs
-        self._cluster, self._config = comparisons.run.cluster, comparisons.run.config
-        self._saved: dict[object, Saved] = {}
+    @cache
+    def samples(role: Role, group: int | None, top: int | None) -> SavedReference | None:
+        assert cohort.blocks
+        vectors = CohortVectors.of(cohort.blocks, role, group)
+        return SavedReference(save(SampleReference(vectors, top), folder)) if len(vectors) > 1 else None
 
-    @cached_property
-    def moments(self) -> dict[int, GroupVectors]:
-        packed = self._comparisons.cohort.blocks
-        with self._comparisons.journal.stage("summarizing the cohort"):
-            return vector_statistics(self._cluster, packed, with_pairs=self._with_pairs)
+    def against(role: Role, group: int | None, top: int | None = None) -> SavedReference | None:
+        assert cohort.blocks
+        if top and 1 < len(CohortVectors.of(cohort.blocks, role)) < top:
+            job.journal.warn(f"asnorm: the cohort has fewer than {top} {role} samples, so all are used")
+        if top or moments is None:
+            return samples(role if cohort.blocks.has_roles else "gallery", group, top)
+        own = moments.get(POOLED if group is None else group)
+        return SavedReference(own.references[role]) if own and role in own.references else None
 
-    def of(self, profile: Profile) -> ByGroup:
-        if profile.kind == "cluster":
-            return {None: self._clusters}
-        role, names = OTHER[profile.role], self._comparisons.grouping.names
-        whole = self._against(role, None, self._config.asnorm_top if profile.kind == "top" else None)
-        if not whole:
+    @cache
+    def clusters() -> SavedReference:
+        if cohort.tables.scores or not cohort.source:
+            raise InputError(
+                "FSN finds its thresholds on the cohort's embeddings. Remove cohort_scores, or FSN."
+            )
+        with job.journal.stage("clustering the cohort"):
+            options = config.fsn_clusters, job.case.fit_options.fit_fmr, config.seed
+            return SavedReference(save(fit_clusters(job.cluster, cohort.source, *options), folder))
+
+    def of(profile: Profile) -> ByGroup:
+        role, top = OTHER[profile.role], config.asnorm_top if profile.kind == "top" else None
+        if not (whole := clusters() if profile.kind == "cluster" else against(role, None, top)):
             raise InputError(
                 f"The cohort has too few {role} samples, or only identical ones, to normalize against."
             )
         if profile.kind != "group":
             return {None: whole}
         found: ByGroup = {
-            name: own for code, name in enumerate(names) if (own := self._against(role, code, None))
+            name: own for code, name in enumerate(cohort.groups) if (own := against(role, code))
         }
-        settle_missing(
-            self._comparisons, role, [name for name in self._comparisons.required if name not in found]
-        )
-        return found | ({None: whole} if self._config.on_missing_cohort == "pooled" else {})
+        _settle_missing(job, role, [name for name in dataset.required if name not in found])
+        return found | ({None: whole} if config.on_missing_cohort == "pooled" else {})
 
-    def _against(self, role: Role, group: int | None, top: int | None) -> Saved | None:
-        packed = self._comparisons.cohort.blocks
-        if packed.similarity != "euclidean" and not top:
-            moments = self.moments.get(POOLED if group is None else group)
-            return Saved(moments.references[role]) if moments and role in moments.references else None
-        vectors = CohortVectors.of(packed, role, group)
-        if len(vectors) < 2:
-            return None
-        if top and len(vectors) < top:
-            self._comparisons.journal.warn(
-                f"asnorm: the cohort has fewer than {top} {role} samples, so all are used"
-            )
-        key = vectors.role, group, top
-        if key not in self._saved:
-            self._saved[key] = Saved(
-                save(SampleReference(vectors, top), self._cluster.folder("reference") / "r")
-            )
-        return self._saved[key]
-
-    @cached_property
-    def _clusters(self) -> Saved:
-        cohort, fit_fmr = self._comparisons.cohort, self._comparisons.case.fit_options.fit_fmr
-        if cohort.scores:
-            raise InputError(
-                "FSN finds its thresholds on the cohort's embeddings. Remove cohort_scores, or FSN."
-            )
-        with self._comparisons.journal.stage("clustering the cohort"):
-            config = self._config
-            fitted = fit_clusters(
-                self._cluster, cohort.blocks, cohort.source, config.fsn_clusters, fit_fmr, config.seed
-            )
-        return Saved(save(fitted, self._cluster.folder("reference") / "r"))
+    return {profile: of(profile) for profile in profiles}
 
 
-def settle_missing(comparisons: Comparisons, role: Role, groups: Sequence[str]) -> None:
+def _settle_missing(job: CaseRun, role: Role, groups: Sequence[str]) -> None:
     """Stop, or warn that the whole cohort stands in, for groups with no usable cohort samples of a role."""
-    if not groups:
-        return
     problem = f"the cohort's {role} samples are missing, or have no variance, for {examples(groups, 20)}"
-    if comparisons.run.config.on_missing_cohort != "pooled":
+    if groups and job.config.on_missing_cohort != "pooled":
         raise InputError(
             f"The methods that compare a sample with its own group cannot be fitted: {problem}.\n"
             "Add such people to the cohort, or set `on_missing_cohort: pooled` to use the whole cohort."
         )
-    comparisons.journal.warn(f"{problem}, so the whole cohort stands in")
+    if groups:
+        job.journal.warn(f"{problem}, so the whole cohort stands in")
 
 
 def profile_embeddings(
-    comparisons: Comparisons,
-    compared: Compared,
-    references: dict[Profile, ByGroup],
-    divisors: Collection[Profile],
-) -> Pooled:
-    packed, names = compared.blocks, compared.grouping.names[: compared.groups]
-    files = {
-        p: [(by_group.get(name) or by_group[None]).file for name in names]
-        for p, by_group in references.items()
+    job: CaseRun, compared: Comparisons, references: Mapping[Profile, ByGroup], divisors: Sequence[Profile]
+) -> tuple[Comparisons, Pooled]:
+    """Return the comparisons with their samples' profiles. Methods divide by the scales of `divisors`."""
+    assert compared.blocks and compared.source
+    saved = {
+        p: [(own.get(name) or own[None]).saved for name in compared.groups] for p, own in references.items()
     }
-    by_product = packed.similarity == "euclidean" or any(profile.kind == "top" for profile in references)
-    cohort_size = max(sum(sizes.values()) for sizes in compared.grouping.sizes.values()) if by_product else 0
-    with comparisons.journal.stage("comparing samples with the cohort"):
-        compared.blocks, pooled = add_profiles(
-            comparisons.run.cluster,
-            packed,
-            files,
-            frozenset(divisors),
-            comparisons.run.config.ddof,
-            keep_roles=not compared.population.pairs,
-            cohort_size=cohort_size,
+    with job.journal.stage("comparing samples with the cohort"):
+        options = divisors, job.config.ddof
+        blocks, pooled = add_profiles(
+            job.cluster, compared.blocks, saved, *options, keep_roles=not compared.tables.pairs
         )
-    compared.profiles = [profile for profile in references if profile in divisors]
-    return pooled
+    return replace(
+        compared, blocks=blocks, source=replace(compared.source, table=blocks), profiles=divisors
+    ), pooled
 
 
 def profile_scores(
-    comparisons: Comparisons, profiles: Sequence[Profile], divisors: Collection[Profile]
-) -> Pooled:
-    """The same for a system that gives only scores, from its tables of scores against the cohort."""
-    run, journal, test, names = (
-        comparisons.run,
-        comparisons.journal,
-        comparisons.test,
-        comparisons.grouping.names,
-    )
-    assert test.scores
-    pooled: Pooled = defaultdict(Moments)
+    job: CaseRun, dataset: Dataset, profiles: Sequence[Profile], divisors: Sequence[Profile]
+) -> tuple[Comparisons, Pooled]:
+    """Do the same for a system that gives only scores, from its tables of scores against the cohort."""
+    test, journal, names, pooled = dataset.test, job.journal, dataset.cohort.groups, Pooled()
+    table = test.tables.scores
+    assert table
+    frame = pairs = with_groups(table.frame, test.grouping, *(f"{side}_" for side in SIDES))
     for role in dict.fromkeys(profile.role for profile in profiles):
-        if not test.scores.has(f"{role}_id"):
-            raise test.scores.error(f"the per-sample methods need its {role}_id column.")
-        given = getattr(comparisons.inputs, f"{role}_cohort_scores")
-        against = oriented(given, comparisons.grouping, comparisons.case.score_type)
+        if not table.has(f"{role}_id"):
+            raise table.error(f"the per-sample methods need its {role}_id column.")
+        given = getattr(dataset.inputs, f"{role}_cohort_scores")
+        against = oriented(job, given, test.grouping, [OTHER[role]])
         with journal.stage("comparing samples with the cohort"):
-            survey = score_profiles.survey(against, role, run.config.on_invalid)
-            journal.read(against, survey.fingerprint)
-            journal.leave_out(against, "no label", "pair", {None: survey.unlabelled})
-            journal.leave_out(against, FAILURE, "pair", {names[code]: n for code, n in survey.failed.items()})
-            lacking = [code for code in range(test.groups) if code not in survey.varied]
+            survey = cohort_scores.survey(against, role)
+            refuse_failures(job, given, sum(survey.failed.values()))
+            journal.read(given, survey.fingerprint)
+            journal.leave_out(given, "no label", "pair", {None: survey.unlabelled})
+            journal.leave_out(given, FAILURE, "pair", {names[code]: n for code, n in survey.failed.items()})
+            lacking = [code for code in range(len(test.groups)) if code not in survey.varied]
             for profile in (profile for profile in profiles if profile.role == role):
                 if profile.kind == "group":
-                    settle_missing(comparisons, OTHER[role], [names[code] for code in lacking])
-                top = run.config.asnorm_top
-                moments = score_profiles.sample_moments(
-                    run.cluster, test.scores, against, profile, top, lacking
+                    _settle_missing(job, OTHER[role], [names[code] for code in lacking])
+                moments = cohort_scores.sample_moments(
+                    pairs, against, profile, job.config.asnorm_top, lacking
                 )
+                moments = job.cluster.materialize(moments, "profiles")
                 if profile in divisors:
-                    test.scores = score_profiles.with_profile(
-                        test.scores, against, moments, profile, run.config.ddof
-                    )
+                    frame = cohort_scores.with_profile(frame, given, moments, profile, job.config.ddof)
                 if profile.kind == "group":
                     pooled |= {
-                        (profile, code): m
-                        for code, m in score_profiles.group_moments(moments, profile).items()
+                        (profile, g): own for g, own in cohort_scores.group_moments(moments, profile).items()
                     }
-    test.profiles = [profile for profile in profiles if profile in divisors]
-    return pooled
+    if not divisors:
+        return test, pooled
+    profiled = table.with_frame(frame.drop("gallery_group", "probe_group"))
+    sizes = {profiled.identity: test.sizes[table.identity]}
+    test = replace(test, tables=replace(test.tables, scores=profiled), sizes=sizes, profiles=divisors)
+    return replace(test, source=read_scores(job, test)), pooled

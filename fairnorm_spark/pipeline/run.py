@@ -6,22 +6,25 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
+from fairnorm_spark.config.cases import Case, cases
 from fairnorm_spark.config.schema import Config
-from fairnorm_spark.engine.cluster import Cluster, read_parquet
-from fairnorm_spark.engine.tables import Fingerprint, Table
 from fairnorm_spark.errors import InputError, counted
+from fairnorm_spark.pairs.texts import Fingerprint
 from fairnorm_spark.pipeline.folders import claimed_folders
-from fairnorm_spark.spark.tables import Opened, naming_damaged_files
-from fairnorm_spark.storage.output import Output
+from fairnorm_spark.progress import stage_name
+from fairnorm_spark.spark.cluster import NEEDS_SCRATCH, Cluster
+from fairnorm_spark.spark.parquet import naming_bad_input, read_parquet
+from fairnorm_spark.spark.probe import probe_executors
+from fairnorm_spark.spark.tables import Table
+from fairnorm_spark.storage.output import TABLE_MARKER, Output
 
+Value = TypeVar("Value")
 _log = logging.getLogger(__name__)
-
-_TABLE_DONE = "_SUCCESS"
 
 SparkSource = Callable[[], SparkSession]
 
@@ -35,6 +38,7 @@ class Journal:
     warnings: list[str] = field(default_factory=list)
     inputs: list[dict[str, Any]] = field(default_factory=list)
     left_out: list[dict[str, Any]] = field(default_factory=list)
+    cohort_impostors: dict[str, int] | None = None  # how many pairs its distributions rest on
     timings: dict[str, float] = field(default_factory=dict)
 
     def warn(self, text: str) -> None:
@@ -47,7 +51,8 @@ class Journal:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        _log.info("%s", f"{self.label}: {name}" if self.label else name)
+        stage_name.set(f"{self.label}: {name}" if self.label else name)
+        _log.info("%s", stage_name.get())
         started, inner = time.perf_counter(), sum(self.timings.values())
         yield
         spent = time.perf_counter() - started - (sum(self.timings.values()) - inner)
@@ -83,29 +88,60 @@ class Journal:
 class Run:
     config: Config
     cluster: Cluster
-    output: Output | None
-    opened: dict[str, Opened] = field(default_factory=dict)
+    output: Output | None = None
+    shared: dict[str, Any] = field(default_factory=dict)  # what its cases have opened, checked and packed
+
+    def once(self, compute: Callable[[], Value], *arguments: object) -> Value:
+        """Compute a value, unless the same function has done so for the same arguments."""
+        key = repr((compute.__qualname__, arguments))
+        if key not in self.shared:
+            self.shared[key] = compute()
+        value: Value = self.shared[key]
+        return value
+
+
+@dataclass(frozen=True)
+class CaseRun:
+    """One system under one protocol, within a run."""
+
+    run: Run
+    case: Case
+    journal: Journal = field(default_factory=Journal)
+
+    @property
+    def config(self) -> Config:
+        return self.case.config
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.run.cluster
+
+    def quietly(self, case: Case | None = None, step: str = "") -> CaseRun:
+        """Return a run for a side step, whose warnings and records stay out of the manifest."""
+        case = case or self.case
+        return CaseRun(self.run, case, Journal(", ".join(filter(None, [case.label, step])), quiet=True))
 
 
 @contextmanager
 def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[str]) -> Iterator[Run]:
     """Claim the folders, and only then ask for Spark. Scratch is removed however the run ends."""
-    with claimed_folders(config, marker, reserved) as (output, scratch):
+    with claimed_folders(config, marker, reserved) as (output, scratch), naming_bad_input(scratch):
         cluster = Cluster(spark(), scratch)
         if not (config.scratch or output or cluster.is_local):
-            raise InputError(
-                "On a cluster, set `out` or `scratch` to a folder that the driver and all executors reach."
-            )
-        with naming_damaged_files(scratch):
-            yield Run(config, cluster, output)
+            # The executors cannot reach the driver's temporary folder. DataFrames of scores need none.
+            cluster = replace(cluster, scratch=None)
+            if any(case.of_embeddings for case in cases(config)) or config.history or config.out_tables:
+                raise InputError(NEEDS_SCRATCH)
+        probe_executors(cluster)
+        yield Run(config, cluster, output)
 
 
 @contextmanager
 def writing_a_table(
     config: Config, spark: SparkSource
 ) -> Iterator[tuple[Run, Callable[[DataFrame], DataFrame]]]:
-    """A run whose result is one Parquet folder, and the function that writes its rows and reads them back."""
-    with start(config, spark, _TABLE_DONE, [_TABLE_DONE]) as run:
+    """Start a run whose result is one Parquet folder, with a function to write rows and read them back."""
+    with start(config, spark, TABLE_MARKER, [TABLE_MARKER]) as run:
         assert run.output
         staging = run.output.staging
 
@@ -114,5 +150,5 @@ def writing_a_table(
             return read_parquet(run.cluster.spark, staging, rows.schema)
 
         yield run, write
-        (staging / _TABLE_DONE).write_bytes(b"")
+        (staging / TABLE_MARKER).write_bytes(b"")
         run.output.commit()

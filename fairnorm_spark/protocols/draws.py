@@ -11,10 +11,10 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from fairnorm_spark.engine.rectangles import Rectangle
-from fairnorm_spark.engine.tables import PAIR_IDS, folded
-from fairnorm_spark.labels import fold
-from fairnorm_spark.protocols.samples import lot
+from fairnorm_spark.labels import PAIR_IDS, fold
+from fairnorm_spark.pairs.rectangles import Rectangle
+from fairnorm_spark.protocols.samples import seeded_hash
+from fairnorm_spark.spark.tables import folded
 from fairnorm_spark.stats.arrays import Ints, positions_by_code
 
 PAIR_COLUMNS = [*PAIR_IDS, "gallery_group", "genuine"]
@@ -31,7 +31,7 @@ class Quota:
 
 
 def draw_from_samples(samples: DataFrame, names: Sequence[str], quota: Quota) -> DataFrame:
-    """Uniform draws from each group's all-against-all pairs, which are numbered and never listed."""
+    """Draw uniformly from each group's all-against-all pairs, which are numbered and never listed."""
 
     def draw(members: pd.DataFrame) -> pd.DataFrame:
         group = int(members["group"].iloc[0])
@@ -76,7 +76,7 @@ def draw_in_group(members: pd.DataFrame, quota: Quota, rng: np.random.Generator)
 
 
 def _numbered(members: pd.DataFrame, match: Sequence[str]) -> tuple[np.ndarray, list[Rectangle]]:
-    """The samples' ids in a fixed order, and a rectangle of their pairs for each set of matching labels."""
+    """Return the samples' ids in a fixed order, and a rectangle of pairs for each set of matching labels."""
     members = members.dropna(subset=list(match))
     members = members.assign(**{column: members[column].map(fold) for column in match})
     members = members.assign(
@@ -96,7 +96,7 @@ def _numbered(members: pd.DataFrame, match: Sequence[str]) -> tuple[np.ndarray, 
 
 
 def draw_from_scores(scores: DataFrame, genuine: Column, quota: Quota, *, hardest: bool) -> DataFrame:
-    """Rows within groups of a frame with group codes: at random or, for `hardest`, the highest impostors."""
+    """Draw rows within the groups of a score frame: at random or, for `hardest`, the highest impostors."""
     ids = [name for name in PAIR_IDS if name in scores.columns]
     identity = ids if len(ids) == 2 else sorted(c for c in scores.columns if not c.endswith("_group"))
     eligible = F.col("gallery_group") == F.col("probe_group")
@@ -104,7 +104,7 @@ def draw_from_scores(scores: DataFrame, genuine: Column, quota: Quota, *, hardes
         eligible &= genuine | (folded(f"gallery_{column}") == folded(f"probe_{column}"))
     ranking = [F.when(~genuine, F.col("score")).desc_nulls_last()] if hardest else []
     order = Window.partitionBy("gallery_group", genuine).orderBy(
-        *ranking, lot("pair", quota.seed, *identity), *identity
+        *ranking, seeded_hash("pair", quota.seed, *identity), *identity
     )
     wanted = F.when(genuine, F.lit(quota.genuines or 2**31 - 1)).otherwise(F.lit(quota.impostors))
     return (

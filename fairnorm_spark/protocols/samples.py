@@ -5,33 +5,36 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from fairnorm_spark.engine.tables import SIDES, folded
+from fairnorm_spark.labels import SIDES
+from fairnorm_spark.spark.tables import folded
 
 
-def lot(purpose: str, seed: int, *columns: str | Column) -> Column:
-    """A number that no partitioning changes, and that is unrelated to the lots drawn for other purposes."""
+def seeded_hash(purpose: str, seed: int, *columns: str | Column) -> Column:
+    """Return a random number that no partitioning changes, unrelated to those for other purposes."""
     return F.xxhash64(*columns, F.lit(f"{purpose}/{seed}"))
 
 
 def _first_of_subject(samples: DataFrame, most: int, seed: int, *priority: Column) -> DataFrame:
-    order = Window.partitionBy("subject_id").orderBy(*priority, lot("sample", seed, "sample_id"), "sample_id")
+    order = Window.partitionBy("subject_id").orderBy(
+        *priority, seeded_hash("sample", seed, "sample_id"), "sample_id"
+    )
     return samples.withColumn("place", F.row_number().over(order)).where(F.col("place") <= most)
 
 
 def capped(samples: DataFrame, most: int, seed: int) -> DataFrame:
-    """At most this many samples of each subject. A subject's gallery samples are the last to go."""
+    """Keep at most this many samples of each subject. A subject's gallery samples are the last to go."""
     priority = [F.when(F.col("role") == "gallery", 0).otherwise(1)] if "role" in samples.columns else []
     return _first_of_subject(samples, most, seed, *priority).drop("place")
 
 
 def enrolled(samples: DataFrame, probes: int, seed: int) -> DataFrame:
-    """One gallery sample and up to this many probes for each subject, whatever roles they had."""
+    """Choose one gallery sample and up to this many probes for each subject, whatever roles they had."""
     placed = _first_of_subject(samples, probes + 1, seed)
     return placed.withColumn("role", F.when(F.col("place") == 1, "gallery").otherwise("probe")).drop("place")
 
 
 def cohort_subjects(table: DataFrame, labels: Sequence[str], share: float, seed: int) -> DataFrame:
-    """The `subject_id`s of this share of each group's subjects, from a table of samples or of scores."""
+    """Choose the `subject_id`s of this share of each group's subjects, from samples or from scores."""
     prefixes = [""] if "subject_id" in table.columns else [f"{side}_" for side in SIDES]
 
     def person(prefix: str) -> Column:
@@ -41,20 +44,20 @@ def cohort_subjects(table: DataFrame, labels: Sequence[str], share: float, seed:
     strata = people.select("subject_id", F.concat_ws("/", *map(folded, labels)).alias("stratum"))
     subjects = strata.groupBy("subject_id").agg(F.min("stratum").alias("stratum"))
     group = Window.partitionBy("stratum")
-    place = F.row_number().over(group.orderBy(lot("split", seed, "subject_id"), "subject_id"))
+    place = F.row_number().over(group.orderBy(seeded_hash("split", seed, "subject_id"), "subject_id"))
     chosen = place <= F.round(F.count("*").over(group) * share)
     return subjects.withColumn("chosen", chosen).where("chosen").select("subject_id")
 
 
 def without(table: DataFrame, values: DataFrame, column: str) -> DataFrame:
-    """The rows of a table of pairs in which neither side's `column` is among the values."""
+    """Keep the rows of a table of pairs in which neither side's `column` is among the values."""
     for side in SIDES:
         table = table.join(values.toDF(f"{side}_{column}"), f"{side}_{column}", "left_anti")
     return table
 
 
 def within(table: DataFrame, values: DataFrame, column: str) -> DataFrame:
-    """The rows of a table of pairs in which both sides' `column` is among the values."""
+    """Keep the rows of a table of pairs in which both sides' `column` is among the values."""
     for side in SIDES:
         table = table.join(values.toDF(f"{side}_{column}"), f"{side}_{column}", "left_semi")
     return table

@@ -4,8 +4,9 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
 
-from fairnorm_spark.engine.cluster import Cluster, read_parquet
 from fairnorm_spark.errors import InputError
+from fairnorm_spark.spark.cluster import Cluster
+from fairnorm_spark.spark.parquet import read_parquet, write_table
 
 
 def append_run(cluster: Cluster, name: str, rows: pa.Table, run_id: str) -> None:
@@ -14,6 +15,6 @@ def append_run(cluster: Cluster, name: str, rows: pa.Table, run_id: str) -> None
     try:
         if spark.catalog.tableExists(name) and spark.table(name).where(F.col("run_id") == run_id).take(1):
             return
-        read_parquet(cluster.spark, cluster.stage(rows)).write.saveAsTable(name, mode="append")
+        read_parquet(spark, write_table(rows, cluster.folder("rows"))).write.saveAsTable(name, mode="append")
     except AnalysisException as error:
         raise InputError(f"The table {name} cannot be written: {str(error).splitlines()[0]}") from None

@@ -1,312 +1,130 @@
-"""Users' tables, from wherever they are, as DataFrames with fairnorm's own column names and types."""
+"""Input tables under fairnorm's own column names, with ids and labels as text.
+
+A table of samples has `sample_id`, `subject_id`, `label_0`, `label_1`, ..., and perhaps `role` and
+`embedding`. A table of pairs has the first three behind `gallery_` and `probe_` (`gallery_id`,
+`gallery_subject_id`, `gallery_label_0`), and perhaps `score` and `genuine`.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from urllib.parse import unquote
+import json
+import math
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from pyspark.sql.pandas.functions import pandas_udf
 
-from fairnorm_spark.config.cases import suggestion
-from fairnorm_spark.config.schema import CATALOG, TableRef
-from fairnorm_spark.engine.cluster import Cluster, read_parquet
-from fairnorm_spark.engine.row_groups import RowGroups
-from fairnorm_spark.engine.tables import PAIR_IDS, SIDES, Table
-from fairnorm_spark.errors import EXAMPLES, InputError, Warn, examples
-from fairnorm_spark.formats import GENUINE_WORDS, Kind, as_parquet, dimension_columns, header_key
-from fairnorm_spark.formats.folders import partition_values, visible
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.errors import EXAMPLES, InputError, examples
+from fairnorm_spark.labels import fold, label_columns
+from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.spark.cluster import Rows
+from fairnorm_spark.spark.parquet import ParquetColumns
+from fairnorm_spark.spark.tasks import Keyed
 
-_UNREADABLE = re.compile(
-    r"(?:while reading file|read footer for file:?|while reading) (?:\S*path=)?(\w+:/[^\s;]+?)\.?[\s;]"
-)
+INVALID_HINT = "To go on without them, set on_invalid to drop or reject."
 
 
 @dataclass(frozen=True)
-class Opened:
-    frame: DataFrame
-    files: Sequence[Location] = ()  # the Parquet files that it reads, if that is all it does
-    partition_keys: Sequence[str] = ()
+class Table:
+    key: str  # its key in the config
+    name: str  # how messages call it
+    source: str  # where it came from, for the manifest
+    identity: str  # equal for tables with the same rows, which share their checks and their packing
+    columns: tuple[str, ...]
+    plan: Callable[[], DataFrame]  # called late, since a table that tasks read may never need its frame
+    stored: ParquetColumns | None = None  # the same rows, where tasks can read them without Spark
+    hardest: bool = False  # its impostors were chosen for their high scores
+    precision: str = "float64"  # of its scores, as they were saved
+    invalid: tuple[float, ...] = ()  # scores that stand for a failure to acquire
 
     @classmethod
-    def of(cls, spark: SparkSession, parquet: Location) -> Opened:
-        frame, files = read_parquet(spark, parquet), visible(parquet, parquet.files())
-        if keys := list(partition_values(parquet, files[0])):
-            # Left to guess the type, Spark reads the folders subject_id=007 and subject_id=7 as one subject.
-            fields = [column for column in frame.schema.fields if column.name not in keys]
-            fields += [T.StructField(key, T.StringType()) for key in keys]
-            frame = read_parquet(spark, parquet, T.StructType(fields))
-        return cls(frame, files, keys)
+    def of(cls, key: str, name: str, source: str, frame: DataFrame) -> Table:
+        return cls(key, name, source, uuid.uuid4().hex, tuple(frame.columns), lambda: frame)
+
+    @property
+    def frame(self) -> DataFrame:
+        return self.plan()
+
+    def has(self, *columns: str) -> bool:
+        return set(columns) <= set(self.columns)
+
+    def with_frame(self, frame: DataFrame, step: object = None) -> Table:
+        """Return the table with other rows. `step` describes fully how they follow from its own."""
+        identity = f"{self.identity} then {step or uuid.uuid4()}"
+        return replace(self, identity=identity, columns=tuple(frame.columns), plan=lambda: frame, stored=None)
+
+    def rows(self, columns: Iterable[str], send: Callable[[pa.Table], Keyed]) -> Rows:
+        """Choose those of these columns that it has, for `Cluster.deal`."""
+        names, name = [column for column in columns if self.has(column)], self.name
+
+        def named(rows: pa.Table) -> Keyed:
+            try:
+                yield from send(rows)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+
+        names = names or [self.columns[0]]
+        return Rows(self.stored.select(names) if self.stored else self.frame.select(*names), named)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.name}: {problem}")
+
+    def usable_score(self, sign: float = 1.0) -> Column:
+        """Return the score, negated if `sign` is −1, or null for a failure to acquire."""
+        score = F.col("score")
+        usable = ~F.isnan(score) & (F.abs(score) < math.inf) & ~score.isin(*self.invalid, math.inf)
+        return F.when(usable, F.lit(0.0) + sign * score)  # adding to 0.0 turns −0.0 into 0.0
+
+    def is_genuine(self) -> Column:
+        has_subjects = self.has("gallery_subject_id")
+        return F.col("gallery_subject_id") == F.col("probe_subject_id") if has_subjects else F.col("genuine")
+
+    def pair_examples(self, condition: Column) -> str:
+        """Show some of the pairs that meet a condition; nothing if there are none."""
+        known = (f"gallery_{n} probe_{n}".split() for n in ("id", "subject_id", "label_0"))
+        columns = next((sides for sides in known if self.has(*sides)), None)
+        shown = F.concat_ws(" × ", *columns) if columns else F.lit("a row without ids")
+        return examples(row[0] for row in self.frame.where(condition).select(shown).take(EXAMPLES + 1))
 
 
-class Columns:
-    """Finds a user's columns. They are renamed by position, so no name of theirs enters a query."""
-
-    def __init__(self, opened: Opened, table: str, renamed: Mapping[str, str]) -> None:
-        self._opened, frame = opened, opened.frame
-        self.table, self.names = table, frame.columns
-        self.frame = frame.toDF(*(f"c{index}" for index in range(len(self.names))))
-        self._types = [column.dataType for column in frame.schema.fields]
-        self._renamed = {header_key(ours): theirs for ours, theirs in renamed.items()}
-
-    def _find(self, name: str) -> int | None:
-        theirs = self._renamed.get(header_key(name))
-        side, _, rest = name.partition("_")
-        if theirs is None and side in SIDES and header_key(rest) in self._renamed:
-            theirs = f"{side}_{self._renamed[header_key(rest)]}"
-        for wanted in (theirs, name) if theirs else (name,):
-            found = [i for i, known in enumerate(self.names) if known == wanted]
-            found = found or [
-                i for i, known in enumerate(self.names) if header_key(known) == header_key(wanted)
-            ]
-            if len(found) > 1:
-                raise InputError(f"{self.table}: {len(found)} columns could be {wanted!r}. Keep one.")
-            if found:
-                return found[0]
-        return None
-
-    def has(self, *names: str) -> bool:
-        return all(self._find(name) is not None for name in names)
-
-    def require(self, *names: str, otherwise: str = "") -> None:
-        if missing := [name for name in names if not self.has(name)]:
-            raise InputError(
-                f"{self.table}: there is no column {examples(missing)}.{suggestion(missing[0], self.names)}\n"
-                f"It has {examples(self.names, 12)}. {otherwise}"
-                f"To use another name: --set columns.{missing[0]}=NAME, or `columns` in a config."
-            )
-
-    def _typed(self, name: str, allowed: tuple[type, ...], wanted: str) -> tuple[Column, T.DataType]:
-        self.require(name)
-        index = self._find(name)
-        assert index is not None
-        kind = self._types[index]
-        if not isinstance(kind, (*allowed, T.NullType)):
-            raise InputError(
-                f"{self.table}: {self.names[index]!r} must hold {wanted}, not {kind.simpleString()}."
-            )
-        return F.col(f"c{index}"), kind
-
-    def identifier(self, name: str) -> Column:
-        column, kind = self._typed(name, (T.StringType, T.IntegralType, T.DecimalType), "strings or integers")
-        return (
-            F.when(F.trim(column) != "", column) if isinstance(kind, T.StringType) else column.cast("string")
-        )
-
-    def label(self, name: str) -> Column:
-        column, kind = self._typed(name, (T.AtomicType,), "labels")
-        return (F.when(~F.isnan(column), column) if isinstance(kind, T.FractionalType) else column).cast(
-            "string"
-        )
-
-    def score(self) -> Column:
-        return self._typed("score", (T.NumericType,), "numbers")[0].cast("double")
-
-    def genuine(self) -> Column:
-        word = F.lower(F.trim(self.label("genuine")))
-        yes, no = ([text for text, truth in GENUINE_WORDS.items() if truth is side] for side in (True, False))
-        return F.when(word.isin(yes), True).when(word.isin(no), False)
-
-    def _dimensions(self) -> list[str]:
-        try:
-            return dimension_columns(self.names)
-        except InputError as error:
-            raise InputError(f"{self.table}: {error}") from None
-
-    def embedding(self) -> Column:
-        if not self.has("embedding") and (dimensions := self._dimensions()):
-            places = [self.names.index(name) for name in dimensions]
-            if odd := [self.names[i] for i in places if not isinstance(self._types[i], T.NumericType)]:
-                raise InputError(
-                    f"{self.table}: the embedding's columns must hold numbers, unlike {examples(odd)}."
-                )
-            narrow = all(isinstance(self._types[place], T.FloatType) for place in places)
-            return F.expr(f"array({', '.join(f'c{p}' for p in places)})").cast(
-                f"array<{'float' if narrow else 'double'}>"
-            )
-        column, kind = self._typed("embedding", (T.ArrayType, T.UserDefinedType), "arrays of numbers")
-        if type(kind).__name__ == "VectorUDT":
-            from pyspark.ml.functions import vector_to_array  # slow to import
-
-            return F.when(column.isNotNull(), vector_to_array(column))
-        if not (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType)):
-            raise InputError(
-                f"{self.table}: 'embedding' must hold arrays of numbers, not {kind.simpleString()}."
-            )
-        return column.cast("array<float>" if isinstance(kind.elementType, T.FloatType) else "array<double>")
-
-    def stored(self, *names: str) -> RowGroups | None:
-        theirs = {name: self.names[index] for name in names if (index := self._find(name)) is not None}
-        if not self._opened.files or set(theirs.values()) & set(self._opened.partition_keys):
-            return None
-        return RowGroups.of(self._opened.files, theirs)
-
-    def select(self, columns: Mapping[str, Column]) -> DataFrame:
-        return self.frame.select(*(column.alias(name) for name, column in columns.items()))
+def with_groups(frame: DataFrame, grouping: Grouping, *prefixes: str) -> DataFrame:
+    """Add `{prefix}group` for each prefix. It is null for a sample with no label."""
+    for prefix in prefixes:
+        columns = [*label_columns(len(grouping.attributes), prefix), f"{prefix}group"]
+        fields = ", ".join([*(f"{column}: string" for column in columns[:-1]), f"{prefix}group: int"])
+        rows = [dict(zip(columns, (*labels, code), strict=True)) for labels, code in grouping.codes.items()]
+        codes = frame.sparkSession.range(1).select(F.inline(_constant(rows, f"array<struct<{fields}>>")))
+        if grouping.attributes:
+            frame = frame.join(F.broadcast(codes), columns[:-1], "left")
+        else:
+            frame = frame.withColumn(f"{prefix}group", F.lit(0))
+    return frame
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Reads the tables of one system under one protocol.
+def folded(label: Column | str) -> Column:
+    """Fold labels as groups do. Spark's own `lower` knows neither Unicode's forms nor its folding."""
 
-    `attributes` maps each internal column, such as `label_0`, to the user's attribute.
-    """
+    def each(labels: pd.Series) -> pd.Series:
+        return labels.map({text: fold(text) for text in labels.dropna().unique()}).astype(object)
 
-    cluster: Cluster
-    label: str
-    renamed: Mapping[str, str]
-    attributes: Mapping[str, str]
-    warn: Warn
-    opened: dict[str, Opened] = field(default_factory=dict)  # shared by a run's readers
-
-    def open(self, key: str, ref: TableRef, kind: Kind) -> Columns:
-        where = [self.label, ref.path and ref.shown]
-        name = key.replace("_", " ") + (f" ({', '.join(filter(None, where))})" if any(where) else "")
-        renamed = {**self.renamed, **ref.columns}
-        if ref.path is None and not isinstance(ref.frame, pd.DataFrame):
-            return Columns(Opened(ref.frame), name, renamed)
-        how = ref.path, ref.format, ref.metadata, kind, renamed, list(self.attributes.values())
-        known = repr(how if ref.path else id(ref.frame))
-        if known not in self.opened:
-            self.opened[known] = (
-                self._read(ref, ref.path, kind, name, renamed)
-                if ref.path
-                else self._from_pandas(ref.frame, name)
-            )
-        return Columns(self.opened[known], name, renamed)
-
-    def _read(self, ref: TableRef, path: str, kind: Kind, name: str, renamed: Mapping[str, str]) -> Opened:
-        spark = self.cluster.spark
-        try:
-            if path.startswith(CATALOG):
-                opened = Opened(spark.table(path.removeprefix(CATALOG)))
-            else:
-                parquet = as_parquet(
-                    Location.of(path),
-                    kind,
-                    self.cluster.folder("input") / "table",
-                    table=name,
-                    columns=renamed,
-                    attributes=list(self.attributes.values()),
-                    format=ref.format,
-                    metadata=Location.of(ref.metadata) if ref.metadata else None,
-                    warn=self.warn,
-                )
-                opened = Opened.of(spark, parquet)
-            _ = opened.frame.schema  # Connect resolves a table only now
-        except AnalysisException as error:
-            raise InputError(f"{name}: Spark cannot read it: {str(error).splitlines()[0]}") from None
-        return opened
-
-    def _from_pandas(self, frame: pd.DataFrame, name: str) -> Opened:
-        try:
-            table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False)
-        except (pa.ArrowException, ValueError) as error:
-            raise InputError(f"{name}: its columns must each hold one type: {error.args[-1]}") from None
-        return Opened.of(self.cluster.spark, self.cluster.stage(table))
-
-    def _people(self, found: Columns) -> dict[str, Column]:
-        ids = {name: found.identifier(name) for name in ("sample_id", "subject_id")}
-        return ids | {column: found.label(attribute) for column, attribute in self.attributes.items()}
-
-    def embeddings(self, key: str, ref: TableRef) -> Table:
-        found = self.open(key, ref, "embeddings")
-        found.require("sample_id", "subject_id", *self.attributes.values())
-        role = {"role": F.lower(F.trim(found.label("role")))} if found.has("role") else {}
-        return Table(
-            key,
-            found.table,
-            ref.shown,
-            found.select(self._people(found) | role | {"embedding": found.embedding()}),
-        )
-
-    def pairs(self, key: str, ref: TableRef) -> Table:
-        found = self.open(key, ref, "pairs")
-        found.require(*PAIR_IDS)
-        frame = found.select({name: found.identifier(name) for name in PAIR_IDS})
-        return Table(key, found.table, ref.shown, frame, stored=found.stored(*PAIR_IDS))
-
-    def scores(
-        self, key: str, ref: TableRef, samples: TableRef | None, described: Sequence[str] = SIDES
-    ) -> Table:
-        """`described` are the sides whose labels are needed, here or in `samples`."""
-        found = self.open(key, ref, "scores")
-        columns = {"score": found.score()}
-        if len(described) == 1:
-            found.require(*(f"{side}_id" for side in SIDES if side not in described))
-        columns |= {name: found.identifier(name) for name in PAIR_IDS if found.has(name)}
-        if found.has("genuine") and len(described) == 2:
-            columns["genuine"] = found.genuine()
-
-        people = self.open("samples", samples, "samples") if samples else None
-        looked_up = {}
-        for column, name in {"subject_id": "subject_id", **self.attributes}.items():
-            theirs = [f"{side}_{name}" for side in described]
-            read = Columns.identifier if column == "subject_id" else Columns.label
-            if found.has(*theirs):
-                columns |= {f"{side}_{column}": read(found, f"{side}_{name}") for side in described}
-            elif people and people.has(name):
-                looked_up[column] = read(people, name)
-            elif column != "subject_id" or (len(described) == 2 and "genuine" not in columns):
-                stand_in = (
-                    "A `genuine` column may stand in for subject ids. " if column == "subject_id" else ""
-                )
-                (people or found).require(
-                    *([name] if people else theirs),
-                    otherwise=f"{stand_in}--samples can name a table that holds them. " * (not people),
-                )
-        table = Table(key, found.table, ref.shown, found.select(columns))
-        if people and looked_up:
-            found.require(
-                *(f"{side}_id" for side in described), otherwise="--samples is joined by these ids. "
-            )
-            table = _described(table, people, looked_up, described)
-        return table
+    column: Column = pandas_udf(each, "string")(label)  # type: ignore[call-overload]
+    return column
 
 
-def require_unique_ids(samples: DataFrame, table: str) -> None:
-    if twice := samples.groupBy("id").count().where(F.col("count") > 1).take(EXAMPLES + 1):
-        raise InputError(
-            f"{table}: sample_id must be unique, unlike {examples(sorted(str(r.id) for r in twice))}."
-        )
+def look_up(texts: Sequence[str], code: Column) -> Column:
+    """Return `texts[code]`."""
+    return F.element_at(_constant(list(texts), "array<string>"), (code + 1).cast("int"))
 
 
-def _described(table: Table, people: Columns, looked_up: dict[str, Column], sides: Sequence[str]) -> Table:
-    samples = people.select({"id": people.identifier("sample_id"), **looked_up})
-    require_unique_ids(samples, people.table)
-    used = table.frame.select(F.explode(F.array(*(f"{side}_id" for side in sides))).alias("id"))
-    if unknown := used.join(samples, "id", "left_anti").distinct().limit(EXAMPLES + 1).collect():
-        raise table.error(
-            f"it has ids that the samples table lacks: {examples(sorted(str(r.id) for r in unknown))}."
-        )
-    frame = table.frame
-    for side in sides:
-        frame = frame.join(
-            samples.toDF(*(f"{side}_{name}" for name in samples.columns)), f"{side}_id", "left"
-        )
-    return table.with_frame(frame)
+def selected(frame: DataFrame, columns: Mapping[str, Column]) -> DataFrame:
+    return frame.select(*(column.alias(name) for name, column in columns.items()))
 
 
-@contextmanager
-def naming_damaged_files(scratch: Location) -> Iterator[None]:
-    """Damage inside a Parquet file shows only when Spark reads it, deep in a job's stack trace."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        file = _UNREADABLE.search(str(error))
-        if not file or scratch.path in unquote(file[1]):
-            raise
-        raise InputError(
-            f"{unquote(file[1])} cannot be read: it is damaged, or its columns' types differ from those of "
-            "the table's other files."
-        ) from None
+def _constant(value: object, kind: str) -> Column:
+    """Make an array or struct literal of any size in one call. Text in it stays text."""
+    return F.from_json(F.lit(json.dumps(value)), kind)

@@ -1,6 +1,7 @@
 """Array types, and the few array idioms that many modules share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,27 @@ Bools = NDArray[np.bool_]
 
 
 def slices(length: int, step: int) -> Iterator[slice]:
-    """Consecutive slices of at most `step` items that cover `range(length)`."""
+    """Yield consecutive slices of at most `step` items that cover `range(length)`."""
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
-def in_batches(pieces: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    """Consecutive arrays or tables, gathered until their `nbytes` reach `size`."""
-    lot, held = [], 0
+def in_batches(
+    pieces: Iterable[Any], size: int, weigh: Callable[[Any], int] = attrgetter("nbytes")
+) -> Iterator[list[Any]]:
+    """Gather consecutive arrays or tables until their bytes, or other weights, reach `size`."""
+    batch, held = [], 0
     for piece in pieces:
-        lot.append(piece)
-        held += piece.nbytes
+        batch.append(piece)
+        held += weigh(piece)
         if held >= size:
-            yield lot
-            lot, held = [], 0
-    if lot:
-        yield lot
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
 
 
 def distinct(codes: Ints, limit: int) -> tuple[Ints, Ints]:
-    """The distinct codes, rising, and each code's place among them. All lie from 0 to below `limit`."""
+    """Return the distinct codes, rising, and each code's place among them. All are in `range(limit)`."""
     if limit > 2 * len(codes):
         return np.unique(codes, return_inverse=True)
     used = np.zeros(limit, bool)
@@ -39,7 +42,7 @@ def distinct(codes: Ints, limit: int) -> tuple[Ints, Ints]:
 
 
 def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct code, rising, with the positions that hold it."""
+    """Yield each distinct code, rising, with the positions that hold it."""
     if not len(codes):
         return
     least = codes.min()
@@ -51,5 +54,5 @@ def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def sum_by_code(codes: Ints, weights: Ints, length: int) -> Ints:
-    """Integer sums of `weights` for each code. Exact while a sum stays below 2**53."""
+    """Add up the `weights` of each code. This is exact while a sum stays below 2**53."""
     return np.bincount(codes, weights, length).astype(np.int64)

@@ -37,20 +37,20 @@ class SampledRanks:
         if not len(scores):
             return cls(scores, weights, 1.0)
         order = np.argsort(scores, kind="stable")[::-1]
-        rungs = np.unique(np.rint(np.geomspace(1, len(scores), 2000)).astype(np.int64)) - 1
-        return cls(scores[order[rungs]], np.cumsum(weights[order])[rungs], float(weights.max()))
+        kept = np.unique(np.rint(np.geomspace(1, len(scores), 2000)).astype(np.int64)) - 1
+        return cls(scores[order[kept]], np.cumsum(weights[order])[kept], float(weights.max()))
 
     def rank_of(self, score: float) -> float:
         reached = self.ranks[self.scores >= score]
         return float(reached[-1]) if len(reached) else 0.0
 
     def at_or_below(self, rank: float, under: float = math.inf) -> float:
-        """The highest rung that has at least this rank and lies under a score."""
+        """Return the highest sampled score below `under` that an estimated `rank` scores or more reach."""
         found = self.scores[(self.ranks >= rank) & (self.scores < under)]
         return float(found[0]) if len(found) else -math.inf
 
     def above(self, rank: float) -> float:
-        """The lowest rung that lies strictly above the score of this rank."""
+        """Return the lowest sampled score that lies strictly above the score of this rank."""
         found = self.scores[self.scores > self.at_or_below(rank, math.inf)] if rank > 0 else self.scores[:0]
         return float(found[-1]) if len(found) else math.inf
 
@@ -73,7 +73,7 @@ class Bracket:
 
 @dataclass(frozen=True)
 class BracketCounts:
-    """What a pass over some of the scores found of one bracket. Tallies add."""
+    """What a pass over some of the scores found of one bracket. These add."""
 
     above: int
     histogram: Ints
@@ -102,7 +102,7 @@ class BracketCounts:
 
     @property
     def ranks(self) -> Ints:
-        """How many scores lie at or above each edge."""
+        """Count the scores at or above each edge."""
         ranks: Ints = self.above + np.append(np.cumsum(self.histogram[::-1])[::-1], 0)
         return ranks
 
@@ -124,39 +124,39 @@ class Found:
 class Search:
     """The search for one threshold. Count `bracket` over all impostors and `update`, until `found`."""
 
-    def __init__(self, ladder: SampledRanks, expected: float, *, rough: bool, neighbours: bool) -> None:
+    def __init__(self, sampled: SampledRanks, expected: float, *, rough: bool, neighbours: bool) -> None:
         """`expected` is about how many false matches are allowed; `rough` allows rough passes."""
         self.found: Found | None = None
-        self._ladder, self._rough, self._passes = ladder, rough, 0
+        self._sampled, self._rough, self._passes = sampled, rough, 0
         self._survey: tuple[Floats, Ints] | None = None
         self._accepted: int | None = None
         self._rejected = -math.inf
         factor = neighbour_factor(expected) if neighbours else 1.05
-        noise = 5 * math.sqrt(factor * expected * ladder.step)
-        deepest = factor * expected + noise + 30 * ladder.step
-        shallowest = expected / factor - noise - 5 * ladder.step
-        self._aim(ladder.at_or_below(deepest), ladder.above(shallowest), deepest - max(shallowest, 0))
+        noise = 5 * math.sqrt(factor * expected * sampled.step)
+        deepest = factor * expected + noise + 30 * sampled.step
+        shallowest = expected / factor - noise - 5 * sampled.step
+        self._aim(sampled.at_or_below(deepest), sampled.above(shallowest), deepest - max(shallowest, 0))
 
-    def update(self, tally: BracketCounts, allowed: int, impostors: int) -> None:
+    def update(self, counts: BracketCounts, allowed: int, impostors: int) -> None:
         self._passes += 1
         if allowed >= impostors:
             self._accepted = impostors
         # First the highest score that must be rejected is sought, then the lowest one above its ties.
         rank = self._accepted or allowed + 1
-        edges, ranks = self.bracket.edges, tally.ranks
+        edges, ranks = self.bracket.edges, counts.ranks
         if rank > ranks[0]:
-            # Each miss reaches further, so that a misleading sample is not descended rung by rung.
-            depth = 2**self._passes * max(rank, self._ladder.rank_of(self.bracket.low))
-            low = self._ladder.at_or_below(depth + 100 * self._ladder.step, under=self.bracket.low)
+            # Each miss reaches further, so that a misleading sample is not descended step by step.
+            depth = 2**self._passes * max(rank, self._sampled.rank_of(self.bracket.low))
+            low = self._sampled.at_or_below(depth + 100 * self._sampled.step, under=self.bracket.low)
             self._aim(low, float(edges[1]), math.inf)
         elif rank <= ranks[-1]:
             self._aim_above(float(edges[-2]), rank)
         else:
             self._survey = self._survey or (edges, ranks)
-            if tally.listed:
-                self._select(*tally.listed, tally.above, rank)
+            if counts.listed:
+                self._select(*counts.listed, counts.above, rank)
             else:
-                self._narrow(tally, rank)
+                self._narrow(counts, rank)
 
     def _select(self, values: Floats, counts: Ints, above: int, rank: int) -> None:
         ranks = above + np.cumsum(counts[::-1])[::-1]
@@ -174,11 +174,11 @@ class Search:
             self._accepted = higher
             self._aim_above(self.bracket.high, higher)
 
-    def _narrow(self, tally: BracketCounts, rank: int) -> None:
+    def _narrow(self, counts: BracketCounts, rank: int) -> None:
         edges = self.bracket.edges
-        place = int(np.flatnonzero(tally.ranks >= rank)[-1])
+        place = int(np.flatnonzero(counts.ranks >= rank)[-1])
         if self.bracket.exact:
-            low, high = max(edges[place], tally.lowest), min(edges[place + 1], just_above(tally.highest))
+            low, high = max(edges[place], counts.lowest), min(edges[place + 1], just_above(counts.highest))
         else:
             # Exact scores differ a little from the rough ones, so the neighbouring bins stay in.
             low, high = edges[max(place - 2, 0)], edges[min(place + 3, len(edges) - 1)]
@@ -196,7 +196,7 @@ class Search:
 
     def _aim(self, low: float, high: float, inside: float) -> None:
         rough = self._rough and inside > MAX_LISTED / 2 and self._passes < ROUGH_PASSES
-        self.bracket = Bracket(_edges(low, high, self._ladder.scores), exact=not rough)
+        self.bracket = Bracket(_edges(low, high, self._sampled.scores), exact=not rough)
 
     def _finish(self, threshold: float, accepted: int) -> None:
         assert self._survey
@@ -213,7 +213,10 @@ class Search:
 
 
 def _edges(low: float, high: float, sampled: Floats) -> Floats:
-    """Even steps, the sample's own steps, and even steps in the floats' order, which bound the passes."""
+    """Return the bins' edges: even steps, sampled scores, and even steps in the order of the floats.
+
+    The last kind bounds the number of passes, however the scores are spread.
+    """
     known = np.concatenate([sampled[(sampled > low) & (sampled < high)], [low, high]])
     finite = known[np.isfinite(known)]
     if not len(finite):

@@ -15,7 +15,7 @@ _GATHERED_VALUES = 1 << 15
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:
-    """Row-by-row dot products. Unlike BLAS, einsum sums every contiguous row in the same order."""
+    """Multiply each row with its partner. Unlike BLAS, einsum sums every contiguous row in the same order."""
     dots: Floats = np.einsum("ij,ij->i", left, right)
     return dots
 
@@ -33,7 +33,7 @@ def exact_scores(
     similarity: Similarity, left: Floats, left_rows: Ints, right: Floats, right_rows: Ints,
     squares: tuple[Floats, Floats] | None = None,
 ) -> Floats:  # fmt: skip
-    """The score of each `left[left_rows[i]]` with `right[right_rows[i]]`: the definition of a score.
+    """Score each `left[left_rows[i]]` with `right[right_rows[i]]`. This is the definition of a score.
 
     A pair's score depends on its two vectors alone, not on its place or on their order, so duplicates
     tie. `squares` are the two matrices' `squared_norms`, if the caller has them.
@@ -56,31 +56,13 @@ def exact_scores(
 
 
 def prepared(similarity: Similarity, vectors: Floats) -> Floats:
-    """The vectors in float64, and of unit length for the cosine, which is then their dot product."""
+    """Return the vectors in float64, and of unit length for the cosine, which is then their product."""
     wide = as_float64(vectors)
     return wide / np.sqrt(row_dots(wide, wide))[:, None] if similarity == "cosine" else wide
 
 
-def rough_vectors(similarity: Similarity, vectors: Floats, squares: Floats) -> Floats:
-    """As `prepared`, but in float32 unless Euclidean, for products that err by at most `rough_error`."""
-    if similarity == "euclidean":
-        return as_float64(vectors)
-    if similarity == "cosine":
-        vectors = vectors * (np.where(squares > 0, squares, 1)[:, None] ** -0.5).astype(vectors.dtype)
-    return np.asarray(vectors, np.float32)
-
-
-def rough_error(similarity: Similarity, length: int, first_norm: float, second_norm: float) -> float:
-    """A bound for vectors of up to these norms, whatever the order in which BLAS adds."""
-    roundings = 1.01 * (length + 8)
-    if similarity == "euclidean":
-        # The product is float64, and errs in the squared distance, whose root magnifies it near 0.
-        return float(np.sqrt(roundings * 2.0**-52)) * 4 * max(first_norm, second_norm)
-    return roundings * 2.0**-24 * (first_norm * second_norm if similarity == "dot" else 1.0)
-
-
 def steady_product(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`, with equal results for equal rows wherever they stand.
+    """Compute `rows @ matrix`, with equal results for equal rows wherever they stand.
 
     BLAS rounds the rows at a matrix's ragged edge differently, which would split duplicates' ties.
     Products of one fixed height have no such edge.
@@ -95,7 +77,7 @@ def steady_product(rows: Floats, matrix: Floats) -> Floats:
 
 
 def score_matrix(similarity: Similarity, left: Floats, right: Floats, *, steady: bool = False) -> Floats:
-    """Every score of two sets of `prepared` vectors, to the rounding of a float64 matrix product."""
+    """Score every pair of two sets of `prepared` vectors, to the rounding of a float64 product."""
     if similarity == "euclidean":
         # Distances do not move with the origin, and one among the vectors limits cancellation.
         origin = right.mean(axis=0)

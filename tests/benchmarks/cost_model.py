@@ -5,7 +5,8 @@ import math
 import tempfile
 from pathlib import Path
 
-from fairnorm_spark.engine.cluster import TASK_SECONDS
+from fairnorm_spark.spark.cluster import TASK_SECONDS
+
 from tests.benchmarks.bench import COHORT_SAMPLES
 
 DIMENSIONS = 512
@@ -25,7 +26,7 @@ def shuffled_bytes(samples, listed_pairs=0):
 
 
 def main_pass_tasks(pairs):
-    return pairs * (1e-9 + 3e-11 * DIMENSIONS) / TASK_SECONDS
+    return pairs * (1e-9 + 1e-11 * DIMENSIONS) / TASK_SECONDS
 
 
 def logged(bench, **tables):

@@ -7,8 +7,9 @@ import sys
 
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.loading import resolve
-from fairnorm_spark.pipeline.case import open_case
-from fairnorm_spark.pipeline.run import Journal, start
+from fairnorm_spark.pipeline.case import check_case
+from fairnorm_spark.pipeline.dataset import load
+from fairnorm_spark.pipeline.run import CaseRun, Journal, start
 from fairnorm_spark.spark.session import get_spark
 
 
@@ -18,7 +19,8 @@ def main(embeddings, pairs):
     for _ in range(2):
         journal = Journal()
         with start(config, lambda: spark, "", []) as run:
-            open_case(run, cases(config)[0], journal).test.source()
+            job = CaseRun(run, cases(config)[0], journal)
+            load(job, check_case(job).test)
         # The join that this is set beside checks nothing.
         seconds = sum(journal.timings.values()) - journal.timings["checking the tables"]
         print(f"action seconds: {seconds:.3f} {journal.timings}")

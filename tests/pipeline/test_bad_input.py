@@ -92,7 +92,8 @@ def test_a_subject_with_most_of_the_genuine_pairs_is_warned_of(spark):
 
 
 def test_all_problems_with_ids_are_counted_over_many_tasks(spark, monkeypatch):
-    monkeypatch.setattr("fairnorm_spark.engine.id_checks._BUCKET_ROWS", 20)
+    monkeypatch.setattr("fairnorm_spark.spark.sources._BUCKET_ROWS", 20)
+    monkeypatch.setattr("fairnorm_spark.spark.cluster._ONE_TASK_SECONDS", 1e-9)
     nameless = TEST[:4].assign(sample_id=[None, None, "x", "y"], subject_id=["p", "q", None, " "])
     shared = TEST.drop_duplicates("subject_id")[:7]
     with pytest.raises(InputError) as caught:

@@ -1,4 +1,4 @@
-"""The engine against brute force."""
+"""Whole audits against brute force."""
 
 import dataclasses
 
@@ -8,12 +8,11 @@ import pytest
 from sklearn.cluster import KMeans
 
 from fairnorm_spark import audit
-from fairnorm_spark.engine import listed_ids, selection
-from fairnorm_spark.engine.blocks import pack
-from fairnorm_spark.engine.cluster import load
-from fairnorm_spark.engine.shards import Shards
 from fairnorm_spark.methods.registry import PAPER_METHODS
-from fairnorm_spark.pipeline import comparisons, results
+from fairnorm_spark.pairs.shards import Shards
+from fairnorm_spark.passes import thresholds
+from fairnorm_spark.results import measured
+from fairnorm_spark.spark import sources
 from fairnorm_spark.stats.bracket import Search
 from tests import reference
 from tests.evidence_reference import evidence_of
@@ -29,9 +28,9 @@ SETTINGS = {
 @pytest.fixture
 def evidence(monkeypatch):
     """What the engine hands to the intervals."""
-    seen, real = [], results.intervals
+    seen, real = [], measured.intervals
     monkeypatch.setattr(
-        results, "intervals", lambda found, *a, **k: seen.append(found) or real(found, *a, **k)
+        measured, "intervals", lambda found, *a, **k: seen.append(found) or real(found, *a, **k)
     )
     return seen
 
@@ -110,15 +109,15 @@ def test_listed_pairs_with_repeats_and_a_listed_cohort(spark, evidence):
     ("similarity", "dense", "held"), [("cosine", True, True), ("dot", True, False), ("cosine", False, False)]
 )
 def test_listed_scores_that_float32_cannot_rank(spark, monkeypatch, similarity, dense, held):
-    slacks, of = [], Shards.of
+    errors, of = [], Shards.of
 
     def noting(shards, *others):
-        slacks.extend(load(shard.file).slack for shard in shards)
+        errors.extend(shard.saved.load().score_error for shard in shards)
         return of(shards, *others)
 
     monkeypatch.setattr(Shards, "of", noting)
     if not held:
-        monkeypatch.setattr(listed_ids, "MAX_HELD_BYTES", 0)
+        monkeypatch.setattr(sources, "MAX_HELD_BYTES", 0)
     test = people(14, 200)
     narrow = 1 + 1e-3 * np.stack(test.embedding).astype(float)
     test["embedding"] = list(narrow / np.linalg.norm(narrow, axis=1, keepdims=True))
@@ -127,16 +126,16 @@ def test_listed_scores_that_float32_cannot_rank(spark, monkeypatch, similarity, 
     test.loc[0, "group"] = None
     settings = {"group_by": "group", "similarity": similarity, "fmr": [0.1, 0.01], "intervals": False}
     result = audit(embeddings=test, pairs=pairs[["gallery_id", "probe_id"]], **settings)
-    assert slacks and all(bool(slack) == dense for slack in slacks)
+    assert errors and all(bool(error) == dense for error in errors)
     assert_matches(result, pairs.query("gallery_row > 0 and probe_row > 0"), test, None)
 
 
 @pytest.mark.parametrize("factor", [1e-3, 30])
 def test_a_first_bracket_that_misses(spark, monkeypatch, factor):
-    def misled(ladder, expected, **options):
-        return Search(ladder, expected * factor, **options)
+    def misled(sampled, expected, **options):
+        return Search(sampled, expected * factor, **options)
 
-    monkeypatch.setattr(selection, "Search", misled)
+    monkeypatch.setattr(thresholds, "Search", misled)
     monkeypatch.setattr(
         "fairnorm_spark.stats.bracket.MAX_LISTED", 60
     )  # so that the first pass is a rough one
@@ -237,7 +236,11 @@ def test_the_whole_cohort_stands_in_for_a_missing_group(spark):
 
 
 def test_listed_pairs_whose_addresses_and_keys_outgrow_32_bits(spark, monkeypatch):
-    monkeypatch.setattr(comparisons, "pack", lambda *given: dataclasses.replace(pack(*given), row_bits=31))
+    def widely_addressed(*given, pack=sources.pack):
+        blocks, summary = pack(*given)
+        return dataclasses.replace(blocks, row_bits=31), summary
+
+    monkeypatch.setattr(sources, "pack", widely_addressed)
     rng, ids = np.random.default_rng(0), np.arange(70_000)
     vectors = rng.standard_normal((len(ids), 4))
     test = pd.DataFrame({"sample_id": ids, "subject_id": ids // 2, "embedding": list(vectors)})

@@ -5,8 +5,7 @@ import pyarrow as pa
 import pytest
 
 from fairnorm_spark import InputError, audit
-from fairnorm_spark.engine import listed_ids
-from fairnorm_spark.engine.row_groups import RowGroups
+from fairnorm_spark.spark import sources
 from tests.reference import assert_matches, pairs_of, people
 
 IDS = ["gallery_id", "probe_id"]
@@ -32,12 +31,14 @@ def through_spark(spark):
 
 @pytest.mark.parametrize("layout", ["text", "integers", "categories", "by gallery", "joined"])
 def test_pairs_read_by_tasks_equal_those_read_by_spark(through_spark, tmp_path, monkeypatch, layout):
-    direct, of = [], RowGroups.of
-    monkeypatch.setattr(RowGroups, "of", lambda *given: direct.append(of(*given)) or direct[-1])
+    direct, real = [], sources.score_listed
+    monkeypatch.setattr(
+        sources, "score_listed", lambda *given: direct.append(given[1].stored) or real(*given)
+    )
     pairs = PAIRS[IDS].astype({"integers": "int32", "categories": "category"}.get(layout, object))
     pairs = pairs.rename(columns={"probe_id": "Probe ID"})
     if layout == "joined":
-        monkeypatch.setattr(listed_ids, "MAX_HELD_BYTES", 0)
+        monkeypatch.setattr(sources, "MAX_HELD_BYTES", 0)
     if layout == "by gallery":
         pairs.to_parquet(tmp_path, partition_cols=["gallery_id"], index=False)
     else:
@@ -74,6 +75,6 @@ def test_parts_in_plain_subfolders_are_read(spark, tmp_path):
 
 def test_folder_names_are_text(spark, tmp_path):
     test = TEST.assign(subject_id=["0" * code + "7" for code in pd.factorize(TEST.subject_id)[0]])
-    test = test.assign(group=test.group.map({"a": "1", "b": "1.0", "c": "1.00"}))
+    test = test.assign(group=test.group.map({"a": "1", "b": "01", "c": "1.00"}))
     test.to_parquet(tmp_path, partition_cols=["group", "subject_id"], index=False)
     assert_matches(audit(embeddings=tmp_path, **SETTINGS), pairs_of(test), test, None)

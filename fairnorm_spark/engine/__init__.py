@@ -1,1 +1,0 @@
-"""The distributed computation: blocks, comparisons, cohort statistics, selection and counting."""

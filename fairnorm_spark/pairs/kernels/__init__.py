@@ -1,0 +1,1 @@
+"""The matrix products that find the few pairs of two blocks that may reach a cut-off."""

@@ -1,0 +1,43 @@
+"""What a kernel is: two sets of vectors with cut-offs go in, and the pairs that reach one come out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fairnorm_spark.pairs.chunks import Pairs
+from fairnorm_spark.stats.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Float32 vectors in the order of their rising cut-offs, so that neighbours can share one."""
+
+    vectors: Floats
+    cutoffs: Floats
+    converted: dict[str, Any] = field(default_factory=dict)  # what a kernel made of them, for the next tile
+
+    def __getitem__(self, rows: slice) -> Operand:
+        return Operand(self.vectors[rows], self.cutoffs[rows])
+
+
+class Kernel(ABC):
+    name: str
+
+    @abstractmethod
+    def screen(self, rows: Operand, columns: Operand, room: float) -> Iterator[Pairs]:
+        """Yield the pairs whose product comes within `room` of their row's cut-off or their column's.
+
+        Each is a row, a column and a float32 product. A pair may be missed only if its exact product or
+        its float32 product falls short, so `room` must cover the difference between the two.
+        """
+
+
+def rounded_down(values: Floats) -> Floats:
+    """Return float32 values that do not exceed these."""
+    lower: Floats = np.nextafter(np.clip(values, -3e38, 3e38).astype(np.float32), np.float32(-np.inf))
+    return lower

@@ -1,0 +1,123 @@
+"""Listed pairs: find their samples' addresses, sort them into shards, and score them beside their vectors.
+
+The blocks are divided into stripes, and the pairs of two stripes make one shard. A task gathers only the
+rows that its pairs use, so the work follows the number of pairs, however sparse they are. Where they are
+dense it multiplies those rows in float32, and later passes rescore what lies near a threshold.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairnorm_spark.errors import EXAMPLES
+from fairnorm_spark.labels import PAIR_IDS, SIDES
+from fairnorm_spark.pairs.addresses import Gathered
+from fairnorm_spark.pairs.blocks import Blocks
+from fairnorm_spark.pairs.chunks import FAILED, Pairs
+from fairnorm_spark.pairs.grouping import UNLABELLED
+from fairnorm_spark.pairs.shards import SHARD_PAIRS, SUMMARY, Content, ReadSummary, Shard
+from fairnorm_spark.pairs.texts import Fingerprint, Texts
+from fairnorm_spark.stats.arrays import Ints, distinct, positions_by_code
+from fairnorm_spark.stats.sums import total
+from fairnorm_spark.storage.files import Location
+
+UNKNOWN = -2  # the address of a sample that the embeddings lack
+_STRIPE_BYTES = 1 << 27
+
+
+def address_index(table: Blocks, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    """Yield the `id` and `address` of each sample of some blocks. The unlabelled go with block 0."""
+    for number in numbers:
+        ids = table.blocks[number].rows().sample_id
+        yield pa.record_batch([ids, np.arange(len(ids)) + (number << table.row_bits)], ["id", "address"])
+        if table.unlabelled and not number:
+            ids = table.unlabelled.load()
+            yield pa.record_batch([ids, np.full(len(ids), UNLABELLED)], ["id", "address"])
+
+
+@dataclass(frozen=True)
+class ListedPairs:
+    """How one list is scored. `send` runs on each batch of its rows, and `merge` on each key's parts."""
+
+    table: Blocks
+    pairs: int
+    groups: int
+    reject: bool  # whether a genuine pair that failed to acquire counts as rejected
+    exact: bool  # else dense impostor pairs get float32 scores, whose last bits differ between machines
+    folder: Location
+
+    @cached_property
+    def stripes(self) -> int:
+        for_pairs = math.sqrt(2 * max(self.pairs / SHARD_PAIRS, min(self.pairs / 1e5, 4)))
+        for_memory = sum(block.saved_vectors.size for block in self.table.blocks) / _STRIPE_BYTES
+        return min(math.ceil(max(for_pairs, for_memory)), len(self.table.blocks))
+
+    @property
+    def shards(self) -> int:
+        return self.stripes * (self.stripes + 1) // 2
+
+    @cached_property
+    def _index(self) -> tuple[pa.Array, Ints]:
+        index = pa.Table.from_batches(address_index(self.table, range(len(self.table.blocks))))
+        return index["id"].combine_chunks(), np.append(index["address"].to_numpy(), UNKNOWN)
+
+    def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
+        """Sort pairs by shard. Their addresses are looked up here, unless a join has added them."""
+        ids = Texts.of(rows, *PAIR_IDS)
+        if "gallery" in rows.column_names:
+            addresses = np.concatenate([rows[side].fill_null(UNKNOWN).to_numpy() for side in SIDES])
+        else:
+            known, places = self._index
+            addresses = places.take(pc.index_in(ids.values, known).fill_null(-1).to_numpy()).take(ids.codes)
+        (gallery, probe), (left, right) = np.split(addresses, 2), np.split(ids.hashes(), 2)
+        # Neither symmetric nor a sum of two parts, so a fingerprint changes if pairs turn or swap partners.
+        summary = ReadSummary.empty(self.groups, Fingerprint.of(left ^ right * (left >> 31 | 1)))
+        lower = np.minimum(gallery, probe)
+        if lower.min() < 0:
+            summary.unknown, summary.unlabelled = (
+                int(np.sum(lower == kind)) for kind in (UNKNOWN, UNLABELLED)
+            )
+            strangers = ids.values.take(np.unique(ids.codes[addresses == UNKNOWN])).fill_null("(empty)")
+            summary.examples = strangers.unique().sort()[: EXAMPLES + 1].to_pylist()
+            gallery, probe = gallery[lower >= 0], probe[lower >= 0]
+        yield SUMMARY, summary
+
+        stripe = np.arange(len(self.table.blocks), dtype=np.int32) % self.stripes
+        first, second = (stripe.take(side >> self.table.row_bits) for side in (gallery, probe))
+        later = np.maximum(first, second)
+        narrow = np.int32 if len(self.table.blocks) << self.table.row_bits <= 1 << 31 else np.int64
+        sides = gallery.astype(narrow), probe.astype(narrow)
+        for shard, positions in positions_by_code((later * (later + 1) >> 1) + np.minimum(first, second)):
+            yield shard, np.stack([side.take(positions) for side in sides])
+
+    def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
+        if key == SUMMARY:
+            return [], total(parts)
+        sides = np.concatenate(list(parts), axis=1, dtype=np.int64)
+        addresses, codes = distinct(sides.ravel(), len(self.table.blocks) << self.table.row_bits)
+        # Sorted pairs have an order that no partitioning changes, and reuse a gallery vector while it is hot.
+        bits, (gallery, probe) = len(addresses).bit_length(), np.split(codes, 2)
+        keys = np.sort((gallery << bits | probe).astype(np.uint32 if bits <= 16 else np.int64))
+        gallery, probe = (keys >> bits).astype(np.intp), (keys & (1 << bits) - 1).astype(np.intp)
+        repeated, self_pairs = int(np.sum(keys[1:] == keys[:-1])), int(np.sum(gallery == probe))
+
+        samples = Gathered(self.table, addresses)
+        subject, acquired = samples.subjects(), samples.squares > 0
+        usable, genuine = acquired[gallery] & acquired[probe], subject[gallery] == subject[probe]
+        pairs = Pairs(gallery, probe, np.full(len(keys), FAILED))
+        exact, error = usable & (genuine | self.exact), 0.0
+        pairs.score[exact] = samples.exact(gallery[exact], probe[exact])
+        impostors, genuines = pairs[usable & ~genuine], pairs[genuine & (usable | self.reject)]
+        if not self.exact:
+            impostors.score[:], error = samples.quickest(impostors.gallery, impostors.probe)
+        content = Content(samples.sides(), subject, impostors, genuines, addresses, error)
+        summary = ReadSummary.empty(self.groups, repeated=repeated, self_pairs=self_pairs)
+        return [Shard.of(content, self.groups, self.shards, self.folder)], summary

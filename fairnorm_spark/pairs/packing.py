@@ -1,0 +1,180 @@
+"""Check a table of embeddings batch by batch, and sort its samples into blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from fairnorm_spark.errors import EXAMPLES, InputError, examples
+from fairnorm_spark.limits import MAX_NORM, MIN_NORM
+from fairnorm_spark.pairs.blocks import Block, Blocks, Rows
+from fairnorm_spark.pairs.grouping import UNLABELLED, Grouping
+from fairnorm_spark.pairs.shards import SUMMARY, ReadSummary
+from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices
+from fairnorm_spark.stats.similarity import Similarity, prepared, row_dots, squared_norms
+from fairnorm_spark.stats.sums import total
+from fairnorm_spark.storage.arrow_files import save
+from fairnorm_spark.storage.files import Location
+
+_BLOCK_VALUES = 1 << 21
+# Keys from 0 are blocks. Those from here down gather equal vectors, wherever their blocks are.
+_TWINS = SUMMARY - 1
+
+
+def embedding_matrix(embeddings: pa.Array, length: int) -> tuple[Floats, Floats]:
+    """Return embeddings of one length as rows, and their squared norms, which are 0 where they failed."""
+    values = embeddings.flatten().to_numpy(zero_copy_only=False)
+    vectors = np.asarray(values, np.float32 if values.dtype == np.float32 else float).reshape(-1, length)
+    if len(vectors) < len(embeddings):
+        vectors, given = np.zeros((len(embeddings), length), vectors.dtype), vectors
+        vectors[pc.list_value_length(embeddings).fill_null(0).to_numpy() > 0] = given
+    with np.errstate(over="ignore"):
+        squares = np.concatenate([squared_norms(vectors[part]) for part in slices(len(vectors), 256)])
+    odd = np.flatnonzero(~((squares > 0) & np.isfinite(squares)))
+    # A norm that overflowed or underflowed is no failure to acquire. It stays beyond the limits.
+    squares[odd] = np.where(np.isfinite(vectors[odd]).all(axis=1) & vectors[odd].any(axis=1), np.inf, 0)
+    return (vectors if squares.all() else np.where(squares[:, None] > 0, vectors, 0)), squares
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How one table is packed. `send` runs on each batch of its rows, and `merge` on each key's parts."""
+
+    grouping: Grouping
+    sizes: Sequence[int]  # samples in each group
+    similarity: Similarity
+    has_roles: bool
+    length: int
+    first_id: str  # a sample whose embedding has that length
+    block_size: int
+    folder: Location | None = field(repr=False)  # with None, the table is only checked
+
+    def blocks_by_group(self) -> Ints:
+        # Small tables still make enough blocks to share among the cores.
+        rows = min(self.block_size, max(_BLOCK_VALUES // self.length, 256), max(sum(self.sizes) // 12, 512))
+        return np.array([math.ceil(size / rows) for size in self.sizes])
+
+    def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
+        samples, subjects = Texts.of(rows, "sample_id"), Texts.of(rows, "subject_id")
+        (group, labels), ids, subject = self.grouping.read(rows), samples.array(), subjects.hashes()
+        embeddings, hashes = rows["embedding"].combine_chunks(), mix(samples.hashes(), subject, labels)
+        left_out = Fingerprint.of(hashes[group == UNLABELLED])
+        if left_out.rows:
+            yield SUMMARY, ReadSummary.empty(len(self.sizes), left_out, unlabelled=left_out.rows)
+            yield UNLABELLED, ids.filter(group == UNLABELLED)
+            if left_out.rows < len(rows):
+                yield from self.send(rows.filter(group != UNLABELLED))
+            return
+        vectors, squares = self._checked(embeddings, ids)
+        failed, probe = squares == 0, self._is_probe(rows, ids)
+        content = np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64).view(np.int64)
+        summary = ReadSummary.empty(len(self.sizes), Fingerprint.of(mix(hashes, content, probe)))
+        summary.failed = np.bincount(group[failed], minlength=len(self.sizes))
+        summary.examples = ids.filter(failed).sort()[: EXAMPLES + 1].to_pylist()
+        yield SUMMARY, summary
+
+        twins = pa.table({"content": content, "subject": subject, "id": ids})
+        for bucket, places in positions_by_code(content[~failed] % (sum(self.sizes) // 2_000_000 + 1)):
+            yield _TWINS - bucket, twins.filter(~failed).take(places)
+        if self.folder:
+            known = {"segment": 2 * failed + probe, "subject": subject, "sample_id": ids, "group": group}
+            table = pa.table(known | {"subject_id": subjects.array(), "squares": squares})
+            counts = self.blocks_by_group()
+            blocks = (np.cumsum(counts) - counts)[group] + subject % counts[group]
+            for number, places in positions_by_code(blocks):
+                yield number, (table.take(places), vectors[places])
+
+    def _checked(self, embeddings: pa.Array, ids: pa.Array) -> tuple[Floats, Floats]:
+        lengths = pc.list_value_length(embeddings).fill_null(0).to_numpy()
+        if len(odd := np.flatnonzero((lengths != self.length) & (lengths > 0))):
+            raise InputError(
+                f"embeddings have mixed lengths: {examples([self.first_id])} has {self.length} values, "
+                f"and {examples([ids[odd[0]].as_py()])} has {lengths[odd[0]]}."
+            )
+        vectors, squares = embedding_matrix(embeddings, self.length)
+        if (extreme := (squares > 0) & ((squares < MIN_NORM**2) | (squares > MAX_NORM**2))).any():
+            shown, limits = examples(ids.filter(extreme).to_pylist()), f"{MIN_NORM:g} to {MAX_NORM:g}"
+            raise InputError(f"an embedding's norm must lie from {limits}, unlike in {shown}.")
+        return vectors, squares
+
+    def _is_probe(self, rows: pa.Table, ids: pa.Array) -> Ints:
+        if not self.has_roles:
+            return np.zeros(len(rows), np.int64)
+        roles = Texts.of(rows, "role")
+        probe = roles.look_up({"gallery": 0, "probe": 1})
+        if probe[first := int(probe.argmin())] < 0:
+            role = roles.array()[first].as_py()
+            raise InputError(
+                f"role must be gallery or probe, but {examples([ids[first].as_py()])} has "
+                f"{'none' if role is None else examples([role])}."
+            )
+        return probe.astype(np.int64)
+
+    def merge(self, key: int, parts: Iterator[Any]) -> Any:
+        if key == SUMMARY:
+            return total(parts)
+        if key == UNLABELLED:
+            return self.folder and save(pa.concat_arrays(list(parts)), self.folder)
+        if key <= _TWINS:
+            rows = pa.concat_tables(parts).group_by("content", use_threads=False)
+            found = rows.aggregate([("subject", "min"), ("subject", "max"), ("id", "min"), ("id", "count")])
+            shared = found.filter(pc.not_equal(found["subject_min"], found["subject_max"]))
+            return sum(shared["id_count"].to_pylist()), sorted(shared["id_min"].to_pylist())[: EXAMPLES + 1]
+        tables, matrices = zip(*parts, strict=True)
+        return self._block(pa.concat_tables(tables), np.concatenate(matrices))
+
+    def _block(self, rows: pa.Table, vectors: Floats) -> tuple[Block, Floats, float]:
+        """Save a block. Return it with the mean of its vectors, and their typical distance from that."""
+        assert self.folder
+        order = pc.sort_indices(rows, [(key, "ascending") for key in ("segment", "subject", "sample_id")])
+        rows, vectors = rows.take(order), vectors[order.to_numpy()]
+        segment, subject, squares = (rows[name].to_numpy() for name in ("segment", "subject", "squares"))
+        ends = np.cumsum(np.bincount(segment, minlength=4)).tolist()
+        probe = segment % 2 == 1 if self.has_roles else None
+        genuines, attempted = (_genuine_pairs(subject, probe, among) for among in (segment < 2, segment < 4))
+        mean = prepared(self.similarity, vectors[: ends[1] : ends[1] // 512 + 1])
+        mean = mean.sum(axis=0) / max(len(mean), 1)
+        centred = (prepared(self.similarity, vectors[part]) - mean for part in slices(ends[1], 128))
+        distances = np.sqrt(np.concatenate([[0], *(row_dots(part, part) for part in centred)]))
+        saved = (
+            save(Rows(subject, squares, rows["sample_id"], rows["subject_id"]), self.folder),
+            save(vectors, self.folder),
+        )
+        sizes = tuple(ends), genuines, attempted - genuines, math.sqrt(squares.max()), float(distances.max())
+        return Block(0, rows["group"][0].as_py(), *sizes, *saved), mean, float(np.median(distances))
+
+    def finish(self, merged: dict[int, Any]) -> tuple[Blocks, ReadSummary]:
+        """Put together what `merge` returned for every key."""
+        summary, packed = merged[SUMMARY], [merged[key] for key in sorted(merged) if key >= 0]
+        for samples, ids in (merged[key] for key in merged if key <= _TWINS):
+            summary.twins, summary.twin_examples = summary.twins + samples, summary.twin_examples + ids
+        # Medians, so that one outlying vector spoils the precision of no block but its own.
+        means = np.array([mean for _, mean, _ in packed] or [np.zeros(self.length)])
+        centre = np.median(means, axis=0).astype(np.float32)
+        offsets = np.linalg.norm(means - centre, axis=1)
+        blocks = tuple(
+            replace(block, number=number, radius=1.000001 * (block.radius + offsets[number]))
+            for number, (block, _, _) in enumerate(packed)
+        )
+        spread = float(np.median(np.hypot([spread for _, _, spread in packed] or 0, offsets)))
+        spread = max([spread, 1e-18, *(1e-6 * block.radius for block in blocks)])
+        row_bits = max((block.size for block in blocks), default=0).bit_length()
+        described = self.length, self.has_roles, self.similarity, centre, spread, row_bits
+        return Blocks(blocks, *described, merged.get(UNLABELLED)), summary
+
+
+def _genuine_pairs(subject: Ints, probe: Bools | None, among: Bools) -> int:
+    code = np.unique(subject, return_inverse=True)[1]
+    samples = np.bincount(code, among)
+    if probe is None:
+        return int(samples @ (samples - 1)) // 2
+    probes = np.bincount(code, among & probe)
+    return int(probes @ (samples - probes))

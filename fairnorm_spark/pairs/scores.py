@@ -1,0 +1,167 @@
+"""A table of scores: check and encode it batch by batch, and sort it into shards by its pairs of subjects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairnorm_spark.labels import PAIR_IDS, SIDES
+from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.normalizer import Sides
+from fairnorm_spark.pairs.chunks import FAILED, Pairs
+from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.pairs.shards import SHARD_PAIRS, SUMMARY, Content, ReadSummary, Shard
+from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
+from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, slices
+from fairnorm_spark.stats.sums import total
+from fairnorm_spark.storage.files import Location
+
+Encoded = dict[str, Any]  # rows as arrays of numbers, by column
+# Stand-in subjects for a table that has none: enough that few pairs share both of theirs.
+_STAND_INS = 1 << 14
+
+
+def profile_columns(profiles: Sequence[Profile]) -> list[str]:
+    return [f"{profile.key}_{part}" for profile in profiles for part in ("centre", "scale")]
+
+
+@dataclass(frozen=True)
+class GivenScores:
+    """How one table is read. `send` runs on each batch of its rows, and `merge` on each key's parts."""
+
+    grouping: Grouping
+    groups: int
+    rows: int
+    sign: float  # −1 for distances
+    invalid: Sequence[float]  # the matcher's placeholders for a failure to acquire
+    genuine_words: Mapping[str, bool]  # what a `genuine` column may say
+    reject: bool  # whether a genuine pair that failed to acquire counts as rejected
+    profiles: Sequence[Profile]  # those whose `profile_columns` the table has
+    folder: Location | None
+
+    @property
+    def shards(self) -> int:
+        return max(math.ceil(self.rows / SHARD_PAIRS), min(self.rows // 100_000, 4), 1)
+
+    def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
+        encoded, summary = self._encode(rows)
+        yield SUMMARY, summary
+        if "gallery" in encoded:
+            # A subject's genuine pairs may be many, and need not lie together.
+            own = encoded.get("pair", encoded["hash"])
+            together: Any = np.where(encoded["genuine"], own, encoded["gallery"] ^ encoded["probe"])
+        else:
+            encoded = _counted(encoded | {"copies": np.ones(len(encoded["hash"]), np.int64)})
+            together = encoded.get("pair", encoded["hash"])
+        for shard, places in positions_by_code((together >> 32 & 2**32 - 1) * self.shards >> 32):
+            yield shard, _take(encoded, places)
+
+    def _encode(self, rows: pa.Table) -> tuple[Encoded, ReadSummary]:
+        score = np.asarray(rows["score"].to_numpy(), float)
+        usable = np.isfinite(score) & ~np.isin(score, self.invalid)
+        # Adding to 0.0 turns −0.0 into 0.0, which it ties with.
+        found: Encoded = {"score": np.where(usable, 0.0 + self.sign * score, FAILED)}
+        found |= {name: rows[name].to_numpy() for name in profile_columns(self.profiles)}
+        summary, hashed = ReadSummary.empty(self.groups), [found["score"].view(np.int64)]
+        for side in SIDES:
+            found[f"{side}_group"], labels = self.grouping.read(rows, f"{side}_")
+            hashed.append(labels)
+        labelled = np.minimum(found["gallery_group"], found["probe_group"]) >= 0
+        if "gallery_subject_id" in rows.column_names:
+            subjects = np.split(Texts.of(rows, "gallery_subject_id", "probe_subject_id").hashes(), 2)
+            found |= {"gallery": subjects[0], "probe": subjects[1], "genuine": subjects[0] == subjects[1]}
+            hashed += subjects
+        if "genuine" in rows.column_names:
+            stated = Texts.of(rows, "genuine").look_up(self.genuine_words)
+            summary.unknown = int(np.sum(stated != found.setdefault("genuine", stated == 1)))
+            hashed += [] if "gallery" in found else [stated.astype(np.int64)]
+        if set(PAIR_IDS) <= set(rows.column_names):
+            ids = Texts.of(rows, *PAIR_IDS)
+            (gallery, probe), nameless = np.split(ids.hashes(), 2), np.split(ids.is_null(), 2)[0]
+            found["pair"] = mix(gallery, probe)
+            summary.self_pairs = int(np.sum((gallery == probe) & labelled & ~nameless))
+            hashed.append(found["pair"])
+        found["hash"] = mix(*hashed)
+        summary.fingerprint, summary.unlabelled = Fingerprint.of(found["hash"]), int(np.sum(~labelled))
+        summary.failed = np.bincount(found["gallery_group"][labelled & ~usable], minlength=self.groups)
+        return (_take(found, np.flatnonzero(labelled)) if summary.unlabelled else found), summary
+
+    def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
+        if key == SUMMARY:
+            return [], total(parts)
+        shards, summary = [], ReadSummary.empty(self.groups)
+        for content in self.contents(parts, summary):
+            impostors, genuines = np.sort(content.impostors.score[:10_000]), content.genuines.score[:10_000]
+            genuines = genuines[genuines > FAILED]
+            summary.ranked += len(impostors) * len(genuines)
+            for side in ("left", "right"):
+                summary.ranked_right += np.searchsorted(impostors, genuines, side).sum() / 2
+            shards.append(Shard.of(content, self.groups, self.shards, self.folder))
+        return shards, summary
+
+    def contents(self, parts: Iterator[Encoded], summary: ReadSummary) -> Iterator[Content]:
+        """Put the rows of one key in an order that no partitioning changes, and count the repeated pairs."""
+        batches = list(parts)
+        rows = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        if "pair" in rows:
+            count = int(rows["copies"].sum()) if "copies" in rows else len(rows["pair"])
+            summary.repeated += count - 1 - int(np.count_nonzero(np.diff(np.sort(rows.pop("pair")))))
+        if "gallery" in rows:
+            yield self._content(_take(rows, np.argsort(rows.pop("hash"))))
+            return
+        # With no subject ids, each copy of a row gets stand-ins from the row's hash and the copy's number.
+        rows = _counted(rows)
+        ends = np.cumsum(rows["copies"])
+        for span in slices(int(ends[-1]), 2 * SHARD_PAIRS):
+            places = np.searchsorted(ends, np.arange(span.start, span.stop), "right")
+            some = _take(rows, places)
+            chance = mix(some["hash"], ends[places] - np.r_[span], some["hash"])
+            stand_ins = {side: 2 * (chance >> 32 * n & _STAND_INS - 1) + n for n, side in enumerate(SIDES)}
+            yield self._content(_take(some | stand_ins, np.argsort(chance)))
+
+    def _content(self, rows: Encoded) -> Content:
+        group = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)
+        subject = np.concatenate([rows[side] for side in SIDES])
+        profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
+        samples: Ints = np.arange(len(subject))
+        if not profiles:  # one sample then stands for all those of a subject in a group
+            samples, subjects = pd.factorize(subject)
+            own = np.empty(len(subjects), np.int32)
+            own[samples] = group
+            if not np.array_equal(own[samples], group):
+                samples, people = pd.factorize(samples * self.groups + group)
+                subjects, own = subjects[people // self.groups], (people % self.groups).astype(np.int32)
+            subject, group = subjects, own
+        pairs = Pairs(samples[: len(samples) // 2], samples[len(samples) // 2 :], rows["score"])
+        genuine, usable = rows["genuine"], pairs.score > FAILED
+        genuines = pairs[genuine & (usable | self.reject)]
+        return Content(Sides(group, profiles), subject, pairs[~genuine & usable], genuines)
+
+
+def _take(rows: Encoded, places: Ints) -> Encoded:
+    return {name: column.take(places) for name, column in rows.items()}
+
+
+def _counted(rows: Encoded) -> Encoded:
+    """Merge equal rows and add up their `copies`, so that one score on every row fills no task."""
+    rows = _take(rows, np.argsort(rows["hash"]))
+    differs = np.any([column[1:] != column[:-1] for name, column in rows.items() if name != "copies"], axis=0)
+    starts = np.flatnonzero(np.r_[True, differs][: len(rows["hash"])])
+    return _take(rows, starts) | {"copies": np.add.reduceat(rows["copies"], starts)}
+
+
+def score_piles(ends: Mapping[float, int], landmarks: Floats) -> Iterator[tuple[float, int]]:
+    """Yield the lowest or highest score, with its count, if it is common and far from the rest."""
+    values = sorted(ends)
+    for end, nearest in ((values[0], values[1]), (values[-1], values[-2])) if len(values) > 3 else ():
+        gap = abs(end - nearest)
+        rest = values[-1] - values[0] - gap
+        # The second bound spares scores on a coarse scale, whose every step is wide.
+        if ends[end] >= 5 and gap > max(0.05 * rest, 5 * rest / len(landmarks)):
+            yield end, ends[end]

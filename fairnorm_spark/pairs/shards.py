@@ -1,0 +1,214 @@
+"""Scored pairs in shards of about a million: what listed pairs and tables of scores both become."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fairnorm_spark.methods.normalizer import Sides
+from fairnorm_spark.pairs.addresses import Gathered
+from fairnorm_spark.pairs.blocks import Blocks
+from fairnorm_spark.pairs.chunks import BATCH, FAILED, PairChunk, Pairs, PairsByPerson, PairSource, Sizes
+from fairnorm_spark.pairs.texts import Fingerprint
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices, sum_by_code
+from fairnorm_spark.stats.sums import Additive, ByKey
+from fairnorm_spark.storage.arrow_files import Saved, save
+from fairnorm_spark.storage.files import Location
+
+SHARD_PAIRS = 1_000_000
+SUMMARY = -2  # the key under which tasks send their `ReadSummary`
+_LANDMARKS = 16_384
+
+
+@dataclass
+class ReadSummary(Additive):
+    """What reading a table found, beyond its usable rows."""
+
+    fingerprint: Fingerprint
+    failed: Ints  # rows with no usable embedding or score, by the gallery's group
+    unlabelled: int = 0
+    unknown: int = 0  # rows with an unknown id, or with a `genuine` that is wrong
+    examples: list[str] = field(default_factory=list)  # of failed samples, or of unknown ids
+    repeated: int = 0
+    self_pairs: int = 0
+    twins: int = 0  # samples with the very embedding of another subject's sample
+    twin_examples: list[str] = field(default_factory=list)
+    # Of `ranked` couples of a genuine and an impostor score, how many have the genuine one higher.
+    ranked: int = 0
+    ranked_right: float = 0.0
+
+    @classmethod
+    def empty(cls, groups: int, fingerprint: Fingerprint | None = None, **found: Any) -> ReadSummary:
+        return cls(fingerprint or Fingerprint(), np.zeros(groups, np.int64), **found)
+
+
+@dataclass(frozen=True)
+class Content:
+    """The samples and pairs of one shard."""
+
+    sides: Sides
+    subject: Ints
+    impostors: Pairs
+    genuines: Pairs
+    addresses: Ints | None = None  # of the samples, rising, where they lie in blocks
+    score_error: float = 0.0
+
+    def checksum(self) -> Fingerprint:
+        return Fingerprint.of(self.impostors.score.view(np.int64)) + Fingerprint.of(
+            self.genuines.score.view(np.int64)
+        )
+
+
+@dataclass(frozen=True)
+class Shard:
+    """What the driver knows of a shard."""
+
+    saved: Saved | None  # None if there is no scratch folder, and each pass makes the shard again
+    checksum: Fingerprint
+    sizes: Ints  # [impostors, genuines, failed genuines; cell]
+    landmarks: Floats  # order statistics of each kind of pair, with the extremes
+    ends: ByKey[float, int]  # the two lowest and the two highest scores, and how often each occurs
+
+    @classmethod
+    def of(cls, content: Content, groups: int, shards: int, folder: Location | None) -> Shard:
+        chunk, sizes, landmarks, ends = ShardChunk(0, content), [], [], ByKey[float, int]()
+        for pairs in (content.impostors, content.genuines[content.genuines.score > FAILED]):
+            sizes.append(np.bincount(chunk.cells(pairs, groups), minlength=groups + 1))
+            scores = np.sort(pairs.score)
+            places = np.linspace(0, len(pairs) - 1, min(len(pairs), _LANDMARKS // shards + 2))
+            landmarks.append(scores[np.rint(places).astype(np.intp)])
+            ends += _ends(scores)
+        sizes.append(np.bincount(chunk.cells(content.genuines, groups), minlength=groups + 1) - sizes[1])
+        impostors, genuines = (p.compact(len(content.subject)) for p in (content.impostors, content.genuines))
+        saved = save(replace(content, impostors=impostors, genuines=genuines), folder) if folder else None
+        return cls(saved, content.checksum(), np.array(sizes), np.concatenate(landmarks), ends)
+
+
+def _ends(scores: Floats) -> ByKey[float, int]:
+    if not len(scores):
+        return ByKey()
+    inner = np.searchsorted(scores, scores[0], "right"), np.searchsorted(scores, scores[-1]) - 1
+    values = scores.take([0, len(scores) - 1, *inner], mode="clip")
+    counts = np.searchsorted(scores, values, "right") - np.searchsorted(scores, values)
+    return ByKey(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+class ShardChunk(PairChunk):
+    def __init__(self, number: int, content: Content, table: Blocks | None = None) -> None:
+        self.number, self._content, self._impostors = number, content, content.impostors.widened()
+        self._samples = (
+            Gathered(table, content.addresses) if table and content.addresses is not None else None
+        )
+        self.subject, self.score_error = content.subject, content.score_error
+        self.sides = self._samples.sides() if self._samples else content.sides
+
+    def ids(self) -> tuple[pa.Array, pa.Array]:
+        assert self._samples, "the ids of given scores stay in their table"
+        return self._samples.ids()
+
+    def impostors(self, gallery_floor: Floats, probe_floor: Floats) -> Iterator[Pairs]:
+        gallery_floor, probe_floor = gallery_floor - self.score_error, probe_floor - self.score_error
+        lowest = min(gallery_floor.min(), probe_floor.min())
+        for batch in slices(len(self._impostors), BATCH):
+            pairs = self._impostors[batch][self._impostors.score[batch] >= lowest]
+            yield pairs[pairs.score >= np.minimum(gallery_floor[pairs.gallery], probe_floor[pairs.probe])]
+
+    def genuines(self) -> Iterator[Pairs]:
+        genuines = self._content.genuines
+        return (genuines[batch].widened() for batch in slices(len(genuines), BATCH))
+
+    def exact(self, pairs: Pairs) -> Floats:
+        rough = self._samples if self.score_error else None
+        return rough.exact(pairs.gallery, pairs.probe) if rough else pairs.score
+
+    def sample(self, rates: Floats, rng: np.random.Generator) -> tuple[Pairs, Pairs]:
+        def draw(pairs: Pairs, rate: Floats) -> Pairs:
+            chance = rng.random(len(pairs))
+            places = np.flatnonzero((chance < rate[:-1].max()) | (chance < rate[-1]))
+            pairs = pairs[places]
+            return pairs[(chance[places] < rate[self.cells(pairs, len(rate) - 1)]) & (pairs.score > FAILED)]
+
+        impostors, genuines = (
+            draw(self._impostors, rates[0]),
+            draw(self._content.genuines.widened(), rates[1]),
+        )
+        return replace(impostors, score=self.exact(impostors)), genuines
+
+    def impostor_scores(self) -> Iterator[tuple[int, Floats]]:
+        for group, positions in positions_by_code(self.cells(self._impostors, -1)):
+            if group >= 0:
+                yield group, self.exact(self._impostors[positions])
+
+    def count_impostors(self, among: Bools | None = None) -> int:
+        pairs = self._impostors
+        return len(pairs) if among is None else int(np.sum(among[pairs.gallery] & among[pairs.probe]))
+
+    def impostors_by_groups(self, groups: int) -> tuple[Ints, Ints]:
+        group = self.sides.group
+        counts = np.bincount(group[self._impostors.gallery] * groups + group[self._impostors.probe])
+        return np.flatnonzero(counts), counts[counts > 0]
+
+    @cached_property
+    def _pairs_of_people(self) -> tuple[Ints, Ints]:
+        keys, counts = np.unique(self.people.pair_keys(self._impostors), return_counts=True)
+        return keys, counts
+
+    def impostors_between(self, keys: Ints) -> Ints:
+        known, counts = self._pairs_of_people
+        return counts[np.searchsorted(known, keys)]
+
+    def impostors_by_person(self, groups: int) -> PairsByPerson:
+        (keys, counts), group = self._pairs_of_people, self.people.group
+        first, second = np.divmod(keys, len(group))
+        inside = group[first] == group[second]
+        within, across = (
+            sum_by_code(first, counts * chosen, len(group)) + sum_by_code(second, counts * chosen, len(group))
+            for chosen in (inside, ~inside)
+        )
+        cells = np.where(inside, group[first], groups)
+        return PairsByPerson(
+            within, across, np.bincount(cells, np.square(counts, dtype=float), groups + 1) * 1.0
+        )
+
+
+@dataclass
+class Shards(PairSource):
+    saved: list[Saved | None]
+    groups: int
+    table: Blocks | None  # where the samples of listed pairs lie
+    counts: Ints  # [impostors, genuines; shard]
+    totals: Sizes
+    landmarks: Floats
+
+    @classmethod
+    def of(cls, shards: Sequence[Shard], groups: int, table: Blocks | None = None) -> Shards:
+        sizes = np.array([shard.sizes for shard in shards], np.int64).reshape(-1, 3, groups + 1)
+        landmarks = np.unique(np.concatenate([np.empty(0), *(shard.landmarks for shard in shards)]))
+        saved = [shard.saved for shard in shards]
+        return cls(saved, groups, table, sizes[:, :2].sum(axis=2).T, Sizes(*sizes.sum(axis=0)), landmarks)
+
+    def chunk(self, number: int) -> PairChunk:
+        saved = self.saved[number]
+        assert saved
+        return ShardChunk(number, saved.load(), self.table)
+
+    def sizes(self) -> Sizes:
+        return self.totals
+
+    def chunk_pairs(self) -> Floats:
+        return self.counts.astype(float)
+
+    def seconds_per_pair(self) -> float:
+        return 2e-8
+
+    def grid(self, bins: int) -> Floats:
+        """Use order statistics, which follow any scale and skew, and even steps for the thin tails."""
+        if not len(self.landmarks):
+            return np.zeros(1)
+        even = np.linspace(self.landmarks[0], self.landmarks[-1], bins // 2)
+        return np.union1d(self.landmarks[:: max(2 * len(self.landmarks) // (bins + 16), 1)], even)

@@ -1,0 +1,119 @@
+"""Ids and labels in Arrow: read by the rule of `labels.canonical`, and hashed, once per distinct value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh64_intdigest
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SPACES, WHOLE_NUMBER
+from fairnorm_spark.stats.arrays import Bools, Ints, distinct
+
+_SPARK_SEED = 42
+Spelling = tuple[str | None, ...]  # a sample's labels, one for each attribute
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Rows of text as codes into `values`. A value may stand there twice, and a blank one is null."""
+
+    codes: Ints
+    values: pa.Array
+
+    @classmethod
+    def of(cls, rows: pa.Table, *columns: str) -> Texts:
+        """Read columns of text, integers or booleans, one after the other."""
+        chunks = [chunk for name in columns for chunk in rows[name].chunks]
+        if len({chunk.type for chunk in chunks}) > 1:
+            chunks = [chunk.cast(pa.string()) for chunk in chunks]
+        coded = pa.chunked_array(chunks).dictionary_encode().unify_dictionaries().combine_chunks()
+        values = coded.dictionary.cast(pa.string())
+        if not pa.types.is_integer(coded.dictionary.type):
+            values = _canonical(values, columns)
+        codes = coded.indices.cast(pa.int64())
+        if codes.null_count:
+            codes, values = codes.fill_null(len(values)), pa.concat_arrays([values, pa.nulls(1, pa.string())])
+        return cls(codes.to_numpy(), values)
+
+    @cached_property
+    def value_hashes(self) -> Ints:
+        """Hash each value as Spark's `xxhash64` does."""
+        texts = self.values.fill_null("").cast(pa.binary()).to_numpy(zero_copy_only=False)
+        return np.fromiter(map(xxh64_intdigest, texts, repeat(_SPARK_SEED)), np.uint64).view(np.int64)
+
+    def hashes(self) -> Ints:
+        return self.value_hashes.take(self.codes)
+
+    def is_null(self) -> Bools:
+        return np.asarray(self.values.is_null()).take(self.codes)
+
+    def array(self) -> pa.Array:
+        return self.values.take(self.codes)
+
+    def look_up(self, words: Mapping[str, int]) -> Ints:
+        """Return each row's number in `words`, in any letter case, or −1."""
+        numbers = [words.get(text, -1) for text in pc.utf8_lower(self.values).to_pylist()]
+        return np.array(numbers, np.int8).take(self.codes)
+
+
+def _canonical(values: pa.Array, columns: Sequence[str]) -> pa.Array:
+    values = pc.utf8_trim(values, SPACES)
+    # Regular expressions are slow, and most columns have nothing for them to find.
+    if pc.any(pc.or_(pc.ends_with(values, ".0"), pc.match_substring(values, "+"))).as_py():
+        rounded = values.filter(pc.match_substring_regex(values, ROUNDED_ID))
+        if len(rounded) and columns[0].endswith("_id"):
+            shown = examples(rounded[:1].to_pylist())
+            raise InputError(f"{' or '.join(columns)} holds {shown}, {ROUNDED_ID_ADVICE}")
+        values = pc.replace_substring_regex(values, WHOLE_NUMBER, r"\1\2")
+    return pc.if_else(pc.equal(values, ""), None, values)
+
+
+def spellings(rows: pa.Table, columns: Sequence[str]) -> tuple[Ints, list[Spelling]]:
+    """Return the distinct combinations of some label columns, and before them each row's code."""
+    codes: Ints = np.zeros(len(rows), np.int64)
+    found: list[Spelling] = [()]
+    for column in columns:
+        labels = Texts.of(rows, column)
+        texts = labels.values.to_pylist()
+        used, codes = distinct(codes * len(texts) + labels.codes, len(found) * len(texts))
+        found = [(*found[code // len(texts)], texts[code % len(texts)]) for code in used.tolist()]
+    return codes, found
+
+
+def spelling_hashes(found: Sequence[Spelling]) -> Ints:
+    return np.array([xxh64_intdigest(ascii(labels).encode()) for labels in found], np.uint64).view(np.int64)
+
+
+def mix(*columns: Ints) -> Ints:
+    """Combine columns of 64-bit integers into one hash for each row, which depends on their order."""
+    mixed = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed += column.view(np.uint64)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
+        mixed ^= mixed >> np.uint64(32)
+    return mixed.view(np.int64)
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """The number of rows and the sum of their hashes, which no order or partitioning changes."""
+
+    rows: int = 0
+    total: int = 0
+
+    @classmethod
+    def of(cls, hashes: Ints) -> Fingerprint:
+        return cls(len(hashes), int(hashes.view(np.uint64).sum()))
+
+    def __add__(self, other: Fingerprint) -> Fingerprint:
+        return Fingerprint(self.rows + other.rows, (self.total + other.total) % 2**64)
+
+    def __str__(self) -> str:
+        return f"{self.total:016x}"

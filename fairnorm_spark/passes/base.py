@@ -1,0 +1,70 @@
+"""What a pass is: `scan` turns a chunk into a state, and states add.
+
+To add a pass, subclass `Pass` in a file of its own, and give it to `cluster.run(MyPass(), source)`. It then
+works on all-against-all pairs, listed pairs and tables of scores alike.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.sums import ByKey, total
+from fairnorm_spark.storage.files import Location
+
+Chunk = TypeVar("Chunk")  # a `PairChunk`, or a `Block` for a pass over samples
+State = TypeVar("State")
+
+
+class Pass(ABC, Generic[Chunk, State]):
+    """A state is anything with `+` that `storage.arrow_files` can save: numbers, arrays, lists, `ByKey`,
+    and dataclasses of those."""
+
+    # Whether the chunks must be added in the same order on every cluster, so that floats round alike.
+    steady = False
+
+    @abstractmethod
+    def scan(self, chunk: Chunk) -> State: ...
+
+    def seconds(self, source: Any) -> Floats:
+        """Estimate the time for each chunk, to plan even tasks. A chunk with 0 is passed over."""
+        seconds: Floats = source.chunk_pairs().sum(axis=0) * source.seconds_per_pair() + 2e-3
+        return seconds
+
+    def split(self, state: State) -> Iterable[tuple[int, Any]]:
+        """Cut a task's state into parts with keys. Each key's parts are added up on an executor."""
+        return state.items() if isinstance(state, ByKey) else [(0, state)]
+
+    def finish(self, key: int, part: Any) -> Any:
+        """Reduce the sum of a key's parts to what the driver needs."""
+        return part
+
+    def is_full(self, state: State) -> bool:
+        """Say whether a state is so large that a task should pass it on, and start another."""
+        return False
+
+    def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[int, Any]]:
+        """Do the work of one task."""
+        states = map(self.scan, chunks)
+        for first in states:
+            yield from self.split(total(chain([first], states), until=self.is_full))
+
+
+class Runner(ABC):
+    """What runs passes: Spark, in `spark.cluster.Cluster`."""
+
+    @abstractmethod
+    def run_by_key(self, work: Pass[Any, Any], source: Any) -> dict[int, Any]:
+        """Scan every chunk of a source, and return the finished sum of each key, in the keys' order."""
+
+    @abstractmethod
+    def folder(self, name: str) -> Location:
+        """Make a new folder that all tasks can read and write."""
+
+    def run(self, work: Pass[Any, State], source: Any) -> State:
+        """Scan every chunk of a source, and return the sum of the states."""
+        state: State = self.run_by_key(work, source)[0]
+        return state

@@ -1,0 +1,142 @@
+"""Who is in the tables: count their labels and check their ids, before any vector or score is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairnorm_spark.errors import EXAMPLES, InputError, counted, examples
+from fairnorm_spark.labels import label_columns
+from fairnorm_spark.limits import MAX_GROUPS, MAX_SAMPLES_PER_SUBJECT
+from fairnorm_spark.pairs.grouping import folded, too_many_groups
+from fairnorm_spark.pairs.texts import Spelling, Texts, spelling_hashes, spellings
+from fairnorm_spark.stats.arrays import Ints, distinct, positions_by_code
+from fairnorm_spark.stats.sums import Additive, ByKey, total
+
+_MAX_SPELLINGS = 50 * MAX_GROUPS
+_COUNTS = -1  # the key of what is only counted. Even keys are buckets of sample ids, and odd ones of subjects
+_PROBLEMS = {
+    "no id": "{count} without a sample_id or a subject_id.",
+    "repeated": "sample_id must be unique, but {count} occur more than once: {examples}.",
+    "shared": "{count} also in the test set: {examples}. The cohort must hold other people.",
+    "huge": f"{{count}} with more than {MAX_SAMPLES_PER_SUBJECT:,} samples, the limit: {{examples}}. "
+    "Check subject_id, or set max_samples.",
+    "collision": "different subject ids have the same 64-bit hash: {examples}. Rename these subjects.",
+    "mixed": "{count} with more than one label; each sample keeps its own.",
+}
+
+
+@dataclass(frozen=True)
+class TableCensus(Additive):
+    """What the census found in one table."""
+
+    labels: ByKey[Spelling, int] = field(default_factory=ByKey)  # samples, or sides of pairs
+    problems: ByKey[str, int] = field(default_factory=ByKey)
+    examples: ByKey[str, list[str]] = field(default_factory=ByKey)
+
+    def describe(self, problem: str) -> str:
+        count = counted(self.problems[problem], {"no id": "row", "repeated": "id"}.get(problem, "subject"))
+        return _PROBLEMS[problem].format(
+            count=count, examples=examples(sorted(self.examples.get(problem, [])))
+        )
+
+
+@dataclass(frozen=True)
+class Census:
+    """Tables are numbered. `send` runs on each batch of a table's rows, and `merge` on each key's parts."""
+
+    attributes: Sequence[str]
+    in_cohort: Sequence[bool]  # of each table
+    buckets: int
+
+    def send(self, table: int, prefixes: Sequence[str], rows: pa.Table) -> Iterator[tuple[int, Any]]:
+        """`prefixes` are those of the columns that describe a person: `""`, `gallery_` or `probe_`."""
+        found, groups = TableCensus(), []
+        for prefix in prefixes:
+            codes, labels = spellings(rows, label_columns(len(self.attributes), prefix))
+            if len(labels) > _MAX_SPELLINGS:
+                raise InputError(too_many_groups(self.attributes))
+            found += TableCensus(ByKey(zip(labels, np.bincount(codes).tolist(), strict=True)))
+            groups.append((codes, [folded(spelling) for spelling in labels]))
+        if f"{prefixes[0]}subject_id" in rows.column_names:
+            subjects = Texts.of(rows, *(f"{prefix}subject_id" for prefix in prefixes))
+            nameless, of_samples = subjects.is_null(), "sample_id" in rows.column_names
+            if of_samples:
+                samples = Texts.of(rows, "sample_id")
+                nameless = nameless | samples.is_null()
+                yield from self._bucketed(0, table, samples, *_counts(samples.codes, len(samples.values)))
+            if nameless.any():
+                found += TableCensus(problems=ByKey({"no id": int(nameless.sum())}))
+            # Equal ids are counted at once, so that one id on every row fills no task.
+            known = list({group: None for _, own in groups for group in own})
+            place = {group: code for code, group in enumerate(known)}
+            group = np.concatenate([np.array([place[g] for g in own]).take(codes) for codes, own in groups])
+            people, counts = _counts(subjects.codes * len(known) + group, len(subjects.values) * len(known))
+            hashes = pa.array(
+                spelling_hashes([g or () for g in known]), mask=np.array([g is None for g in known])
+            )
+            labelled = hashes.take(people % len(known))
+            yield from self._bucketed(
+                1, table, subjects, people // len(known), counts * of_samples, group=labelled
+            )
+        yield _COUNTS, ByKey({table: found})
+
+    def _bucketed(
+        self, kind: int, table: int, ids: Texts, codes: Ints, counts: Ints, **more: pa.Array
+    ) -> Iterator[tuple[int, pa.Table]]:
+        columns = {"id": ids.values.take(codes), "hash": ids.value_hashes.take(codes), "n": counts}
+        rows = pa.table(columns | more | {"table": np.full(len(codes), table, np.int8)})
+        rows = rows.filter(rows["id"].is_valid())
+        for bucket, places in positions_by_code(rows["hash"].to_numpy() % self.buckets):
+            yield 2 * bucket + kind, rows.take(places)
+
+    def merge(self, key: int, parts: Iterator[Any]) -> ByKey[int, TableCensus]:
+        if key == _COUNTS:
+            counts: ByKey[int, TableCensus] = total(parts, until=_is_too_varied)
+            if _is_too_varied(counts):
+                raise InputError(too_many_groups(self.attributes).replace("grouping", "Grouping", 1))
+            return counts
+        rows = pa.concat_tables(parts)
+        if key % 2 == 0:
+            samples = rows.group_by(["table", "id"], use_threads=False).aggregate([("n", "sum")])
+            return _found("repeated", samples["table"], samples["id"], pc.greater(samples["n_sum"], 1))
+
+        table = rows["table"].to_numpy()
+        tested = ~np.array(self.in_cohort)[table]
+        rows = rows.append_column("cohort", pa.array(table, mask=tested)).append_column(
+            "tested", pa.array(tested)
+        )
+        extremes = [(column, end) for column in ("id", "group") for end in ("min", "max")]
+        subjects = rows.group_by("hash", use_threads=False).aggregate(
+            [*extremes, ("table", "min"), ("cohort", "min"), ("tested", "any"), ("n", "sum")]
+        )
+        first, owner, cohort = subjects["id_min"], subjects["table_min"], subjects["cohort_min"]
+        return (
+            _found("collision", owner, first, pc.not_equal(first, subjects["id_max"]))
+            + _found("shared", cohort, first, pc.and_(subjects["tested_any"], cohort.is_valid()))
+            + _found("huge", owner, first, pc.greater(subjects["n_sum"], MAX_SAMPLES_PER_SUBJECT))
+            + _found("mixed", owner, first, pc.not_equal(subjects["group_min"], subjects["group_max"]))
+        )
+
+
+def _is_too_varied(counts: ByKey[int, TableCensus]) -> bool:
+    return any(len(found.labels) > _MAX_SPELLINGS for found in counts.values())
+
+
+def _counts(codes: Ints, limit: int) -> tuple[Ints, Ints]:
+    used, places = distinct(codes, limit)
+    return used, np.bincount(places)
+
+
+def _found(problem: str, tables: pa.Array, ids: pa.Array, wrong: pa.Array) -> ByKey[int, TableCensus]:
+    tables, ids, found = tables.filter(wrong), ids.filter(wrong), ByKey[int, TableCensus]()
+    for table in tables.unique().to_pylist():
+        own = ids.filter(pc.equal(tables, table))
+        shown = own.sort()[: EXAMPLES + 1].to_pylist()
+        found[table] = TableCensus(ByKey(), ByKey({problem: len(own)}), ByKey({problem: shown}))
+    return found

@@ -1,0 +1,151 @@
+"""Statistics of the cohort, each computed once for all the methods that need it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.methods.base import GroupScores, Role
+from fairnorm_spark.methods.references import MomentReference
+from fairnorm_spark.pairs.blocks import Block, Blocks
+from fairnorm_spark.pairs.chunks import FAILED, PairChunk, PairSource
+from fairnorm_spark.pairs.tile import Tile, TileCache
+from fairnorm_spark.passes.base import Pass
+from fairnorm_spark.stats.arrays import Floats, positions_by_code, slices
+from fairnorm_spark.stats.distribution import Distribution, EvenBins
+from fairnorm_spark.stats.moments import ROUNDING_SPREAD, Moments, VectorMoments
+from fairnorm_spark.stats.similarity import row_dots
+from fairnorm_spark.stats.sums import Additive, ByKey
+from fairnorm_spark.storage.arrow_files import Saved, save
+from fairnorm_spark.storage.files import Location
+
+POOLED = -1
+BINS = 65_536
+# With many groups the bins are fewer, so that all their summaries together stay small.
+_BINS_OF_ALL_GROUPS = 64 * BINS
+
+
+def has_closed_form(table: Blocks) -> bool:
+    """Say whether scores against this cohort are best described by its vectors' means and scatter matrices.
+
+    A scatter matrix grows with the square of the length. For long vectors the samples themselves are smaller.
+    """
+    per_group = sum(block.usable for block in table.blocks) / len({block.group for block in table.blocks})
+    return table.similarity != "euclidean" and table.length <= min(max(1024, per_group), 2048)
+
+
+@dataclass(frozen=True)
+class GroupVectors:
+    """What the vector moments of one group's cohort give."""
+
+    references: dict[Role, Saved]  # `MomentReference`s, for the roles whose samples vary
+    pairs: GroupScores  # of all its pairs, in closed form
+
+
+@dataclass(frozen=True)
+class VectorSums(Additive):
+    by_role: ByKey[Role, VectorMoments]  # with no roles, all samples stand under `gallery`
+    selves: Moments  # each sample's product with itself
+    genuine: Moments
+
+
+@dataclass(frozen=True)
+class MomentPass(Pass[Block, ByKey[int, VectorSums]]):
+    """Gives `GroupVectors` by group, and for all under POOLED. For the cosine and the dot product only."""
+
+    table: Blocks
+    with_pairs: bool
+    folder: Location
+    steady = True
+
+    def seconds(self, source: Blocks) -> Floats:
+        sizes = np.array([(block.usable, block.genuines * self.with_pairs) for block in source.blocks])
+        return np.asarray(sizes @ [source.length**2 * 5e-11, 1e-6] + 2e-3)
+
+    def scan(self, chunk: Block) -> ByKey[int, VectorSums]:
+        galleries = self.table.prepared(chunk, "gallery")
+        by_role = ByKey[Role, VectorMoments](gallery=VectorMoments.of(galleries))
+        if self.table.has_roles:
+            by_role["probe"] = VectorMoments.of(self.table.prepared(chunk, "probe"))
+        tile = Tile(self.table, 0, [chunk.number, chunk.number, 0, 1], False, TileCache("float32"))
+        genuine = sum(
+            (Moments.of(pairs.score) for pairs in tile.genuines()) if self.with_pairs else (), Moments()
+        )
+        sums = VectorSums(by_role, Moments.of(row_dots(galleries, galleries)), genuine)
+        return ByKey({chunk.group: sums, POOLED: sums})
+
+    def is_full(self, state: ByKey[int, VectorSums]) -> bool:
+        return len(state) > 2 and len(state) * self.table.length**2 > 1 << 23
+
+    def finish(self, key: int, part: VectorSums) -> GroupVectors:
+        references = {
+            role: save(MomentReference(moments), self.folder)
+            for role, moments in part.by_role.items()
+            if np.trace(moments.scatter) > moments.count * ROUNDING_SPREAD**2 * (moments.mean @ moments.mean)
+        }
+        galleries = part.by_role["gallery"]
+        every = galleries.products_with(part.by_role.get("probe", galleries))
+        if not self.table.has_roles:
+            references = references and {**references, "probe": references["gallery"]}
+            ordered = every - part.selves
+            every = Moments(ordered.count // 2, ordered.mean, ordered.scatter / 2)
+        wanted = self.with_pairs and key != POOLED
+        return GroupVectors(
+            references, GroupScores(every - part.genuine, part.genuine) if wanted else GroupScores()
+        )
+
+
+class DistributionPass(Pass[PairChunk, ByKey[int, GroupScores]]):
+    """Gives the distributions of each group's impostor and genuine scores.
+
+    Of more than `most` all-against-all impostor pairs, it takes an evenly spread part.
+    """
+
+    steady = True
+
+    def __init__(self, source: PairSource, most: float) -> None:
+        self._edges = source.grid(min(BINS, _BINS_OF_ALL_GROUPS // source.groups))
+        self._even, self._impostors = source.computed, source.sizes().impostors
+        shares = np.minimum(most / source.groups / np.maximum(self._impostors, 1), 1)
+        self._chosen = source.spread_chunks(shares if self._impostors[:-1].sum() > most else shares**0) > 0
+
+    def seconds(self, source: PairSource) -> Floats:
+        impostors, genuines = source.chunk_pairs()
+        return np.where(
+            self._chosen, impostors * (4 * source.seconds_per_pair() + 2e-8) + genuines * 1e-6 + 2e-3, 0
+        )
+
+    def scan(self, chunk: PairChunk) -> ByKey[int, GroupScores]:
+        impostors = ByKey(
+            {g: GroupScores(impostors=found) for g, found in self._binned(chunk.impostor_scores())}
+        )
+        return impostors + ByKey(
+            {g: GroupScores(genuines=found) for g, found in self._binned(_genuine_scores(chunk))}
+        )
+
+    def _binned(self, pieces: Iterator[tuple[int, Floats]]) -> Iterator[tuple[int, Distribution]]:
+        if not self._even:
+            found = (ByKey({group: Distribution.of(scores, self._edges)}) for group, scores in pieces)
+            return iter(sum(found, ByKey[int, Distribution]()).items())
+        bins: dict[int, EvenBins] = defaultdict(lambda: EvenBins(self._edges))
+        for group, scores in pieces:
+            for part in slices(len(scores), 1 << 18):
+                bins[group].add(scores[part])
+        return ((group, counted.distribution()) for group, counted in bins.items())
+
+    def finish(self, key: int, part: GroupScores) -> GroupScores:
+        # Where only some impostor pairs were used, their moments stand for all of them.
+        used, pairs = part.impostors.moments, int(self._impostors[key])
+        impostor = Moments(pairs, used.mean, used.scatter * (pairs / max(used.count, 1)))
+        return GroupScores(impostor, part.genuines.moments, part.impostors, part.genuines)
+
+
+def _genuine_scores(chunk: PairChunk) -> Iterator[tuple[int, Floats]]:
+    for pairs in chunk.genuines():
+        scored = pairs[pairs.score > FAILED]
+        for group, positions in positions_by_code(chunk.cells(scored, -1)):
+            if group >= 0:
+                yield group, scored.score[positions]

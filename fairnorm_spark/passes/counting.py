@@ -1,0 +1,149 @@
+"""The last pass: exact errors by group at given thresholds, and by subject where intervals need them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fairnorm_spark.methods.normalizer import Cutoffs, Normalizer
+from fairnorm_spark.pairs.chunks import PairChunk, Pairs, PairSource
+from fairnorm_spark.passes.base import Pass
+from fairnorm_spark.passes.subject_counts import ChunkSubjects, SubjectCounts, SubjectSums
+from fairnorm_spark.passes.tail import Tail
+from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.evidence import Counts
+from fairnorm_spark.stats.sums import Additive, ByKey
+
+TOTALS, _SUBJECTS = -1, -2
+ALL_IMPOSTORS = -1
+# Entries of per-subject counts that a task holds before it passes them on.
+_HELD_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True)
+class CountAt:
+    """A threshold to count errors at. It must not lie below its normalizer's floor in the tail."""
+
+    normalizer: int
+    threshold: float
+
+
+@dataclass
+class Totals(Additive):
+    impostors: Ints  # [cell]
+    genuines: Ints  # [cell]
+    false_matches: Ints  # [threshold, cell]
+    false_non_matches: Ints  # [threshold, cell]
+    pair_squares: Floats
+    # Across groups: [each point's false matches, then ALL_IMPOSTORS; gallery group × groups + probe group].
+    across: sparse.csr_matrix
+
+    def at(self, places: Sequence[int]) -> Counts:
+        return Counts(
+            self.impostors, self.genuines, self.false_matches[places], self.false_non_matches[places]
+        )
+
+
+class CountPass(Pass[PairChunk, ByKey[int, Any]]):
+    """Gives the `Totals` under TOTALS and, if `by_subject`, some `SubjectSums` under the other keys.
+
+    The first `points` thresholds are the operating points, which are counted in more detail.
+    """
+
+    def __init__(
+        self,
+        source: PairSource,
+        normalizers: Sequence[Normalizer],
+        tail: Tail,
+        thresholds: Sequence[CountAt],
+        points: int,
+        *,
+        by_subject: bool,
+    ) -> None:
+        self._groups, self._tail, self._size, self._points = source.groups, tail, len(thresholds), points
+        self._subject_parts = min(int(self.seconds(source).sum() / 8) + 1, 64) * by_subject
+        self._rising: list[tuple[Normalizer, list[tuple[tuple[float, int], Cutoffs]]]] = []
+        for index, normalizer in enumerate(normalizers):
+            own = sorted(
+                (at.threshold, place) for place, at in enumerate(thresholds) if at.normalizer == index
+            )
+            cutoffs = normalizer.cutoffs_at_each([threshold for threshold, _ in own])
+            self._rising.append((normalizer, list(zip(own, cutoffs, strict=True))))
+
+    def seconds(self, source: PairSource) -> Floats:
+        seconds: Floats = self._tail.seconds(source) + source.chunk_pairs()[1] * 1e-6
+        return seconds
+
+    def scan(self, chunk: PairChunk) -> ByKey[int, Any]:
+        cells = self._groups + 1
+        pairs, errors = np.zeros((2, cells), np.int64), np.zeros((2, self._size, cells), np.int64)
+        across = sparse.csr_matrix((self._points + 1, self._groups**2), dtype=np.int64)
+        totals = Totals(pairs[0], pairs[1], errors[0], errors[1], np.zeros(1), across)
+        subjects = ChunkSubjects(chunk, self._points, self._groups) if self._subject_parts else None
+        self._count_impostors(chunk, totals, subjects)
+        self._count_genuines(chunk, totals, subjects)
+        state = ByKey[int, Any]({TOTALS: totals})
+        if subjects:
+            state[_SUBJECTS], totals.pair_squares = subjects.finish()
+        return state
+
+    def is_full(self, state: ByKey[int, Any]) -> bool:
+        return _SUBJECTS in state and state[_SUBJECTS].counts.nnz > _HELD_ENTRIES
+
+    def split(self, state: ByKey[int, Any]) -> Iterator[tuple[int, Any]]:
+        yield TOTALS, state[TOTALS]
+        if _SUBJECTS in state:
+            yield from state[_SUBJECTS].split(self._subject_parts)
+
+    def finish(self, key: int, part: Any) -> Any:
+        return SubjectSums.of(part) if isinstance(part, SubjectCounts) else part
+
+    def _count_impostors(self, chunk: PairChunk, totals: Totals, subjects: ChunkSubjects | None) -> None:
+        groups, group = self._groups, chunk.sides.group
+        codes, counts = chunk.impostors_by_groups(groups)
+        inside = codes // groups == codes % groups
+        np.add.at(totals.impostors, np.where(inside, codes // groups, groups), counts)
+        across = [(np.full(len(codes), self._points), codes, counts)]
+        for batch in self._tail.pairs(chunk):
+            for normalizer, rising in self._rising:
+                pairs = batch
+                for (threshold, place), cutoffs in rising:
+                    if not len(pairs := pairs[chunk.accepted(normalizer, threshold, cutoffs, pairs)]):
+                        break
+                    _add_by_cell(totals.false_matches[place], chunk, pairs)
+                    if place < self._points and subjects:
+                        subjects.add_false_matches(place, pairs)
+                    if place < self._points and not inside.all():
+                        met = np.unique(
+                            group[pairs.gallery] * groups + group[pairs.probe], return_counts=True
+                        )
+                        across.append((np.full(len(met[0]), place), *met))
+        if not inside.all():
+            rows, codes, counts = map(np.concatenate, zip(*across, strict=True))
+            counts = counts * (codes // groups != codes % groups)
+            totals.across += sparse.csr_matrix((counts, (rows, codes)), totals.across.shape)
+
+    def _count_genuines(self, chunk: PairChunk, totals: Totals, subjects: ChunkSubjects | None) -> None:
+        for batch in chunk.genuines():
+            _add_by_cell(totals.genuines, chunk, batch)
+            if subjects:
+                subjects.add_genuines(batch)
+            for normalizer, rising in self._rising:
+                pairs = batch
+                for (threshold, place), cutoffs in reversed(rising):
+                    if not len(pairs := pairs[~chunk.accepted(normalizer, threshold, cutoffs, pairs)]):
+                        break
+                    _add_by_cell(totals.false_non_matches[place], chunk, pairs)
+                    if place < self._points and subjects:
+                        subjects.add_genuines(pairs, rejected_at=place)
+
+
+def _add_by_cell(counts: Ints, chunk: PairChunk, pairs: Pairs) -> None:
+    if chunk.sides.only_group is None:
+        counts += np.bincount(chunk.cells(pairs, len(counts) - 1), minlength=len(counts))
+    else:
+        counts[chunk.sides.only_group] += len(pairs)

@@ -1,0 +1,134 @@
+"""Sample, find every method's thresholds, and count its errors, in passes that all the methods share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.methods.normalizer import Normalizer
+from fairnorm_spark.pairs.chunks import PairSource, Sizes
+from fairnorm_spark.passes.base import Runner
+from fairnorm_spark.passes.counting import TOTALS, CountAt, CountPass, Totals
+from fairnorm_spark.passes.sampling import Sampled, SamplePass
+from fairnorm_spark.passes.subject_counts import as_squares
+from fairnorm_spark.passes.thresholds import Fixed, Fmr, Target, find_thresholds
+from fairnorm_spark.stats.bracket import SampledRanks
+from fairnorm_spark.stats.evidence import Evidence
+from fairnorm_spark.stats.sums import total
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """What to measure."""
+
+    groups: list[str]
+    targets: Sequence[Target]  # with a `Fixed` one, the first normalizer is the baseline
+    sample_size: int
+    seed: int
+    intervals: bool
+    curves: bool
+    independent: bool = False  # whether the subjects are only stand-ins
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    method: str
+    normalizer: Normalizer
+    target_fmr: float | None
+    threshold: float  # on the scale of the normalizer's decisions
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Thresholds and counts. Everything that follows is pandas."""
+
+    normalizers: Mapping[str, Normalizer]
+    groups: list[str]
+    points: list[OperatingPoint]  # each method in turn, at each target
+    counted_at: list[CountAt]  # the points, and then thresholds near them
+    totals: Totals
+    evidence: Evidence | None
+    samples: list[Sampled]
+    sizes: Sizes
+    passes: int
+    kernels: dict[str, int]
+
+
+def measure(
+    runner: Runner,
+    source: PairSource,
+    normalizers: Mapping[str, Normalizer],
+    request: Measuring,
+    stage: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> Measurement | None:
+    """Measure each normalizer at each target, or return None if there is no impostor pair."""
+    ordered, targets, intervals = list(normalizers.values()), request.targets, request.intervals
+    if not source.sizes().impostors.any():
+        return None
+    with stage("sampling"):
+        sampling = SamplePass(source, ordered, request.sample_size, request.seed, curves=request.curves)
+        samples = list(runner.run_by_key(sampling, source).values())
+    with stage("finding thresholds"):
+        thresholds = find_thresholds(runner, source, ordered, samples, targets, neighbours=intervals)
+    if not thresholds.impostors[0]:
+        return None
+
+    points, found = [], []
+    for index, (name, normalizer) in enumerate(normalizers.items()):
+        for target, result in zip(targets, thresholds.found[index], strict=True):
+            assert result
+            threshold = target.threshold if isinstance(target, Fixed) and not index else result.threshold
+            points.append(
+                OperatingPoint(name, normalizer, target.rate if isinstance(target, Fmr) else None, threshold)
+            )
+            found.append(result)
+    owners = [index for index in range(len(ordered)) for _ in targets]
+    counted_at = [CountAt(owner, point.threshold) for owner, point in zip(owners, points, strict=True)]
+    if intervals:
+        counted_at += [CountAt(owner, result.looser) for owner, result in zip(owners, found, strict=True)]
+        counted_at += [CountAt(owner, result.stricter) for owner, result in zip(owners, found, strict=True)]
+    if request.curves and (sampling.rates[0, :-1] < 1).any():
+        counted_at += [
+            CountAt(i, t)
+            for i, sample in enumerate(samples)
+            for t in _tail_thresholds(sample.ranks, thresholds.tail.floors[i])
+        ]
+
+    with stage("counting errors"):
+        counting = CountPass(source, ordered, thresholds.tail, counted_at, len(points), by_subject=intervals)
+        counted = runner.run_by_key(counting, source)
+    totals = counted.pop(TOTALS)
+    at = np.arange(3 * len(points)).reshape(3, -1).tolist()
+    if totals.at(at[0]).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
+        raise RuntimeError("The count of false matches disagrees with the search for the thresholds.")
+    evidence = None
+    if intervals:
+        sums = total(counted.values())
+        evidence = Evidence(
+            counts=totals.at(at[0]),
+            looser=totals.at(at[1]),
+            stricter=totals.at(at[2]),
+            subjects=sums.subjects[0],
+            impostor_subjects=sums.subjects[1],
+            genuine_subjects=sums.subjects[2],
+            impostors_by_subject_pair=as_squares(totals.pair_squares),
+            impostors_by_subject=as_squares(sums.squares[0]),
+            genuines_by_subject=as_squares(sums.squares[1]),
+            buckets=sums.bucket_table(),
+            independent=request.independent,
+        )
+    figures = points, counted_at, totals, evidence, samples, source.sizes()
+    return Measurement(normalizers, request.groups, *figures, thresholds.passes, thresholds.kernels)
+
+
+def _tail_thresholds(ranks: SampledRanks, floor: float) -> list[float]:
+    """Choose thresholds for exact points of the DET curve, where the sample runs thin and beyond its end."""
+    known = [
+        score for rank in (300, 100, 30, 10, 3) if np.isfinite(score := ranks.at_or_below(rank * ranks.step))
+    ]
+    if len(known) > 1:
+        known += [known[-1] + (known[-1] - known[0]) / (len(known) - 1) * step for step in range(1, 9)]
+    return sorted({score for score in known if score >= floor})

@@ -1,0 +1,106 @@
+"""Each sample's own centre and scale against the cohort, computed block by block beside its vector."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.methods.base import Profile, Role
+from fairnorm_spark.methods.references import ClusterReference, CohortScores, SampleReference, profile_of
+from fairnorm_spark.pairs.blocks import Block, Blocks
+from fairnorm_spark.passes.base import Pass, Runner
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.moments import Moments
+from fairnorm_spark.stats.sums import Additive, ByKey
+from fairnorm_spark.storage.arrow_files import Saved, save
+from fairnorm_spark.storage.files import Location
+
+# For each profile, the saved `Reference` that serves each group code.
+References = Mapping[Profile, Sequence[Saved]]
+# By profile and group: the moments of all the scores of the group's samples of the profile's role.
+Pooled = ByKey[tuple[Profile, int], Moments]
+
+
+@dataclass(frozen=True)
+class CohortVectors:
+    """The cohort's `prepared` vectors of one role, read a block at a time."""
+
+    table: Blocks
+    role: Role | None
+
+    @classmethod
+    def of(cls, table: Blocks, role: Role, group: int | None = None) -> CohortVectors:
+        blocks = tuple(block for block in table.blocks if group in (None, block.group))
+        return cls(replace(table, blocks=blocks), role if table.has_roles else None)
+
+    def __iter__(self) -> Iterator[Floats]:
+        return (self.table.prepared(block, self.role) for block in self.table.blocks)
+
+    def __len__(self) -> int:
+        spans = (self.table.span(block, self.role) for block in self.table.blocks)
+        return sum(span.stop - span.start for span in spans)
+
+
+@dataclass(frozen=True)
+class Profiled(Additive):
+    saved: ByKey[int, Saved]  # by block
+    pooled: Pooled
+
+
+@dataclass(frozen=True)
+class ProfilePass(Pass[Block, Profiled]):
+    table: Blocks
+    references: References
+    divisors: Collection[Profile]  # those whose scales must not be 0
+    ddof: int
+    keep_roles: bool  # whether a sample serves only in its own role
+    folder: Location
+    steady = True
+
+    def seconds(self, source: Blocks) -> Floats:
+        loaded = [saved[0].load() for saved in self.references.values()]
+        rows = sum(len(r.chunks) if isinstance(r, SampleReference) else source.length for r in loaded)
+        return np.array([block.usable * source.length * rows * 3e-11 + 2e-3 for block in source.blocks])
+
+    def scan(self, chunk: Block) -> Profiled:
+        table, vectors = self.table, self.table.prepared(chunk)
+        profiles, pooled = {}, Pooled()
+        known: dict[tuple[Saved, int, int], CohortScores] = {}  # with no roles, M1 and M2 share their work
+        for profile, by_group in self.references.items():
+            own, reference = table.span(chunk, profile.role), by_group[chunk.group].load()
+            span = own if self.keep_roles else slice(0, chunk.usable)
+            # Rows that never serve in this role get a centre that no score reaches.
+            values = profiles[profile.key] = np.tile([[1e50], [1.0]], chunk.size)
+            if isinstance(reference, ClusterReference):
+                values[:, span] = profile_of(reference, table.similarity, vectors[span], self.ddof)
+                continue
+            key = by_group[chunk.group], span.start, span.stop
+            scores = known[key] = known.get(key) or reference.scores(table.similarity, vectors[span])
+            values[:, span] = scores.profile(self.ddof)
+            pooled[profile, chunk.group] = scores.pooled(np.r_[own] - span.start)
+            if profile in self.divisors and not values[1].all():
+                flat = chunk.rows().sample_id.filter(values[1] == 0).to_pylist()
+                raise InputError(
+                    f"The scores of {examples(flat)} against the cohort have no variance, so a per-sample "
+                    "method cannot normalize them. Use a larger cohort, or other methods."
+                )
+        return Profiled(ByKey({chunk.number: save(profiles, self.folder)}), pooled)
+
+
+def add_profiles(
+    runner: Runner,
+    table: Blocks,
+    references: References,
+    divisors: Collection[Profile],
+    ddof: int,
+    *,
+    keep_roles: bool,
+) -> tuple[Blocks, Pooled]:
+    """Return the table with its samples' profiles, and their scores' moments by group."""
+    found = runner.run(
+        ProfilePass(table, references, divisors, ddof, keep_roles, runner.folder("profiles")), table
+    )
+    return table.with_profiles([found.saved[block.number] for block in table.blocks]), found.pooled

@@ -1,0 +1,92 @@
+"""A seeded sample of the pairs. It brackets the thresholds, and draws the curves of a large audit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.methods.normalizer import Normalizer
+from fairnorm_spark.pairs.chunks import PairChunk, Pairs, PairSource
+from fairnorm_spark.passes.base import Pass
+from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
+from fairnorm_spark.stats.bracket import SampledRanks
+from fairnorm_spark.stats.curves import Description, describe
+from fairnorm_spark.stats.sums import ByKey
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One normalizer's decision values for some sampled pairs."""
+
+    decisions: Floats
+    kinds: Ints  # each one's cell, plus the number of cells if it is genuine
+    counts: Ints  # of all the pairs drawn, by kind, whether or not the normalizer covers them
+
+    def __add__(self, other: Drawn) -> Drawn:
+        decisions, kinds = np.r_[self.decisions, other.decisions], np.r_[self.kinds, other.kinds]
+        return Drawn(decisions, kinds, self.counts + other.counts)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    ranks: SampledRanks
+    population: float  # about how many impostor pairs the normalizer covers
+    sizes: Ints  # [genuine, cell]
+    curves: list[Description]  # for each group
+
+
+class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
+    """Gives a `Sampled` for each normalizer, under its index."""
+
+    def __init__(
+        self, source: PairSource, normalizers: Sequence[Normalizer], size: int, seed: int, *, curves: bool
+    ) -> None:
+        self._normalizers, self._seed, self._curves = normalizers, seed, curves
+        self._groups, self._sizes = source.groups, source.sizes()
+        # By kind and cell: even over all pairs, but higher in a group that would get too few.
+        counts = np.maximum([self._sizes.impostors, self._sizes.genuines], 1)
+        even = size / counts.sum(axis=1, keepdims=True)
+        self.rates: Floats = np.minimum(np.maximum(even, size / (2 * source.groups * counts)), 1.0)
+        # A few chunks would mislead, so a cell keeps more of them the fewer it has.
+        chunks = np.maximum(counts[0] / max(source.chunk_pairs()[0].max(), 1), 1)
+        self._factors = source.spread_chunks(np.maximum(10 * self.rates[0], 3 / np.sqrt(chunks)))
+
+    def seconds(self, source: PairSource) -> Floats:
+        impostors, genuines = source.chunk_pairs()
+        drawn = impostors * self._factors * self.rates[0, :-1].min() + genuines * self.rates[1, :-1].min()
+        return np.where(self._factors, drawn * (1e-6 + 2e-7 * len(self._normalizers)) + 0.01, 0)
+
+    def scan(self, chunk: PairChunk) -> ByKey[int, Drawn]:
+        rates, cells = self.rates * [[self._factors[chunk.number]], [1]], self._groups + 1
+        impostors, genuines = chunk.sample(rates, np.random.default_rng([self._seed, chunk.number]))
+        pairs = Pairs.join([impostors, genuines])
+        kinds = chunk.cells(pairs, self._groups).astype(np.int16)
+        kinds[len(impostors) :] += cells
+        counts, state = np.bincount(kinds, minlength=2 * cells), ByKey[int, Drawn]()
+        for index, normalizer in enumerate(self._normalizers):
+            members = normalizer.members(chunk.sides)
+            covered = slice(None) if members is None else members[pairs.gallery] | members[pairs.probe]
+            state[index] = Drawn(
+                chunk.decisions(normalizer, pairs[covered], exact=False), kinds[covered], counts
+            )
+        return state
+
+    def finish(self, key: int, part: Drawn) -> Sampled:
+        normalizer, cells, drawn = self._normalizers[key], self._groups + 1, part.counts.reshape(2, -1)
+        scores = [np.empty(0)] * (2 * cells)
+        for kind, places in positions_by_code(part.kinds):
+            scores[kind] = np.sort(part.decisions[places])
+        weights = np.repeat(self._sizes.impostors / np.maximum(drawn[0], 1), list(map(len, scores[:cells])))
+        curves = [
+            describe(
+                scores[group],
+                scores[cells + group],
+                failed_genuines=round(self._sizes.failed_genuines[group] * self.rates[1, group]),
+                output=normalizer.output,
+                llr=normalizer.llr,
+            )
+            for group in range(self._groups * self._curves)
+        ]
+        return Sampled(SampledRanks.of(np.concatenate(scores[:cells]), weights), weights.sum(), drawn, curves)

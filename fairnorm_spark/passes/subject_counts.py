@@ -1,0 +1,139 @@
+"""Pairs and errors counted for each subject, and the sums of them that intervals need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fairnorm_spark.pairs.chunks import PairChunk, Pairs
+from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, sum_by_code
+from fairnorm_spark.stats.evidence import Buckets, Squares, bucket_count
+
+
+@dataclass(frozen=True)
+class SubjectCounts:
+    """A row for a subject in a cell.
+
+    For P points the columns are: impostor pairs, P of false matches, genuine pairs, P of false non-matches.
+    """
+
+    subject: Ints
+    cell: Ints
+    counts: sparse.csr_matrix
+    groups: int
+
+    def __add__(self, other: SubjectCounts) -> SubjectCounts:
+        cells = self.groups + 1
+        subjects, code = np.unique(np.r_[self.subject, other.subject], return_inverse=True)
+        keys, row = np.unique(code * cells + np.r_[self.cell, other.cell], return_inverse=True)
+        counts = _adder(row, len(keys)) @ sparse.vstack([self.counts, other.counts], "csr")
+        return SubjectCounts(subjects[keys // cells], keys % cells, counts, self.groups)
+
+    def split(self, parts: int) -> Iterator[tuple[int, SubjectCounts]]:
+        """Cut it into parts that each hold whole buckets."""
+        for part, rows in positions_by_code(self.subject % bucket_count(self.groups) % parts):
+            yield part, SubjectCounts(self.subject[rows], self.cell[rows], self.counts[rows], self.groups)
+
+
+def _adder(codes: Ints, length: int) -> sparse.csr_matrix:
+    """Return the matrix that, from the left, adds up the rows that share a code."""
+    ones = np.ones(len(codes), np.int64)
+    return sparse.csr_matrix((ones, (codes, np.arange(len(codes)))), shape=(length, len(codes)))
+
+
+class ChunkSubjects:
+    """Counts a chunk's errors by subject and by pair of subjects."""
+
+    def __init__(self, chunk: PairChunk, points: int, groups: int) -> None:
+        self._chunk, self._points, self._groups = chunk, points, groups
+        self._false_matches: list[list[Ints]] = [[] for _ in range(points)]
+        self._entries: list[tuple[Ints, Ints, Ints]] = []
+
+    def add_false_matches(self, point: int, pairs: Pairs) -> None:
+        self._false_matches[point].append(self._chunk.people.pair_keys(pairs))
+
+    def add_genuines(self, pairs: Pairs, rejected_at: int | None = None) -> None:
+        rows = self._chunk.people.of_sample[pairs.gallery] * 2 + (self._chunk.cells(pairs, -1) < 0)
+        self._add(self._points + 1 + (0 if rejected_at is None else 1 + rejected_at), np.bincount(rows))
+
+    def _add(self, column: int, counts: Ints) -> None:
+        """Add to a column. `counts` has two rows for each person: within their group, and across groups."""
+        rows = np.flatnonzero(counts)
+        self._entries.append((rows, np.full(len(rows), column), counts[rows]))
+
+    def finish(self) -> tuple[SubjectCounts, Floats]:
+        """Return the counts, and by cell the sums over pairs of subjects: P rows of e², P of e·n, one of n².
+
+        Two subjects have n pairs and, at each of the P points, e false matches.
+        """
+        chunk, people, cells = self._chunk, self._chunk.people, self._groups + 1
+        by_person, size = chunk.impostors_by_person(self._groups), len(people.subject)
+        self._add(0, np.stack([by_person.within, by_person.across], axis=1).ravel())
+        squares = np.zeros((2 * self._points + 1, cells))
+        squares[-1] = by_person.squares
+        for point, batches in enumerate(self._false_matches):
+            if batches:
+                keys, errors = np.unique(np.concatenate(batches), return_counts=True)
+                first, second = np.divmod(keys, size)
+                across = people.group[first] != people.group[second]
+                cell = np.where(across, self._groups, people.group[first])
+                squares[point] = np.bincount(cell, np.square(errors, dtype=float), cells)
+                squares[self._points + point] = np.bincount(
+                    cell, errors * chunk.impostors_between(keys), cells
+                )
+                ends = np.concatenate([2 * first + across, 2 * second + across])
+                self._add(1 + point, sum_by_code(ends, np.tile(errors, 2), 2 * size))
+        rows, columns, counts = map(np.concatenate, zip(*self._entries, strict=True))
+        used = np.flatnonzero(np.bincount(rows))
+        matrix = sparse.csr_matrix((counts, (rows, columns)), shape=(2 * size, 2 * self._points + 2))[used]
+        cell = np.where(used % 2, self._groups, people.group[used // 2])
+        counted = SubjectCounts(people.subject[used // 2], cell, matrix, self._groups)
+        # A subject with two labels is two people, whose pairs across groups share one row.
+        return counted + SubjectCounts(cell[:0], cell[:0], matrix[:0], self._groups), squares
+
+
+@dataclass(frozen=True)
+class SubjectSums:
+    """What is kept of the counts of some buckets' subjects. Sums of different buckets add."""
+
+    subjects: Ints  # [with any pair, with an impostor pair, with a genuine pair; cell]
+    squares: Floats  # [impostor, genuine; P rows of e², P of e·n, one of n²; cell]
+    keys: Ints  # bucket × cells + cell
+    buckets: Ints  # [key, column]
+
+    @classmethod
+    def of(cls, table: SubjectCounts) -> SubjectSums:
+        groups = table.groups
+        cells, half = groups + 1, table.counts.shape[1] // 2
+        by_cell, squares, present = _adder(table.cell, cells), [], []
+        for start in (0, half):
+            pairs = table.counts[:, start].toarray().astype(float)
+            errors = table.counts[:, start + 1 : start + half].astype(float)
+            sums = [(by_cell @ errors.multiply(other)).toarray().T for other in (errors, pairs)]
+            squares.append(np.vstack([*sums, (by_cell @ np.square(pairs)).T]))
+            present.append(pairs[:, 0] > 0)
+        subjects = [
+            np.bincount(table.cell[rows], minlength=cells) for rows in (present[0] | present[1], *present)
+        ]
+        keys, row = np.unique(table.subject % bucket_count(groups) * cells + table.cell, return_inverse=True)
+        return cls(
+            np.array(subjects), np.array(squares), keys, (_adder(row, len(keys)) @ table.counts).toarray()
+        )
+
+    def __add__(self, other: SubjectSums) -> SubjectSums:
+        keys, buckets = np.concatenate([self.keys, other.keys]), np.vstack([self.buckets, other.buckets])
+        return SubjectSums(self.subjects + other.subjects, self.squares + other.squares, keys, buckets)
+
+    def bucket_table(self) -> Buckets:
+        order = np.argsort(self.keys)
+        impostors, genuines = np.split(self.buckets[order].T, 2)
+        bucket, cell = np.divmod(self.keys[order], self.subjects.shape[1])
+        return Buckets(bucket, cell, impostors[0], genuines[0], impostors[1:], genuines[1:])
+
+
+def as_squares(rows: Floats) -> Squares:
+    errors_errors, errors_pairs = np.split(rows[:-1], 2)
+    return Squares(errors_errors, errors_pairs, rows[-1])

@@ -1,0 +1,240 @@
+"""Check a case's tables and load them. The result is a `Dataset`, which no later stage changes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fairnorm_spark.errors import counted, examples
+from fairnorm_spark.formats import GENUINE_WORDS
+from fairnorm_spark.labels import SIDES
+from fairnorm_spark.methods.base import Profile, score_range
+from fairnorm_spark.pairs.all_pairs import AllPairs
+from fairnorm_spark.pairs.blocks import Blocks
+from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.pairs.listed import ListedPairs
+from fairnorm_spark.pairs.packing import Packing
+from fairnorm_spark.pairs.scores import GivenScores
+from fairnorm_spark.pairs.shards import ReadSummary, Shards
+from fairnorm_spark.pipeline.inputs import Inputs, Population, count_labels, with_listed_scores
+from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.spark import sources
+from fairnorm_spark.spark.scoring import score_chunks
+from fairnorm_spark.spark.tables import INVALID_HINT, Table, with_groups
+
+FAILURE = "failure to acquire"
+# False matches of all methods that one tile may hold in memory.
+_TILE_ERRORS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """The test set or the cohort. `blocks` and `source` are None until loaded, or if nothing needs them."""
+
+    tables: Population
+    grouping: Grouping
+    in_cohort: bool
+    sizes: Mapping[str, Counter[int]]  # by a table's identity: its samples, or sides of pairs, by group
+    blocks: Blocks | None = None
+    source: AllPairs | Shards | None = None
+    profiles: Sequence[Profile] = ()  # those that its samples have
+
+    @property
+    def groups(self) -> list[str]:
+        return self.grouping.names[: None if self.in_cohort else self.grouping.tested]
+
+    @property
+    def kind(self) -> str:
+        return "scores" if self.tables.scores else "listed pairs" if self.tables.pairs else "all-against-all"
+
+    @property
+    def independent(self) -> bool:
+        return bool(self.tables.scores and not self.tables.scores.has("gallery_subject_id"))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    inputs: Inputs  # the tables as the protocol made them
+    test: Comparisons
+    cohort: Comparisons
+
+    @property
+    def required(self) -> list[str]:
+        """List the groups that a method must serve: the test set's or, with none, all."""
+        return self.test.groups or self.cohort.groups
+
+
+def check_tables(job: CaseRun, inputs: Inputs) -> Dataset:
+    """Check the ids and form the groups. No embedding or score is read yet."""
+    with job.journal.stage("checking the tables"):
+        test, cohort = (
+            replace(people, scores=with_listed_scores(people), pairs=None) if people.scores else people
+            for people in (inputs.test, inputs.cohort)
+        )
+        labels = count_labels(job, replace(inputs, test=test, cohort=cohort))
+    of_test, of_cohort = (sum(map(Counter, own.values()), Counter()) for own in labels)
+    grouping = Grouping.of(job.case.protocol.group_by, of_test, of_cohort)
+    sizes = {identity: grouping.sizes(counts) for own in labels for identity, counts in own.items()}
+    return Dataset(
+        inputs, Comparisons(test, grouping, False, sizes), Comparisons(cohort, grouping, True, sizes)
+    )
+
+
+def load(job: CaseRun, compared: Comparisons, *, pairs: bool = True) -> Comparisons:
+    """Read, check and store the embeddings and, with `pairs`, the scores or the listed pairs."""
+    tables, config, groups = compared.tables, job.config, len(compared.groups)
+    blocks = pack_embeddings(job, compared) if tables.embeddings else None
+    source: AllPairs | Shards | None = None
+    if pairs and tables.scores:
+        source = read_scores(job, compared)
+    elif pairs and blocks and tables.pairs:
+        source = _score_listed(job, compared, tables.pairs, blocks)
+    elif blocks and not (tables.scores or tables.pairs):
+        reject = config.on_invalid == "reject"
+        source = AllPairs(blocks, groups, job.case.protocol.cross_group, reject, config.kernel)
+    return replace(compared, blocks=blocks, source=source)
+
+
+def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = False) -> Blocks:
+    table, grouping, config, cluster = compared.tables.embeddings, compared.grouping, job.config, job.cluster
+    assert table
+    similarity, sizes = job.case.system.similarity, compared.sizes[table.identity]
+    error_share = sum(config.targets(job.case.system)) * len(job.case.methods)
+    block_size = min(config.block_size, math.isqrt(int(_TILE_ERRORS / max(error_share, 1e-3))))
+
+    def pack() -> tuple[Blocks, ReadSummary]:
+        folder = None if only_check else cluster.folder("blocks")
+        described = [sizes[code] for code in range(len(grouping.labels))], similarity, table.has("role")
+        packing = Packing(grouping, *described, *sources.first_length(table), block_size, folder)
+        return sources.pack(cluster, table, packing)
+
+    with job.journal.stage(f"packing {table.key.replace('_', ' ')}"):
+        blocks, found = job.run.once(
+            pack, table.identity, sorted(grouping.codes.items()), similarity, block_size
+        )
+    if found.failed.any() and config.on_invalid == "error":
+        raise table.error(
+            f"{counted(int(found.failed.sum()), 'sample')} with a null, non-finite or all-zero embedding: "
+            f"{examples(sorted(found.examples))}.\n{INVALID_HINT}"
+        )
+    if found.twins:
+        job.journal.warn(
+            f"{table.name}: {counted(found.twins, 'sample')} have the very embedding of another subject's "
+            f"sample, such as {examples(sorted(found.twin_examples))}. If that is how the matcher reports no "
+            "face, make those embeddings null and set on_invalid. Otherwise, check their subject ids"
+        )
+    _record(job, compared, table, found, "sample")
+    return blocks
+
+
+def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blocks) -> Shards:
+    cluster, reject, groups = job.cluster, job.config.on_invalid == "reject", len(compared.groups)
+
+    def score() -> tuple[Shards, ReadSummary]:
+        if not (pairs := table.stored.rows if table.stored else table.frame.count()):
+            raise table.error("it has no rows.")
+        listed = ListedPairs(blocks, pairs, groups, reject, compared.in_cohort, cluster.folder("shards"))
+        return sources.score_listed(cluster, table, listed)
+
+    with job.journal.stage(f"scoring {table.key.replace('_', ' ')}"):
+        source, found = job.run.once(score, table.identity, blocks.blocks[0], groups, compared.in_cohort)
+    if found.unknown:
+        shown = examples(sorted(set(found.examples)))
+        raise table.error(f"{counted(found.unknown, 'pair')} with an id that the embeddings lack: {shown}.")
+    _record(job, compared, table, found, "pair")
+    return source
+
+
+def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
+    table, cluster, sign, groups = compared.tables.scores, job.cluster, job.case.sign, len(compared.groups)
+    assert table
+    rows, reject = compared.sizes[table.identity].total() // 2, job.config.on_invalid == "reject"
+
+    def read() -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
+        rules = sign, table.invalid, GENUINE_WORDS, reject, compared.profiles
+        scores = GivenScores(
+            compared.grouping, groups, rows, *rules, cluster.scratch and cluster.folder("shards")
+        )
+        return sources.read_scores(cluster, table, scores)
+
+    with job.journal.stage(f"reading {table.key.replace('_', ' ')}"):
+        source, found, piles = job.run.once(
+            read, table.identity, sorted(compared.grouping.codes.items()), groups, sign
+        )
+    if found.fingerprint.rows != rows:
+        raise table.error(
+            f"it had {rows:,} rows and then {found.fingerprint.rows:,}; it must not change during a run."
+        )
+    if found.unknown:
+        has_subjects = table.has("gallery_subject_id")
+        problem = (
+            "disagrees with the subject ids" if has_subjects else "is not true or false, 1 or 0, yes or no"
+        )
+        shown = table.pair_examples(~F.coalesce(table.is_genuine() == F.col("genuine"), F.lit(False)))
+        raise table.error(f"in {counted(found.unknown, 'row')}, `genuine` {problem}: {shown}.")
+    refuse_failures(job, table, int(found.failed.sum()))
+    for end, count in piles:
+        score = 0.0 + sign * end
+        job.journal.warn(
+            f"{table.name}: {counted(count, 'pair')} have the score {score:g}, far from all others. "
+            f"If that is how the matcher reports no face, set `invalid_scores: [{score!r}]` and on_invalid"
+        )
+    _check_scale(job, table, source, found)
+    _record(job, compared, table, found, "pair")
+    return source
+
+
+def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
+    if failed and job.config.on_invalid == "error":
+        kind = "a null or non-finite score" + ", or one of invalid_scores" * bool(table.invalid)
+        shown = table.pair_examples(table.usable_score().isNull())
+        raise table.error(f"{counted(failed, 'pair')} with {kind}: {shown}.\n{INVALID_HINT}")
+
+
+def _check_scale(job: CaseRun, table: Table, source: Shards, found: ReadSummary) -> None:
+    score_type = job.case.score_type
+    low, high = score_range(score_type)
+    if len(source.landmarks) and (source.landmarks[0] < low or source.landmarks[-1] > high):
+        shown = table.pair_examples(~table.usable_score().between(low, high))
+        raise table.error(
+            f"a {score_type} score must lie from {low:g} to {high:g}, unlike those of {shown}. "
+            "If the matcher writes a placeholder where it found no face, name it in invalid_scores."
+        )
+    if found.ranked_right < found.ranked / 2 and not table.hardest:
+        side, other = ("higher", "similarity") if score_type == "distance" else ("lower", "distance")
+        raise table.error(
+            f"genuine pairs score {side} than impostor pairs, which is the wrong side for the score type "
+            f"{score_type}. If these scores are a {other}, use --score-type {other} (score_type: {other})."
+        )
+
+
+def _record(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
+    job.journal.read(table, found.fingerprint)
+    job.journal.leave_out(table, "no label", unit, {None: found.unlabelled})
+    job.journal.leave_out(
+        table, FAILURE, unit, dict(zip(compared.grouping.names, found.failed, strict=False))
+    )
+    for count, noun in ((found.repeated, "repeated pair"), (found.self_pairs, "self pair")):
+        if count:
+            job.journal.warn(f"{table.name}: {counted(count, noun)}, kept")
+
+
+def oriented(job: CaseRun, table: Table, grouping: Grouping, sides: Sequence[str] = SIDES) -> DataFrame:
+    """Make a score frame of a table of scores."""
+    frame = with_groups(table.frame, grouping, *(f"{side}_" for side in sides))
+    return frame.withColumn("score", table.usable_score(job.case.sign))
+
+
+def score_frame(job: CaseRun, compared: Comparisons) -> DataFrame:
+    """Make a score frame of the pairs that the audit counts."""
+    if not (table := compared.tables.scores):
+        assert compared.source
+        return score_chunks(job.cluster, compared.source, compared.profiles)
+    labelled = F.col("gallery_group").isNotNull() & F.col("probe_group").isNotNull()
+    rejected = table.is_genuine() & F.lit(job.config.on_invalid == "reject")
+    return oriented(job, table, compared.grouping).where(labelled & (F.col("score").isNotNull() | rejected))

@@ -1,0 +1,112 @@
+"""The groupBy aggregations over tables of scores: by group, and for each sample against the cohort."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from fairnorm_spark.errors import EXAMPLES, examples
+from fairnorm_spark.methods.base import Profile, Role
+from fairnorm_spark.pairs.scores import profile_columns
+from fairnorm_spark.pairs.texts import Fingerprint
+from fairnorm_spark.spark.tables import Table, look_up
+from fairnorm_spark.stats.moments import ROUNDING_SPREAD, Moments
+
+OTHER: dict[Role, Role] = {"gallery": "probe", "probe": "gallery"}
+
+
+def group_statistics(scores: DataFrame, names: list[str], ddof: int) -> DataFrame:
+    """Describe the impostor scores and the genuine scores within each group."""
+    within = scores.where((F.col("gallery_group") == F.col("probe_group")) & F.col("score").isNotNull())
+    by_group = within.groupBy(look_up(names, F.col("gallery_group")).alias("group"), "genuine")
+    return by_group.agg(
+        F.count("score").alias("count"),
+        F.avg("score").alias("mean"),
+        (F.stddev_samp if ddof else F.stddev_pop)("score").alias("std"),
+        F.min("score").alias("min"),
+        F.max("score").alias("max"),
+    ).orderBy("group", "genuine")
+
+
+@dataclass(frozen=True)
+class Survey:
+    fingerprint: Fingerprint
+    unlabelled: int
+    failed: dict[int, int]  # by the cohort sample's group
+    varied: set[int]  # the cohort groups whose scores vary
+
+
+def survey(against: DataFrame, role: Role) -> Survey:
+    """Summarize a score frame of the test samples of one role against the cohort."""
+    score = F.col("score")
+    hashes = F.xxhash64(*sorted(c for c in against.columns if not c.endswith("_group"))).cast("decimal(38,0)")
+    by_group = against.groupBy(F.col(f"{OTHER[role]}_group").alias("code")).agg(
+        F.count("*").alias("rows"),
+        F.sum(hashes).alias("total"),
+        F.count_if(score.isNull()).alias("failed"),
+        (F.min(score) < F.max(score)).alias("varies"),
+    )
+    rows = by_group.collect()
+    return Survey(
+        sum((Fingerprint(row.rows, int(row.total)) for row in rows), Fingerprint()),
+        sum(row.rows for row in rows if row.code is None),
+        {row.code: row.failed for row in rows if row.failed and row.code is not None},
+        {row.code for row in rows if row.varies and row.code is not None},
+    )
+
+
+def sample_moments(
+    test: DataFrame, against: DataFrame, profile: Profile, top: int, pooled_groups: Collection[int]
+) -> DataFrame:
+    """Compute `n`, `mean` and `variance` for each id and group of the test samples in the profile's role."""
+    own = [f"{profile.role}_id", f"{profile.role}_group"]
+    cohort_group = F.col(f"{OTHER[profile.role]}_group")
+    samples = test.select(*own).where(F.col(own[1]).isNotNull()).distinct()
+    scores = (
+        against.select(own[0], cohort_group.alias("cohort_group"), "score").dropna().join(samples, own[0])
+    )
+    if profile.kind == "group":
+        scores = scores.where(
+            (F.col("cohort_group") == F.col(own[1])) | F.col(own[1]).isin(list(pooled_groups))
+        )
+    elif profile.kind == "top":
+        place = F.row_number().over(Window.partitionBy(*own).orderBy(F.desc("score")))
+        scores = scores.withColumn("place", place).where(F.col("place") <= top)
+    moments = scores.groupBy(*own).agg(
+        F.count("*").alias("n"), F.avg("score").alias("mean"), F.var_pop("score").alias("variance")
+    )
+    return samples.join(moments, own, "left")
+
+
+def with_profile(
+    test: DataFrame, against: Table, moments: DataFrame, profile: Profile, ddof: int
+) -> DataFrame:
+    """Add the profile's centre and scale to each pair."""
+    own, n = [f"{profile.role}_id", f"{profile.role}_group"], F.col("n")
+    scale = F.when(n > ddof, F.sqrt(F.col("variance") * n / (n - ddof)))
+    usable = F.coalesce(scale > ROUNDING_SPREAD * F.abs("mean"), F.lit(False))
+    if lacking := moments.where(~usable).select(own[0]).limit(EXAMPLES + 1).collect():
+        where = " of their own group" if profile.kind == "group" else ""
+        raise against.error(
+            f"some {profile.role} samples have no scores against the cohort{where}, or scores with no "
+            f"variance: {examples(sorted(str(row[0]) for row in lacking))}."
+        )
+    columns = moments.select(*own, "mean", scale).toDF(*own, *profile_columns([profile]))
+    return test.join(columns, own, "left")
+
+
+def group_moments(moments: DataFrame, profile: Profile) -> dict[int, Moments]:
+    """Return the moments of all the scores of each group's samples."""
+    group, n, mean = f"{profile.role}_group", F.col("n"), F.col("mean")
+    centre = F.sum(n * mean).over(Window.partitionBy(group)) / F.sum(n).over(Window.partitionBy(group))
+    spread = n * (F.col("variance") + F.pow(mean - F.col("centre"), 2))
+    rows = (
+        moments.dropna()
+        .withColumn("centre", centre)
+        .groupBy(group)
+        .agg(F.sum(n), F.first("centre"), F.sum(spread))
+    )
+    return {row[0]: Moments(row[1], row[2], row[3]) for row in rows.collect()}

@@ -1,0 +1,203 @@
+"""Find a user's columns, and read each as what it is for: an id, a label, a score or an embedding.
+
+Columns are renamed by position, to `c0`, `c1` and so on, so that no name of the user's enters a query.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from fairnorm_spark.config.cases import suggestion
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.formats import GENUINE_WORDS, dimension_columns
+from fairnorm_spark.formats.request import Request
+from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SIDES, SPACES, WHOLE_NUMBER
+from fairnorm_spark.spark.parquet import ParquetColumns
+from fairnorm_spark.spark.tables import Table, selected
+from fairnorm_spark.storage.files import Location
+
+_PLAIN = (T.StringType, T.IntegralType, T.BooleanType)  # types that Arrow writes as text as Spark does
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A table whose columns are known, and not yet read."""
+
+    identity: str
+    names: Sequence[str]
+    types: Sequence[T.DataType | str]  # or what a column holds, if it cannot be read
+    read: Callable[[Sequence[int]], DataFrame]  # at least the columns in these places
+    stored: Mapping[int, str] = field(default_factory=dict)  # the columns that its files hold, by place
+    row_groups: list[tuple[Location, int, int]] = field(default_factory=list)
+    halves: Sequence[str] = ()  # the columns that were saved as float16
+
+    @classmethod
+    def of(cls, frame: DataFrame, identity: str = "") -> Opened:
+        types = [column.dataType for column in frame.schema.fields]
+        renamed = frame.toDF(*(f"c{place}" for place in range(len(types))))
+        return cls(identity or f"frame {id(frame)}", frame.columns, types, lambda _: renamed)
+
+
+@dataclass(frozen=True)
+class Field:
+    """How one of fairnorm's columns follows from the user's."""
+
+    sql: str
+    places: Sequence[int]
+    plain: bool  # whether `pairs.texts` and its like can read the user's column as it is
+    then: Callable[[Column], Column] = field(default=lambda column: column)
+
+    def column(self) -> Column:
+        return self.then(F.expr(self.sql))
+
+
+def canonical_sql(column: str, kind: T.DataType, refusal: str | None = None) -> str:
+    """Write the SQL that reads an id or a label by the rule of `labels.canonical`.
+
+    With a `refusal`, a float that is too large to be exact raises an error that begins with it.
+    """
+
+    def refuse(value: str) -> str:
+        start = f"fairnorm refuses {refusal} holds '".encode().hex()
+        return f"raise_error(concat(string(X'{start}'), {value}, chr(39), ', {ROUNDED_ID_ADVICE}'))"
+
+    text = f"string({column})"
+    if isinstance(kind, T.IntegralType | T.BooleanType):
+        return text
+    if isinstance(kind, T.DecimalType):
+        return f"if({column} = floor({column}), string(floor({column})), {text})"
+    if isinstance(kind, T.FractionalType):
+        exact = 2 ** (62 if not refusal else 24 if isinstance(kind, T.FloatType) else 53)
+        large = refuse(text) if refusal else text
+        return (
+            f"CASE WHEN isnan({column}) THEN NULL WHEN abs({column}) >= {exact} THEN {large} "
+            f"WHEN {column} = floor({column}) THEN string(floor({column})) ELSE {text} END"
+        )
+    text = f"btrim({text}, '{SPACES}')"
+    rounded = f"WHEN {text} RLIKE '{ROUNDED_ID}' THEN {refuse(text)}" if refusal else ""
+    return (
+        f"CASE WHEN NOT (endswith({text}, '.0') OR contains({column}, '+')) THEN nullif({text}, '') "
+        f"{rounded} ELSE regexp_replace({text}, '{WHOLE_NUMBER}', '$1$2') END"
+    )
+
+
+class Columns:
+    def __init__(self, opened: Opened, table: str, renamed: Mapping[str, str]) -> None:
+        self.opened, self.table, self.names = opened, table, list(opened.names)
+        self._request = Request(None, renamed)
+
+    def _find(self, name: str) -> int | None:
+        try:
+            found = self._request.find(name, self.names)
+        except InputError as error:
+            raise InputError(f"{self.table}: {error}") from None
+        return None if found is None else self.names.index(found)
+
+    def has(self, *names: str) -> bool:
+        return all(self._find(name) is not None for name in names)
+
+    def require(self, *names: str, otherwise: str = "") -> None:
+        if missing := [name for name in names if not self.has(name)]:
+            raise InputError(
+                f"{self.table}: there is no column {examples(missing)}.{suggestion(missing[0], self.names)}\n"
+                f"It has {examples(self.names, 12)}. {otherwise}"
+                f"To use another name: --set columns.{missing[0]}=NAME, or `columns` in a config."
+            )
+
+    def _typed(self, name: str, allowed: tuple[type, ...], wanted: str) -> tuple[int, Any]:
+        self.require(name)
+        place = self._find(name)
+        assert place is not None
+        if not isinstance(kind := self.opened.types[place], (*allowed, T.NullType)):
+            held = kind if isinstance(kind, str) else kind.simpleString()
+            raise InputError(f"{self.table}: {self.names[place]!r} must hold {wanted}, not {held}.")
+        return place, kind
+
+    def identifier(self, name: str) -> Field:
+        place, kind = self._typed(name, (T.StringType, T.NumericType), "strings or integers")
+        return Field(
+            canonical_sql(f"c{place}", kind, f"{self.table}: {name}"), [place], isinstance(kind, _PLAIN)
+        )
+
+    def label(self, name: str) -> Field:
+        place, kind = self._typed(name, (T.AtomicType,), "labels")
+        return Field(canonical_sql(f"c{place}", kind), [place], isinstance(kind, _PLAIN))
+
+    def side_label(self, side: str, attribute: str) -> Field:
+        """Read one side's label, or else the pair's, which may read `Asian` or `Asian x Asian`."""
+        if self.has(f"{side}_{attribute}") or not self.has(attribute):
+            return self.label(f"{side}_{attribute}")
+        both = self.label(attribute)
+        parts = f"split({both.sql}, ' [x×] ')"
+        own = f"if(size({parts}) = 2, element_at({parts}, {SIDES.index(side) + 1}), {both.sql})"
+        return Field(canonical_sql(own, T.StringType()), both.places, False)
+
+    def word(self, name: str) -> Field:
+        label = self.label(name)
+        return Field(f"lower({label.sql})", label.places, label.plain)
+
+    def genuine(self) -> Field:
+        word = self.word("genuine")
+        yes, no = ([text for text, truth in GENUINE_WORDS.items() if truth is side] for side in (True, False))
+        return Field(
+            word.sql, word.places, word.plain, lambda c: F.when(c.isin(yes), True).when(c.isin(no), False)
+        )
+
+    def score(self) -> tuple[Field, str]:
+        """Read the score, and name the type of float that it was saved as."""
+        place, kind = self._typed("score", (T.NumericType,), "numbers")
+        bits = 16 if self.names[place] in self.opened.halves else 32 if isinstance(kind, T.FloatType) else 64
+        return Field(
+            f"double(c{place})", [place], not isinstance(kind, T.DecimalType | T.NullType)
+        ), f"float{bits}"
+
+    def embedding(self) -> Field:
+        try:
+            places = (
+                [] if self.has("embedding") else list(map(self.names.index, dimension_columns(self.names)))
+            )
+        except InputError as error:
+            raise InputError(f"{self.table}: {error}") from None
+        if places:
+            kinds = [self.opened.types[place] for place in places]
+            if odd := [self.names[p] for p in places if not isinstance(self.opened.types[p], T.NumericType)]:
+                raise InputError(
+                    f"{self.table}: the embedding's columns must hold numbers, unlike {examples(odd)}."
+                )
+            values = f"array({', '.join(f'c{place}' for place in places)})"
+        else:
+            place, kind = self._typed("embedding", (T.ArrayType, T.UserDefinedType), "arrays of numbers")
+            if type(kind).__name__ == "VectorUDT":
+                from pyspark.ml.functions import vector_to_array  # slow to import
+
+                return Field(f"c{place}", [place], False, lambda c: F.when(c.isNotNull(), vector_to_array(c)))
+            places, kinds, values = [place], [getattr(kind, "elementType", kind)], f"c{place}"
+            if not isinstance(kinds[0], T.NumericType):
+                raise InputError(
+                    f"{self.table}: 'embedding' must hold arrays of numbers, not {kind.simpleString()}."
+                )
+        wide = "float" if all(isinstance(kind, T.FloatType) for kind in kinds) else "double"
+        plain = len(places) == 1 and not isinstance(kinds[0], T.DecimalType)
+        return Field(f"cast({values} AS array<{wide}>)", places, plain)
+
+    def select(self, fields: Mapping[str, Field]) -> DataFrame:
+        frame = self.opened.read(sorted({place for own in fields.values() for place in own.places}))
+        return selected(frame, {name: own.column() for name, own in fields.items()})
+
+    def as_table(self, key: str, source: str, fields: Mapping[str, Field]) -> Table:
+        opened, stored = self.opened, None
+        if all(own.plain and own.places[0] in opened.stored for own in fields.values()):
+            stored = ParquetColumns(
+                {n: opened.stored[own.places[0]] for n, own in fields.items()}, opened.row_groups
+            )
+        identity = f"{opened.identity} as {[(name, own.places) for name, own in fields.items()]}"
+        return Table(
+            key, self.table, source, identity, tuple(fields), cache(partial(self.select, fields)), stored
+        )

@@ -1,0 +1,118 @@
+"""Parquet files, as Spark reads them and as tasks read them for themselves.
+
+Spark hands a table to Python row by row. Tasks that read its row groups with pyarrow are several times
+faster on a whole audit, as docs/performance.md records, so they do wherever the columns are plain.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.stats.arrays import Floats, in_batches
+from fairnorm_spark.storage.files import Location
+
+_BATCH_BYTES = 1 << 25
+_UNREADABLE = re.compile(
+    r"(?:while reading file|read footer for file:?|while reading) (?:\S*path=)?(\w+:/[^\s;]+?)\.?[\s;]"
+)
+_REFUSED = re.compile(r"fairnorm refuses (.+?) or as integers\.")
+
+
+def read_parquet(spark: SparkSession, where: Location, schema: StructType | None = None) -> DataFrame:
+    """Read one file or folder. Spark takes a glob, in which a name's own brackets and stars are escaped."""
+    reader = spark.read.schema(schema) if schema else spark.read
+    return reader.parquet(re.sub(r"([\\*?\[\]{}])", r"\\\1", where.spark_path))
+
+
+def write_table(table: pa.Table, folder: Location) -> Location:
+    """Write a Parquet file for Spark to read, since a Connect message has a limit on its size."""
+    with (folder / "table.parquet").create() as stream:
+        pq.write_table(table, stream, row_group_size=max(_BATCH_BYTES * len(table) // (table.nbytes + 1), 1))
+    return folder / "table.parquet"
+
+
+def in_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Gather batches into tables of a few tens of megabytes."""
+    gathered = in_batches(filter(len, batches), _BATCH_BYTES, lambda rows: max(rows.nbytes, 32 * len(rows)))
+    return map(pa.Table.from_batches, gathered)
+
+
+@dataclass(frozen=True)
+class ParquetColumns:
+    """Some columns of a table's files, which tasks can read without Spark."""
+
+    names: Mapping[str, str]  # fairnorm's name -> the files'
+    row_groups: list[tuple[Location, int, int]]  # a file, a number in it, and that many rows
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for _, _, rows in self.row_groups)
+
+    def select(self, names: Iterable[str]) -> ParquetColumns:
+        return replace(self, names={name: self.names[name] for name in names})
+
+    def seconds(self) -> Floats:
+        per_row = 1e-5 if "embedding" in self.names else 1e-7 * len(self.names)
+        return np.array([rows * per_row for _, _, rows in self.row_groups])
+
+    def read(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        wanted, metadata = list(set(self.names.values())), lru_cache(1)(_metadata)
+        for file, number, rows in (self.row_groups[number] for number in numbers):
+            try:
+                known, schema = metadata(file)
+                texts = [
+                    name for name in wanted if schema.field(name).type in (pa.string(), pa.large_string())
+                ]
+                size = min(
+                    rows * _BATCH_BYTES // (4 * known.row_group(number).total_byte_size + 1) + 1, 1 << 20
+                )
+                with file.open() as stream:
+                    options = {
+                        "buffer_size": 1 << 20,
+                        "page_checksum_verification": True,
+                        "pre_buffer": False,
+                    }
+                    parquet = pq.ParquetFile(stream, metadata=known, read_dictionary=texts, **options)
+                    for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
+                        yield pa.record_batch([batch[name] for name in self.names.values()], list(self.names))
+            except (pa.ArrowException, OSError) as error:
+                # Spark retries this, and words its own failures the same way.
+                raise OSError(
+                    f"Error while reading file {quote(file.spark_path, safe=':/')}. {error}"
+                ) from error
+
+
+def _metadata(file: Location) -> tuple[pq.FileMetaData, pa.Schema]:
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream)
+        return parquet.metadata, parquet.schema_arrow
+
+
+@contextmanager
+def naming_bad_input(scratch: Location | None) -> Iterator[None]:
+    """Turn a damaged file or a refused id, which show only deep in a job's stack trace, into a sentence."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if refused := _REFUSED.search(str(error)):
+            raise InputError(refused[0].removeprefix("fairnorm refuses ")) from None
+        file = _UNREADABLE.search(str(error))
+        if not file or (scratch and scratch.path in unquote(file[1])):
+            raise
+        raise InputError(
+            f"{unquote(file[1])} cannot be read: it is damaged. Copy or write it again."
+        ) from None

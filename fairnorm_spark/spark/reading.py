@@ -1,0 +1,241 @@
+"""Open users' tables, wherever they are, as `Table`s. A column that the audit does not use is never read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from fairnorm_spark.config.schema import CATALOG, System, TableRef
+from fairnorm_spark.errors import EXAMPLES, InputError, Warn, examples
+from fairnorm_spark.formats import Kind, as_parquet, is_spark_readable, spark_readable
+from fairnorm_spark.formats.column_types import stored_type
+from fairnorm_spark.formats.folders import partition_values, visible
+from fairnorm_spark.formats.parquet import footers, write_parquet
+from fairnorm_spark.formats.parquet import read_parquet as read_with_arrow
+from fairnorm_spark.labels import PAIR_IDS, SIDES
+from fairnorm_spark.spark.cluster import Cluster
+from fairnorm_spark.spark.columns import Columns, Field, Opened
+from fairnorm_spark.spark.parquet import read_parquet, write_table
+from fairnorm_spark.spark.tables import Table
+from fairnorm_spark.storage.files import Location
+
+
+def open_parquet(spark: SparkSession, where: Location) -> Opened:
+    """Open Parquet by its footers. Left to infer a schema, Spark would trip on columns that no one uses."""
+    found = footers(visible(where, where.files()))
+    # Left to guess the type, Spark reads the folders subject_id=007 and subject_id=7 as one subject.
+    keys = list(partition_values(where, found[0].file))
+    own = [column for column in found[0].schema if column.name not in keys]
+    names = [column.name for column in own] + keys
+    types = [_spark_type(column.type) for column in own] + [T.StringType()] * len(keys)
+
+    def read(places: Sequence[int]) -> DataFrame:
+        places = sorted({*places, *range(len(own), len(names))})
+        schema = T.StructType([T.StructField(names[place], types[place]) for place in places])  # type: ignore[arg-type]
+        return read_parquet(spark, where, schema).toDF(*(f"c{place}" for place in places))
+
+    row_groups = [(footer.file, number, rows) for footer in found for number, rows in enumerate(footer.sizes)]
+    # Tasks gather batches of several files, which must agree to the last detail.
+    schemas = {tuple(map(str, footer.arrow_schema)) for footer in found}
+    alike = set.intersection(*map(set, schemas))
+    stored = {
+        names.index(c.name): c.name for c in found[0].arrow_schema if str(c) in alike and c.name not in keys
+    }
+    halves = [column.name for column in own if b"float16" in (column.metadata or {})]
+    return Opened(str(where), names, types, read, stored, row_groups, halves)
+
+
+def _spark_type(kind: pa.DataType) -> T.DataType | str:
+    return (
+        from_arrow_type(stored_type(kind), prefer_timestamp_ntz=True)
+        if is_spark_readable(kind)
+        else str(kind)
+    )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the tables of one system under one protocol."""
+
+    cluster: Cluster
+    label: str  # how messages call the system and the protocol
+    renamed: Mapping[str, str]
+    attributes: Mapping[str, str]  # the user's attribute for each internal column, such as `label_0`
+    warn: Warn
+    all_attributes: Sequence[str] | None = (
+        None  # of all protocols, which share a file; None keeps all columns
+    )
+    opened: dict[str, Opened] = field(default_factory=dict)  # shared by a run's readers
+
+    def open(self, key: str, ref: TableRef, kind: Kind) -> Columns:
+        where = [self.label, ref.path and ref.shown]
+        name = key.replace("_", " ") + (f" ({', '.join(filter(None, where))})" if any(where) else "")
+        renamed = {**self.renamed, **ref.columns}
+        known = repr((ref.path, ref.format, ref.metadata, kind, renamed) if ref.path else id(ref.frame))
+        try:
+            if known not in self.opened:
+                self.opened[known] = self._opened(ref, kind, name, renamed)
+        except AnalysisException as error:
+            raise InputError(f"{name}: Spark cannot read it: {str(error).splitlines()[0]}") from None
+        return Columns(self.opened[known], name, renamed)
+
+    def _opened(self, ref: TableRef, kind: Kind, name: str, renamed: Mapping[str, str]) -> Opened:
+        cluster, spark = self.cluster, self.cluster.spark
+        if not ref.path:
+            return (
+                self._from_pandas(ref.frame, name)
+                if isinstance(ref.frame, pd.DataFrame)
+                else Opened.of(ref.frame)
+            )
+        if ref.path.startswith(CATALOG):
+            return Opened.of(spark.table(ref.path.removeprefix(CATALOG)), ref.path)
+        parquet = as_parquet(
+            Location.of(ref.path),
+            kind,
+            cluster.folder("input") / "table",
+            table=name,
+            columns=renamed,
+            attributes=self.all_attributes or list(self.attributes.values()),
+            format=ref.format,
+            metadata=Location.of(ref.metadata) if ref.metadata else None,
+            warn=self.warn,
+            used_only=self.all_attributes is not None,
+            run=cluster.map,
+        )
+        opened = open_parquet(spark, parquet)
+        return opened if self.all_attributes is not None else self._with_all_columns(opened, parquet)
+
+    def _with_all_columns(self, opened: Opened, parquet: Location) -> Opened:
+        """Make every column readable, for a table that is written out again."""
+        if not any(isinstance(kind, str) for kind in opened.types):
+            return opened
+        try:  # Spark knows its own timestamps and vectors
+            own = read_parquet(self.cluster.spark, parquet).schema
+            return Opened.of(read_parquet(self.cluster.spark, parquet, T.StructType([
+                own[name] if isinstance(kind, str) else T.StructField(name, kind)
+                for name, kind in zip(opened.names, opened.types, strict=True)
+            ])))  # fmt: skip
+        except Exception:  # its errors for a type that it lacks have no class of their own
+            folder = self.cluster.folder("input")
+            for file in visible(parquet, parquet.files()):
+                copy = Location(
+                    folder.root, folder.parts + (file.parts[len(parquet.parts) :] or (file.name,))
+                )
+                write_parquet(map(spark_readable, read_with_arrow(file)), copy)
+            return open_parquet(self.cluster.spark, folder)
+
+    def _from_pandas(self, frame: pd.DataFrame, name: str) -> Opened:
+        if frame.empty:
+            raise InputError(f"{name}: it has no rows.")
+        columns, faults = {}, {}
+        for place, (_, values) in enumerate(frame.items()):
+            try:
+                columns[f"c{place}"] = _as_arrow(values)
+            except (pa.ArrowException, ValueError, OverflowError):
+                columns[f"c{place}"], faults[place] = pa.nulls(len(frame)), "values of several types"
+        file = write_table(spark_readable(pa.table(columns)), self.cluster.folder("input"))
+        opened, names = open_parquet(self.cluster.spark, file), list(map(str, frame.columns))
+        types = [faults.get(place, kind) for place, kind in enumerate(opened.types)]
+        halves = [name for name, kind in zip(names, frame.dtypes, strict=True) if str(kind) == "float16"]
+        return replace(opened, names=names, types=types, halves=halves)
+
+    def embeddings(self, key: str, ref: TableRef) -> Table:
+        found = self.open(key, ref, "embeddings")
+        found.require("sample_id", "subject_id", *self.attributes.values())
+        fields = {name: found.identifier(name) for name in ("sample_id", "subject_id")}
+        fields |= {column: found.label(attribute) for column, attribute in self.attributes.items()}
+        fields |= {"role": found.word("role")} if found.has("role") else {}
+        return found.as_table(key, ref.shown, fields | {"embedding": found.embedding()})
+
+    def pairs(self, key: str, ref: TableRef) -> Table:
+        found = self.open(key, ref, "pairs")
+        found.require(*PAIR_IDS)
+        return found.as_table(key, ref.shown, {name: found.identifier(name) for name in PAIR_IDS})
+
+    def scores(self, key: str, ref: TableRef, system: System, described: Sequence[str] = SIDES) -> Table:
+        """`described` are the sides whose labels are needed, here or in the system's `samples`."""
+        found = self.open(key, ref, "scores")
+        (score, precision), both = found.score(), len(described) == 2
+        found.require(*(f"{side}_id" for side in SIDES if side not in described))
+        fields = {"score": score} | {name: found.identifier(name) for name in PAIR_IDS if found.has(name)}
+        fields |= {"genuine": found.genuine()} if found.has("genuine") and both else {}
+
+        people = self.open("samples", system.samples, "samples") if system.samples else None
+        looked_up = {}
+        for column, name in {"subject_id": "subject_id", **self.attributes}.items():
+            theirs, is_id = [f"{side}_{name}" for side in described], column == "subject_id"
+            read = Columns.identifier if is_id else Columns.label
+            if found.has(*theirs):
+                fields |= {f"{side}_{column}": read(found, f"{side}_{name}") for side in described}
+            elif people and people.has(name):
+                looked_up[column] = read(people, name)
+            elif not is_id and found.has(name):
+                fields |= {f"{side}_{column}": found.side_label(side, name) for side in described}
+            elif people and (not is_id or (both and "genuine" not in fields)):
+                people.require(name)
+            elif not is_id or (both and "genuine" not in fields):
+                stand_in = "A `genuine` column may stand in for subject ids. " * is_id
+                found.require(*theirs, otherwise=f"{stand_in}--samples can name a table that holds them. ")
+        table = found.as_table(key, ref.shown, fields)
+        invalid = tuple(as_saved(value, precision) for value in system.invalid_scores)
+        table = replace(
+            table, precision=precision, invalid=invalid, identity=f"{table.identity} but {invalid}"
+        )
+        if people and looked_up:
+            found.require(
+                *(f"{side}_id" for side in described), otherwise="--samples is joined by these ids. "
+            )
+            table = _described(table, people, looked_up, described)
+        return table
+
+
+def as_saved(score: float, precision: str) -> float:
+    """Round a score that a user typed to the type of a score column, so that 0.7 equals a float32 0.7."""
+    return float(np.dtype(precision).type(score)) if abs(score) < np.finfo(precision).max else score
+
+
+def _as_arrow(values: pd.Series) -> pa.Array:
+    try:
+        return pa.array(values)
+    except pa.ArrowException:
+        if (
+            pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer")
+            or not values.map(np.isscalar).any()
+        ):
+            raise
+        return pa.array(values.map(str, na_action="ignore"))  # ids or labels, some of them numbers
+
+
+def require_unique_ids(samples: DataFrame, table: str) -> None:
+    if twice := samples.groupBy("id").count().where(F.col("count") > 1).take(EXAMPLES + 1):
+        shown = examples(sorted(str(row.id) for row in twice))
+        raise InputError(f"{table}: sample_id must be unique, unlike {shown}.")
+
+
+def unknown_ids(pairs: DataFrame, known: DataFrame, sides: Sequence[str] = SIDES) -> str:
+    """Show some of the pairs' ids that a frame of ids lacks; nothing if it has them all."""
+    used = pairs.select(F.explode(F.array(*(f"{side}_id" for side in sides))).alias("id"))
+    rows = used.join(known.toDF("id"), "id", "left_anti").distinct().take(EXAMPLES + 1)
+    return examples(sorted("(empty)" if row.id is None else row.id for row in rows))
+
+
+def _described(table: Table, people: Columns, looked_up: dict[str, Field], sides: Sequence[str]) -> Table:
+    samples = people.select({"id": people.identifier("sample_id"), **looked_up})
+    require_unique_ids(samples, people.table)
+    if unknown := unknown_ids(table.frame, samples.select("id"), sides):
+        raise table.error(f"it has ids that the samples table lacks: {unknown}.")
+    frame = table.frame
+    for side in sides:
+        frame = frame.join(
+            samples.toDF(*(f"{side}_{name}" for name in samples.columns)), f"{side}_id", "left"
+        )
+    return table.with_frame(frame, (people.opened.identity, [own.places for own in looked_up.values()]))

@@ -1,0 +1,113 @@
+"""Pairs of embeddings as rows with scores: by a join in Spark, or out of a packed table's chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from fairnorm_spark.labels import SIDES
+from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.normalizer import NEVER
+from fairnorm_spark.pairs.chunks import FAILED, PairChunk, Pairs, PairSource
+from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.pairs.packing import embedding_matrix
+from fairnorm_spark.pairs.scores import profile_columns
+from fairnorm_spark.spark.cluster import Cluster
+from fairnorm_spark.spark.tables import look_up
+from fairnorm_spark.spark.tasks import Batches
+from fairnorm_spark.stats.arrays import Floats, slices
+from fairnorm_spark.stats.similarity import Similarity, exact_scores
+
+# A *score frame* has these columns, and a `score` that is higher for a more alike pair, or null if it failed.
+_KINDS = {"id": "string", "subject_id": "string", "group": "int"}
+_FIELDS = {f"{side}_{name}": kind for side in SIDES for name, kind in _KINDS.items()} | {"score": "double"}
+_ROWS = 1 << 16
+
+
+def join_pairs(samples: DataFrame, pairs: DataFrame | None, *, cross_group: bool) -> DataFrame:
+    """Join each pair to its two samples. With no `pairs`, each gallery sample meets each probe."""
+    samples = samples.withColumnRenamed("sample_id", "id")
+    gallery, probe = (samples.toDF(*(f"{side}_{name}" for name in samples.columns)) for side in SIDES)
+    if pairs is not None:
+        return pairs.join(gallery, "gallery_id", "inner").join(probe, "probe_id", "inner")
+    if "role" in samples.columns:
+        meet = (F.col("gallery_role") == "gallery") & (F.col("probe_role") == "probe")
+    else:
+        meet = F.col("gallery_id") < F.col("probe_id")
+    if cross_group:
+        return gallery.crossJoin(probe).where(meet)
+    # Joined on the group alone, a group's pairs would all fall to one task.
+    stripes = 16
+    gallery = gallery.withColumn("stripe", F.pmod(F.xxhash64("gallery_id"), F.lit(stripes)))
+    probe = probe.withColumn("probe_stripe", F.explode(F.sequence(F.lit(0), F.lit(stripes - 1))))
+    together = (F.col("gallery_group") == F.col("probe_group")) & (F.col("stripe") == F.col("probe_stripe"))
+    return gallery.join(probe, together & meet, "inner")
+
+
+def score_joined(joined: DataFrame, similarity: Similarity, length: int) -> DataFrame:
+    """Make a score frame of pairs that carry their two embeddings."""
+
+    def score(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for rows in filter(len, batches):
+            (left, own), (right, other) = (
+                embedding_matrix(rows[f"{side}_embedding"], length) for side in SIDES
+            )
+            usable, scores = np.flatnonzero((own > 0) & (other > 0)), np.full(len(rows), FAILED)
+            scores[usable] = exact_scores(similarity, left, usable, right, usable, (own, other))
+            yield pa.record_batch(
+                [*rows.columns[:-2], pa.array(scores, mask=scores == FAILED)], list(_FIELDS)
+            )
+
+    rows = joined.select(*list(_FIELDS)[:-1], "gallery_embedding", "probe_embedding")
+    return rows.mapInArrow(score, ", ".join(map(" ".join, _FIELDS.items())))
+
+
+def score_chunks(
+    cluster: Cluster, source: PairSource, profiles: Sequence[Profile] = (), floors: Floats | None = None
+) -> DataFrame:
+    """Make a score frame of a source's pairs or, with `floors` by group, of the impostors that reach them."""
+    fields = _FIELDS | dict.fromkeys(profile_columns(profiles), "double")
+
+    def rows_of(chunk: PairChunk, ids: Sequence[pa.Array], pairs: Pairs) -> pa.RecordBatch:
+        samples = {"gallery": pairs.gallery, "probe": pairs.probe}
+        columns = [column.take(samples[side]) for side in SIDES for column in ids]
+        columns.append(pa.array(pairs.score, mask=pairs.score == FAILED))
+        columns += [part for p in profiles for part in chunk.sides.profiles[p.key][:, samples[p.role]].copy()]
+        return pa.record_batch(columns, list(fields))
+
+    def produce(numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        for chunk in map(source.chunk, numbers):
+            group = chunk.sides.group
+            ids = [*chunk.ids(), pa.array(group, pa.int32())]
+            floor = np.full(len(group), -NEVER) if floors is None else floors[group]
+            rescored = (Pairs(p.gallery, p.probe, chunk.exact(p)) for p in chunk.impostors(floor, floor))
+            impostors = (pairs[pairs.score >= floor[pairs.gallery]] for pairs in rescored)
+            for pairs in chain(impostors, chunk.genuines() if floors is None else ()):
+                yield from (rows_of(chunk, ids, pairs[part]) for part in slices(len(pairs), _ROWS))
+
+    seconds = (
+        source.chunk_pairs().sum(axis=0) * (3e-6 if floors is None else source.seconds_per_pair()) + 1e-3
+    )
+    return cluster.frame(produce, seconds, ", ".join(map(" ".join, fields.items())))
+
+
+def public_columns(
+    frame: DataFrame, grouping: Grouping, attributes: Sequence[str], sign: float
+) -> dict[str, Column]:
+    """Return a score frame's columns as users know them. Attributes outside the grouping are null."""
+    ids = (f"{side}_{name}" for name in ("id", "subject_id") for side in SIDES)
+    columns = {name: F.col(name) for name in ids if name in frame.columns}
+    for attribute, side in ((attribute, side) for attribute in attributes for side in SIDES):
+        if attribute in grouping.attributes:
+            labels = [own[grouping.attributes.index(attribute)] for own in grouping.labels]
+            columns[f"{side}_{attribute}"] = look_up(labels, F.col(f"{side}_group"))
+        else:
+            columns.setdefault(f"{side}_{attribute}", F.lit(None).cast("string"))
+    same = F.col("gallery_subject_id") == F.col("probe_subject_id")
+    columns["genuine"] = same if "gallery_subject_id" in frame.columns else F.col("genuine")
+    return columns | {"score": F.lit(0.0) + sign * F.col("score")}

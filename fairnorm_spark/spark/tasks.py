@@ -1,0 +1,100 @@
+"""What runs inside a Spark task: receive values by key, do some work, and send values by key."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+from pyspark import TaskContext
+
+from fairnorm_spark.errors import InputError
+from fairnorm_spark.storage.arrow_files import Saved, decode, encode, one_file_per_folder, save_encoded
+from fairnorm_spark.storage.files import Location
+
+Batches = Iterable[pa.RecordBatch]
+Keyed = Iterable[tuple[int, Any]]
+Merge = Callable[[int, Iterator[Any]], Any]
+
+# What tasks send. A value's `position` is its task's number, shifted by 32 bits, plus its place in the task.
+SENT = "key long, position long, saved boolean, value binary"
+# Bad input travels as a value, or Spark would retry it and bury it in a stack trace.
+ERROR = -(2**62)
+# A larger value goes to scratch, and Spark shuffles only its address.
+_INLINE_BYTES = 1 << 15
+
+
+def run_task(
+    work: Callable[[Batches], Keyed], folder: Location | None, done: Location | None, batches: Batches
+) -> Iterator[pa.RecordBatch]:
+    """Send what `work` yields. Large values go to `folder`, and a file in `done` tells of the progress."""
+    context = TaskContext.get()
+    task = context.partitionId() if context else 0
+
+    def row(key: int, place: int, value: object) -> pa.RecordBatch:
+        content = encode(value)
+        saved = bool(folder) and key > ERROR and content.size > _INLINE_BYTES
+        content = encode(save_encoded(content, folder)) if folder and saved else content
+        columns = [key], [task << 32 | place], [saved], pa.array([content.to_pybytes()], pa.binary())
+        return pa.record_batch(list(columns), ["key", "position", "saved", "value"])
+
+    _freeze_modules()
+    try:
+        with one_file_per_folder():
+            for place, (key, value) in enumerate(work(batches)):
+                yield row(key, place, value)
+        if done:
+            (done / str(task)).write_bytes(b"")
+    except InputError as error:
+        # What an earlier step raised sorts first, since this step's own errors may follow from it.
+        yield row(ERROR - isinstance(error, _EarlierError), 0, str(error))
+    for _ in batches:  # Spark reuses a Python worker only if it has read all its input
+        pass
+
+
+class _EarlierError(InputError):
+    """Bad input that an earlier step of the same job found."""
+
+
+@cache
+def _freeze_modules() -> None:
+    """Spark collects garbage after every task, and would walk all the loaded modules each time."""
+    gc.collect()
+    gc.freeze()
+
+
+def received(key: int, saved: bool, content: pa.Buffer | bytes) -> Any:
+    value = decode(content)
+    if key <= ERROR:
+        raise _EarlierError(value)
+    return value.load() if saved and isinstance(value, Saved) else value
+
+
+def by_key(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:
+    """Yield each key of some sorted rows with its values, which are loaded one at a time."""
+    rows = (
+        row
+        for batch in batches
+        for row in zip(batch["key"].to_pylist(), batch["saved"].to_pylist(), batch["value"], strict=True)
+    )
+    for key, own in groupby(rows, itemgetter(0)):
+        values = (received(key, saved, content.as_py()) for key, saved, content in own)
+        yield key, iter([next(values)]) if key <= ERROR else values
+
+
+def merged(merge: Merge, batches: Batches) -> Keyed:
+    return ((key, merge(key, values)) for key, values in by_key(batches))
+
+
+def merged_at_once(work: Callable[[Batches], Keyed], merge: Merge, batches: Batches) -> Keyed:
+    """Do a small job's work and its merges in one task, which needs no shuffle."""
+    for key, own in groupby(sorted(work(batches), key=itemgetter(0)), itemgetter(0)):
+        yield key, merge(key, (value for _, value in own))
+
+
+def numbers(batches: Batches) -> Iterator[int]:
+    return (number for batch in batches for number in batch.column(0).to_pylist())
