@@ -45,7 +45,7 @@ def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
     return {
         key: ",".join(value) if isinstance(value, list) else value
         for key, value in arguments.items()
-        if key not in ("assignments", "json_logs", *others) and value not in (None, False, [])
+        if key not in ("assignments", "json_logs", *others) and value not in (None, []) and value is not False
     }
 
 

@@ -44,7 +44,10 @@ GroupBy = Annotated[
 Methods = Annotated[
     list[str] | None, _option("Default: the paper's nine, as far as the tables allow.", "Audit", "M3,M4")
 ]
-Fmr = Annotated[list[str] | None, _option("Target false match rates. Default: 1e-3.", "Audit", "1e-3,1e-4")]
+Fmr = Annotated[
+    list[str] | None,
+    _option("Target false match rates, such as 1e-3 (default), 0.1% or 1:1000.", "Audit", "1e-3,1e-4"),
+]
 Threshold = Annotated[
     Text, _option("Audit at this fixed threshold, in the system's own units.", "Audit", "X")
 ]
