@@ -1,8 +1,9 @@
 """Reading a CSV: its header and delimiter, then its rows."""
 
 import csv
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +17,7 @@ from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.formats import bob
 from fairnorm_spark.formats.numbers import as_lists, first_true, null_where
 from fairnorm_spark.formats.request import Request, header_key
-from fairnorm_spark.formats.text import HEAD_LINES, Split, Where, blocks, head
+from fairnorm_spark.formats.text import HEAD_LINES, NOT_UTF8, Split, Where, blocks, head
 
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t| "
@@ -112,6 +113,28 @@ class _WrongWidth:
         )
         return "error"
 
+    @contextmanager
+    def raising_its_fault(self) -> Iterator[None]:
+        """Replace the error with which pyarrow stops at such a row."""
+        usual = sys.unraisablehook
+
+        def hook(event: "sys.UnraisableHookArgs") -> None:
+            # pyarrow decodes a row before it calls the handler, and would only print a failure to do so.
+            if event.object is self and event.exc_type is UnicodeDecodeError:
+                self.fault = NOT_UTF8
+            else:
+                usual(event)
+
+        sys.unraisablehook = hook
+        try:
+            yield
+        except pa.ArrowInvalid as error:
+            if self.fault:
+                raise InputError(self.fault) from error
+            raise
+        finally:
+            sys.unraisablehook = usual
+
     def locate(self, indices: NDArray[np.int64], index: int) -> str:
         """Give a row's number as a spreadsheet shows it, from its index among the rows of full width."""
         number = self.header.end + 1 + int(indices[index % len(indices)])
@@ -146,7 +169,7 @@ def _cells(split: Split, header: Header, request: Request) -> Iterator[tuple[dic
     )
     names, width, seen, file = request.distinct(header.names), len(header.names), 0, split.file.name
     unnamed = [index for index, name in enumerate(names) if not name]
-    try:
+    with wrong_width.raising_its_fault():
         for cells in blocks(split, width, header.end, options):
             count = len(cells) // width
             indices = np.arange(seen, seen + count)
@@ -167,10 +190,6 @@ def _cells(split: Split, header: Header, request: Request) -> Iterator[tuple[dic
             if count:
                 columns = {name: cells.slice(i * count, count) for i, name in enumerate(names) if name}
                 yield columns, partial(wrong_width.locate, indices[keep])
-    except pa.ArrowInvalid as error:
-        if wrong_width.fault:
-            raise InputError(wrong_width.fault) from error
-        raise
 
 
 def _is_header(cells: pa.Array, header: Header, count: int) -> NDArray[np.bool_]:

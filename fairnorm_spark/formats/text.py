@@ -16,7 +16,7 @@ from fairnorm_spark.storage.files import Location
 BLOCK_BYTES = 2 << 20
 HEAD_LINES = 5_000  # past the genuine pairs that open an LFW or RFW list
 _HEAD_BYTES = 1 << 20
-_NOT_UTF8 = "This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: as 'CSV UTF-8'), or as Parquet."
+NOT_UTF8 = "This is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: as 'CSV UTF-8'), or as Parquet."
 # How these start: zip (.xlsx and .npz too), .xls, 7z, RAR, xz, Parquet or .npy within gzip, and tar.
 _ARCHIVE = re.compile(
     rb"PK\x03\x04|\xd0\xcf\x11\xe0|7z\xbc\xaf|Rar!\x1a|\xfd7zXZ|PAR1\x15|\x93NUMPY|(?s:.{257})ustar *\0"
@@ -79,9 +79,9 @@ def head(file: Location) -> list[str]:
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start)  # `start` may end inside a letter
     except UnicodeDecodeError as error:
-        raise InputError(_NOT_UTF8) from error
+        raise InputError(NOT_UTF8) from error
     if "\0" in text:
-        raise InputError(f"It holds NUL characters. {_NOT_UTF8}")
+        raise InputError(f"It holds NUL characters. {NOT_UTF8}")
     return list(islice(io.StringIO(text, newline=""), HEAD_LINES)) if text.strip() else []
 
 
@@ -100,7 +100,7 @@ def blocks(split: Split, width: int, skip: int, options: csv.ParseOptions) -> It
                 yield pa.concat_arrays(batch.columns)
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
-            raise InputError(_NOT_UTF8) from error
+            raise InputError(NOT_UTF8) from error
         if "straddl" in str(error):
             raise InputError(
                 f"A row is longer than {BLOCK_BYTES >> 20} MB. Look for a quote that is never closed."

@@ -1,5 +1,6 @@
 import gzip
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -172,6 +173,14 @@ def test_an_archive_is_called_one(format, write, convert, tmp_path):
     archive = shutil.make_archive(tmp_path / "scores", format, write("in/s.csv", CLEAN).parent)
     with pytest.raises(InputError, match="This is an archive"):
         convert(archive, "scores")
+
+
+def test_a_late_row_of_the_wrong_width_and_encoding_prints_no_traceback(write, convert, monkeypatch):
+    printed = []
+    monkeypatch.setattr(sys, "unraisablehook", printed.append)
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        convert(write("s.csv", b"probe_id,score\n" + b"a,1\n" * 300_000 + b"Jos\xe9,1,2\n"), "scores")
+    assert (printed, sys.unraisablehook) == ([], printed.append)
 
 
 def test_unused_columns_may_have_any_names(write, convert):
