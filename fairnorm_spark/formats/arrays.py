@@ -17,7 +17,7 @@ from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.formats.csv_table import read_csv
 from fairnorm_spark.formats.folders import Read, list_files, read_parts, visible
 from fairnorm_spark.formats.numbers import as_lists, check_length
-from fairnorm_spark.formats.parquet import check_parquet, common_types, read_converted
+from fairnorm_spark.formats.parquet import check_parquet, common_fields, read_converted
 from fairnorm_spark.formats.request import FileError, Request, reading
 from fairnorm_spark.formats.text import Split, signature
 from fairnorm_spark.storage.files import Location
@@ -117,7 +117,8 @@ def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
     read: Read = read_csv
     with reading(source):
         if signature(files[0]).startswith(b"PAR1"):
-            read = partial(read_converted, types=common_types(check_parquet(source, files, samples), samples))
+            fields = common_fields(check_parquet(source, files, samples), samples)
+            read = partial(read_converted, fields=fields)
     for rows in read_parts(source, list(map(Split, files)), read, samples):
         if name := request.find("embedding", rows.column_names):
             raise FileError(f"The metadata, {source}, has a column {name!r} of its own. Remove or rename it.")

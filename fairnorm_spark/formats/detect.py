@@ -11,7 +11,7 @@ from fairnorm_spark.formats.arrays import read_matrix
 from fairnorm_spark.formats.csv_table import find_header, read_csv
 from fairnorm_spark.formats.folders import Read, list_files, read_parts, spark_reads_all, visible
 from fairnorm_spark.formats.lists import LAYOUTS, best_layouts, read_list
-from fairnorm_spark.formats.parquet import check_parquet, common_types, read_converted, spark_reads_columns
+from fairnorm_spark.formats.parquet import check_parquet, common_fields, read_converted, spark_reads_columns
 from fairnorm_spark.formats.request import FileError, Request, reading
 from fairnorm_spark.formats.sample_files import array_files, read_sample_files
 from fairnorm_spark.formats.text import Split, head, signature
@@ -28,7 +28,7 @@ class Source:
 
     location: Location
     format: str
-    types: dict[str, pa.DataType] = field(default_factory=dict)  # to which Parquet's columns are converted
+    fields: dict[str, pa.Field] = field(default_factory=dict)  # to which Parquet's columns are converted
     spark_reads_it: bool = False
 
     def read(self, splits: Sequence[Split], request: Request) -> Iterator[pa.Table]:
@@ -38,7 +38,7 @@ class Source:
             return read_sample_files(self.location, [split.file for split in splits], request)
         read: Read = partial(read_list, format=self.format)
         if self.format == "parquet":
-            read = partial(read_converted, types=self.types)
+            read = partial(read_converted, fields=self.fields)
         return read_parts(self.location, splits, read_csv if "csv" in self.format else read, request)
 
     def read_all(self, files: list[Location], request: Request) -> Iterator[pa.Table]:
@@ -68,7 +68,7 @@ def detect(source: Location, request: Request, format: str | None) -> tuple[Sour
     schemas = check_parquet(source, files, request)
     with reading(source):
         as_it_is = spark_reads_all(source, everything) and spark_reads_columns(schemas, request)
-        return Source(source, format, common_types(schemas, request), as_it_is), files
+        return Source(source, format, common_fields(schemas, request), as_it_is), files
 
 
 def _format_and_files(

@@ -63,34 +63,35 @@ def new_file(out: str, overwrite: bool, inputs: list[Location]) -> Location:
 def _standard(source: Location, rows: pa.Table, request: Request) -> pa.Table:
     """Give the rows fairnorm's column names, and one column for the embedding."""
     with reading(source):
-        columns = _renamed(rows, request)
-        if dimensions := request.dimensions(list(columns)):
-            columns["embedding"] = _gathered({name: columns.pop(name) for name in dimensions})
-        if "embedding" in columns and pa.types.is_list(columns["embedding"].type):
-            check_length(pc.max(pc.list_value_length(columns["embedding"])).as_py() or 0)
-        _check_required(list(columns), request.kind)
-    return pa.table(columns)
+        rows = _renamed(rows, request)
+        if dimensions := request.dimensions(rows.column_names):
+            others = sorted(set(rows.column_names) - set(dimensions), key=rows.column_names.index)
+            rows = rows.select(others).append_column("embedding", _gathered(rows.select(dimensions)))
+        if "embedding" in rows.column_names and pa.types.is_list(rows["embedding"].type):
+            check_length(pc.max(pc.list_value_length(rows["embedding"])).as_py() or 0)
+        _check_required(rows.column_names, request.kind)
+    return rows
 
 
-def _renamed(rows: pa.Table, request: Request) -> dict[str, pa.Array]:
+def _renamed(rows: pa.Table, request: Request) -> pa.Table:
     names = rows.column_names
-    sources = {own: request.find(own, names) for own in (*request.own_columns, *request.columns)}
-    if absent := [theirs for own, theirs in request.columns.items() if not sources[own]]:
+    found = {own: request.find(own, names) for own in (*request.own_columns, *request.columns)}
+    if absent := [theirs for own, theirs in request.columns.items() if not found[own]]:
         raise InputError(f"It has no column {examples(absent)}. Its columns are {examples(names, 20)}.")
-    columns = {own: rows[theirs] for own, theirs in sources.items() if theirs}
-    taken = set(map(header_key, columns))
+    sources = {own: theirs for own, theirs in found.items() if theirs}
+    taken = set(map(header_key, sources))
     for name in names:
-        if name not in sources.values():
-            columns[f"original_{name}" if header_key(name) in taken else name] = rows[name]
-    return columns
+        if name not in found.values():
+            sources[f"original_{name}" if header_key(name) in taken else name] = name
+    return rows.select(list(sources.values())).rename_columns(list(sources))
 
 
-def _gathered(dimensions: dict[str, pa.Array]) -> pa.Array:
-    for name, values in dimensions.items():
-        if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
-            raise InputError(f"The embedding's column {name!r} holds {values.type}, not numbers.")
-    narrow = all(values.type == pa.float32() for values in dimensions.values())
-    matrix = np.stack([values.to_numpy() for values in dimensions.values()], axis=1)
+def _gathered(dimensions: pa.Table) -> pa.Array:
+    for field in dimensions.schema:
+        if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type)):
+            raise InputError(f"The embedding's column {field.name!r} holds {field.type}, not numbers.")
+    narrow = set(dimensions.schema.types) == {pa.float32()}
+    matrix = np.stack([values.to_numpy() for values in dimensions.columns], axis=1)
     return as_lists(matrix.astype(np.float32 if narrow else np.float64, copy=False))
 
 

@@ -27,6 +27,8 @@ from fairnorm_spark.storage.files import Location
 ROW_GROUP_BYTES = 32 << 20
 _BATCH_BYTES = 8 << 20
 _FOOTER_THREADS = 16
+# Marks a column that was widened, so that a fixed threshold can still be rounded as its scores were.
+_WAS_FLOAT16 = {b"float16": b""}
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,13 @@ def _footer(file: Location) -> Footer:
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             return Footer(file, parquet.schema_arrow, [group.num_rows for group in groups])
         except (pa.ArrowException, OSError) as error:
-            raise FileError(
+            fault = (
                 f"{file} is not a whole Parquet file: it is cut short, damaged or of another format. "
                 "Copy or write it again."
-            ) from error
+            )
+            if pa.__version__.startswith("14."):
+                fault += " Or it is sound but has a float16 column, which needs pyarrow 15 or later, not 14."
+            raise FileError(fault) from error
 
 
 def footers(files: Sequence[Location]) -> list[Footer]:
@@ -71,7 +76,8 @@ def footers(files: Sequence[Location]) -> list[Footer]:
 def check_parquet(source: Location, files: list[Location], request: Request | None = None) -> list[pa.Schema]:
     """Refuse files that are damaged, hold no rows or differ in their columns. Return the distinct schemas."""
     found = footers(files)
-    distinct = list({tuple(map(str, footer.arrow_schema)): footer for footer in found}.values())
+    by_layout = {tuple((str(f), _is_float16(f)) for f in footer.arrow_schema): footer for footer in found}
+    distinct = list(by_layout.values())
     pick = request.used if request and request.used_only else list
     with reading(source):
         names = [set(pick(footer.schema.names)) for footer in distinct]
@@ -88,39 +94,45 @@ def spark_reads_columns(schemas: list[pa.Schema], request: Request) -> bool:
     layouts = []
     for schema in map(with_plain_lists, schemas):
         used = request.used(schema.names)
-        types = {field.name: field.type for field in schema if field.name in used}
-        layouts.append({name: stored_type(kind) for name, kind in types.items()})
+        fields = [field for field in schema if field.name in used]
+        layouts.append({field.name: (stored_type(field.type), _is_float16(field)) for field in fields})
         lowered = set(map(str.lower, used))
         has_twin = sum(name.lower() in lowered for name in schema.names) > len(lowered)
-        if has_twin or not all(map(is_spark_readable, types.values())):
+        if has_twin or not all(is_spark_readable(field.type) for field in fields):
             return False
     return all(layout == layouts[0] for layout in layouts)
 
 
-def common_types(schemas: list[pa.Schema], request: Request) -> dict[str, pa.DataType]:
+def _is_float16(field: pa.Field) -> bool:
+    return bool(pa.types.is_float16(field.type) or field.metadata == _WAS_FLOAT16)
+
+
+def common_fields(schemas: list[pa.Schema], request: Request) -> dict[str, pa.Field]:
     """Choose one type, which Spark reads, for each column that is used or whose type differs among files."""
     names = request.distinct(schemas[0].names)
     used = request.used(names)
     numeric = {request.find("score", names), request.find("embedding", names), *request.dimensions(names)}
-    by_name = [dict(zip(request.distinct(s.names), s.types, strict=True)) for s in schemas]
+    by_name = [dict(zip(request.distinct(s.names), s, strict=True)) for s in schemas]
     chosen = {}
     for name in request.kept(names):
-        found = [types.get(name, pa.null()) for types in by_name]
-        if name not in used and all(kind == found[0] for kind in found):
+        found = [fields.get(name, pa.field(name, pa.null())) for fields in by_name]
+        if name not in used and all(field.type == found[0].type for field in found):
             continue
-        samples = [pa.nulls(0, kind) for kind in found if not pa.types.is_null(kind)]
-        kinds = {stored_type(readable(dense_vectors(values)).type) for values in samples}
+        found = [field for field in found if not pa.types.is_null(field.type)]
+        kinds = {stored_type(readable(dense_vectors(pa.nulls(0, field.type))).type) for field in found}
         if len(kinds) == 1:
-            chosen[name] = kinds.pop()
-        elif name in numeric and all(_is_number(kind) for kind in kinds):
-            chosen[name] = pa.float64()
+            kind = kinds.pop()
+        elif name in numeric and all(map(_is_number, kinds)):
+            kind = pa.float64()
         elif name in numeric and all(pa.types.is_list(k) and _is_number(k.value_type) for k in kinds):
-            chosen[name] = pa.list_(pa.float64())
+            kind = pa.list_(pa.float64())
         elif name in numeric or any(map(pa.types.is_nested, kinds)):
             shown = " and as ".join(sorted(map(str, kinds)))
             raise InputError(f"Its parts hold {name!r} as {shown}. Write them with one type.")
         else:
-            chosen[name] = pa.string()
+            kind = pa.string()
+        was_float16 = found and all(map(_is_float16, found))
+        chosen[name] = pa.field(name, kind, metadata=_WAS_FLOAT16 if was_float16 else None)
     return chosen
 
 
@@ -144,11 +156,13 @@ def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
         ) from error
 
 
-def read_converted(split: Split, request: Request, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
-    """Yield a split's rows, with the columns in `types` converted to those types."""
+def read_converted(split: Split, request: Request, fields: Mapping[str, pa.Field]) -> Iterator[pa.Table]:
+    """Yield a split's rows, with the columns in `fields` converted to their types."""
     for rows in read_parquet(split.file, split, request):
         columns = dict(zip(request.distinct(rows.column_names), rows.to_batches()[0].columns, strict=True))
-        yield pa.table({n: _converted(n, v, types[n]) if n in types else v for n, v in columns.items()})
+        columns |= {n: _converted(n, values, fields[n].type) for n, values in columns.items() if n in fields}
+        schema = pa.schema(fields.get(name, (name, values.type)) for name, values in columns.items())
+        yield pa.table(columns, schema=schema)
 
 
 def read_parquet(

@@ -85,6 +85,36 @@ def test_float16_embeddings_are_widened(save, tmp_path, convert):
     assert pq.read_schema(tmp_path / "staging0/part-0.parquet").types[2] == pa.list_(pa.float32())
 
 
+@needs_float16
+@pytest.mark.parametrize(("other", "mark"), [(np.float16, {b"float16": b""}), (np.float32, None)])
+def test_widened_scores_are_marked_if_every_part_was_float16(other, mark, save, tmp_path, convert):
+    folder = save(USED | {"score": np.float16([0.5])}, USED | {"score": other([0.25])})
+    assert convert(folder, "scores")["score"] == [0.5, 0.25]
+    options = {"kind": None, "format": None, "metadata": None, "columns": {}, "overwrite": False}
+    import_table(str(folder), str(tmp_path / "a:b"), warn=print, **options)
+    convert(tmp_path / "a:b", "scores")  # copied once more, for its colon
+    for name in ("staging0", "a:b", "staging1"):
+        (footer,) = footers(Location.of(tmp_path / name).files())
+        assert (footer.schema.field("score").type, footer.schema.field("score").metadata) == (
+            pa.float32(),
+            mark,
+        )
+
+
+def test_parts_that_differ_in_the_mark_of_float16_are_copied(save):
+    plain = pa.field("score", pa.float32())
+    fields = (plain.with_metadata({b"float16": b""}), plain)
+    assert not stays(save(*(pa.table([[0.5]], schema=pa.schema([field])) for field in fields)))
+
+
+@pytest.mark.parametrize(("version", "named"), [("14.0.1", True), ("15.0.0", False)])
+def test_pyarrow_14_names_float16_as_a_cause(version, named, write, convert, monkeypatch):
+    monkeypatch.setattr(pa, "__version__", version)
+    with pytest.raises(InputError, match="not a whole Parquet file") as refusal:
+        convert(write("s.parquet", b"PAR1"), "scores")
+    assert ("has a float16 column" in str(refusal.value)) == named
+
+
 def test_intervals_become_text_in_a_process_that_never_made_one(save, tmp_path):
     folder = save(USED | {"race": pa.array(pd.arrays.IntervalArray.from_breaks([0, 18]))})
     script = (
