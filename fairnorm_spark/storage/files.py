@@ -92,7 +92,7 @@ class Location:
         return where if isinstance(where, Location) else cls(normalized(str(where)))
 
     def __truediv__(self, name: str) -> Location:
-        return Location(self.root, (*self.parts, name))
+        return Location(self.root, (*self.parts, *name.split("/")))
 
     def __str__(self) -> str:
         root = without_credentials(self.root.partition("?")[0]) if is_uri(self.root) else self.root
@@ -150,10 +150,7 @@ class Location:
     def _listing(self, recursive: bool) -> list[tuple[Location, fs.FileInfo]]:
         selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
         found = sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
-        inside = [tuple(posixpath.relpath(info.path, self.path).split("/")) for info in found]
-        return [
-            (Location(self.root, self.parts + parts), info) for parts, info in zip(inside, found, strict=True)
-        ]
+        return [(self / posixpath.relpath(info.path, self.path), info) for info in found]
 
     def children(self) -> list[Location]:
         return [child for child, _ in self._listing(recursive=False)]

@@ -45,16 +45,16 @@ class Output:
             raise InputError(f"Another run took over {self.folder}, after this one had stalled.")
         new, owned = self.staged(), _owned(self.folder, self.marker)
         _refuse_strangers(self.folder, [*new, *self.reserved], owned)
-        ledger = (owned if add else {}) | {name: _checksum(_at(self.staging, name)) for name in new}
+        ledger = (owned if add else {}) | {name: _checksum(self.staging / name) for name in new}
         (self.staging / LEDGER).write_bytes(json.dumps(ledger).encode())
         old = [name for name in owned if not add or name in new]
         old += [LEDGER] if (self.folder / LEDGER).exists() else []
         new, old = _marker_last([*new, LEDGER], self.marker), _marker_last(old, self.marker)
         (self.run / JOURNAL).write_bytes(json.dumps({"new": new, "old": old}).encode())
         for name in reversed(old):
-            _at(self.folder, name).move_to(_at(self.run / "old", name))
+            (self.folder / name).move_to(self.run / "old" / name)
         for name in new:
-            _at(self.staging, name).move_to(_at(self.folder, name))
+            (self.staging / name).move_to(self.folder / name)
         (self.run / JOURNAL).delete()
         _prune(self.folder, old)
 
@@ -87,7 +87,7 @@ def claim(
             with writing(folder):
                 owned = _owned(folder, marker)
                 _refuse_strangers(folder, reserved, owned)
-            replaced = {_at(folder, name).resolved for name in owned}
+            replaced = {(folder / name).resolved for name in owned}
             if replaced and (read := next((file for file in inputs if file.resolved in replaced), None)):
                 raise InputError(
                     f"{read} is an input, and part of the result in {folder} that this run would replace. "
@@ -104,10 +104,6 @@ def claim(
     finally:
         if not existed:
             folder.delete_if_empty()
-
-
-def _at(folder: Location, name: str) -> Location:
-    return Location(folder.root, (*folder.parts, *name.split("/")))
 
 
 def _name(folder: Location, file: Location) -> str:
@@ -143,7 +139,7 @@ def _owned(folder: Location, marker: str) -> dict[str, str]:
     with suppress(OSError, ValueError):  # a copy may have lost its hidden files
         ledger = json.loads((folder / LEDGER).read_bytes())
     inside = [name for name in ledger if not {"", ".."} & set(name.split("/"))]
-    present = {name: _checksum(file) for name in inside if (file := _at(folder, name)).info().is_file}
+    present = {name: _checksum(file) for name in inside if (file := folder / name).info().is_file}
     if present and marker not in ledger:
         raise InputError(f"{folder} holds the result of another fairnorm command. Choose another folder.")
     if isinstance(ledger, dict):
@@ -153,10 +149,10 @@ def _owned(folder: Location, marker: str) -> dict[str, str]:
 
 def _refuse_strangers(folder: Location, names: Sequence[str], owned: dict[str, str]) -> None:
     """Stop if another's file matches one of these names, or stands where a folder above them would go."""
-    found = {parent for parent in _parents(names) if _at(folder, parent).info().is_file}
-    found |= {name for name in names if "*" not in name and _at(folder, name).exists()}
+    found = {parent for parent in _parents(names) if (folder / parent).info().is_file}
+    found |= {name for name in names if "*" not in name and (folder / name).exists()}
     for pattern in (name for name in names if "*" in name):
-        place = _at(folder, pattern).parent
+        place = (folder / pattern).parent
         files = [_name(folder, file) for file in place.files()]
         found |= {name for name in files if fnmatchcase(name, pattern) and "/." not in f"/{name}"}
     if strangers := sorted(found - owned.keys()):
@@ -171,14 +167,14 @@ def _undo(folder: Location, run: Location) -> None:
     if not (run / JOURNAL).exists():
         return
     journal = json.loads((run / JOURNAL).read_bytes())
-    if _at(run / "new", journal["new"][-1]).exists():
+    if (run / "new" / journal["new"][-1]).exists():
         old = set(journal["old"])
         for name in reversed(journal["new"]):
-            if name not in old or _at(run / "old", name).exists():
-                _at(folder, name).delete()
+            if name not in old or (run / "old" / name).exists():
+                (folder / name).delete()
         for name in journal["old"]:
-            if _at(run / "old", name).exists():
-                _at(run / "old", name).move_to(_at(folder, name))
+            if (run / "old" / name).exists():
+                (run / "old" / name).move_to(folder / name)
         _prune(folder, journal["new"])
     (run / JOURNAL).delete()
 
@@ -190,4 +186,4 @@ def _parents(names: Sequence[str]) -> set[str]:
 def _prune(folder: Location, names: list[str]) -> None:
     """Remove the folders that these files left empty."""
     for parent in sorted(_parents(names), reverse=True):
-        _at(folder, parent).delete_if_empty()
+        (folder / parent).delete_if_empty()
