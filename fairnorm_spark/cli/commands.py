@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` answers at once."""
 
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +10,7 @@ from rich.console import Console
 from fairnorm_spark._version import __version__
 from fairnorm_spark.cli import options as o
 from fairnorm_spark.cli.terminal import command
-from fairnorm_spark.errors import InputError, counted
+from fairnorm_spark.errors import InputError, counted, examples
 
 if TYPE_CHECKING:
     from fairnorm_spark.results.result import AuditResult
@@ -257,9 +258,20 @@ def import_(
 ) -> None:
     """Convert a table to Parquet, without Spark."""
     with command():
-        from fairnorm_spark.cli.offline import import_file
+        from fairnorm_spark.formats import import_table
 
-        rows = import_file(source, out, kind, format, metadata, column or [], overwrite)
+        if malformed := [text for text in column or [] if "=" not in text]:
+            raise InputError(f"--column takes OURS=YOURS, not {examples(malformed)}.")
+        rows = import_table(
+            source,
+            out,
+            kind=kind,
+            format=format,
+            metadata=metadata,
+            columns=dict(text.split("=", 1) for text in column or []),
+            overwrite=overwrite,
+            warn=logging.getLogger(__name__).warning,
+        )
     print(f"Wrote {counted(rows, 'row')} to {out}")
 
 

@@ -2,12 +2,10 @@
 
 from fairnorm_spark.formats.column_types import is_spark_readable, spark_readable
 from fairnorm_spark.formats.convert import as_parquet
-from fairnorm_spark.formats.detect import FORMATS
 from fairnorm_spark.formats.importing import import_table
 from fairnorm_spark.formats.request import GENUINE_WORDS, Kind, dimension_columns, header_key
 
 __all__ = [
-    "FORMATS",
     "GENUINE_WORDS",
     "Kind",
     "as_parquet",

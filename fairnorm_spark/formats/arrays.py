@@ -1,7 +1,7 @@
 """Reading .npy and .h5 files, and their metadata. Nothing is unpickled, and shapes are checked first."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import prod
 from posixpath import splitext
@@ -33,30 +33,24 @@ def _check_type(dtype: np.dtype[Any]) -> None:
         raise InputError(f"It holds {held}. Save a plain array of float32 or float64.")
 
 
-@dataclass(frozen=True)
 class NpyFile:
-    stream: pa.NativeFile
-    shape: tuple[int, ...]
-    by_column: bool
-    dtype: np.dtype[Any]
-    start: int
+    """An open .npy file, whose header has been checked against its size."""
 
-    @classmethod
-    def of(cls, stream: pa.NativeFile) -> "NpyFile":
+    def __init__(self, stream: pa.NativeFile) -> None:
         try:
             version = npy.read_magic(stream)
             read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-            shape, by_column, dtype = read_header(stream)
+            self.shape, self.by_column, self.dtype = read_header(stream)
         except (ValueError, SyntaxError, TokenError) as error:
             raise InputError("This is not a .npy file. Write it with numpy.save.") from error
-        _check_type(dtype)
-        needed, held = prod(shape) * dtype.itemsize, stream.size() - stream.tell()
-        if held != needed or min(shape, default=0) < 0:
+        _check_type(self.dtype)
+        self.stream, self.start = stream, stream.tell()
+        needed, held = prod(self.shape) * self.dtype.itemsize, stream.size() - self.start
+        if held != needed or min(self.shape, default=0) < 0:
             raise InputError(
-                f"An array of shape {shape} takes {needed:,} bytes, but the file holds {held:,}. "
+                f"An array of shape {self.shape} takes {needed:,} bytes, but the file holds {held:,}. "
                 "It is cut short, or holds several arrays. Save it again, as one."
             )
-        return cls(stream, shape, by_column, dtype, stream.tell())
 
     def values(self, first: int, count: int) -> NDArray[Any]:
         size = self.dtype.itemsize
@@ -84,7 +78,7 @@ def vector_length(shape: tuple[int, ...]) -> int:
 def read_vector(file: Location) -> NDArray[np.float64]:
     with reading(file), file.open() as stream:
         if file.name.lower().endswith(".npy"):
-            array = NpyFile.of(stream)
+            array = NpyFile(stream)
             return array.values(0, vector_length(array.shape)).astype(np.float64)
         return _read_h5(stream)
 
@@ -128,7 +122,7 @@ def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
 def read_matrix(file: Location, request: Request) -> Iterator[pa.Table]:
     """Yield the rows of the metadata, each with its row of a .npy matrix."""
     with reading(file), file.open() as stream:
-        matrix = NpyFile.of(stream)
+        matrix = NpyFile(stream)
         if len(matrix.shape) < 2 or 0 in matrix.shape:
             raise InputError(f"It has shape {matrix.shape}. Save a matrix with a row for each sample.")
         total, step = matrix.shape[0], VALUES_AT_ONCE // vector_length(matrix.shape[1:])

@@ -99,9 +99,8 @@ def _uncommitted(source: Location, files: list[Location]) -> list[str]:
     for file in files:
         if marker := re.fullmatch(r"_(started|committed)_(\w+)", file.name):
             marked.add((str(file.parent), marker[2]))
-            with suppress(
-                ValueError, AttributeError, TypeError
-            ):  # a marker that is not whole commits nothing
+            # A marker that is not whole commits nothing.
+            with suppress(ValueError, AttributeError, TypeError):
                 commit = json.loads(file.read_bytes()) if marker[1] == "committed" else {}
                 added |= {str(file.parent / name) for name in commit.get("added", ())}
                 removed |= {str(file.parent / name) for name in commit.get("removed", ())}

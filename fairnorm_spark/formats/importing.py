@@ -1,7 +1,7 @@
 """`fairnorm import`: a table as one Parquet file, whose audit needs no `columns`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +13,14 @@ from fairnorm_spark.formats.detect import ARRAY_FORMATS, detect
 from fairnorm_spark.formats.numbers import as_lists, check_length
 from fairnorm_spark.formats.parquet import write_parquet
 from fairnorm_spark.formats.request import OWN_COLUMNS, REQUIRED, Kind, Request, header_key, reading
-from fairnorm_spark.storage.files import Location
+from fairnorm_spark.storage.files import Location, refuse_inside
 
 
 def import_table(
     source: str,
     out: str,
     *,
-    kind: Kind | None,
+    kind: str | None,
     format: str | None,
     metadata: str | None,
     columns: Mapping[str, str],
@@ -36,10 +36,9 @@ def import_table(
     found, files = detect(origin, request, format)
     if found.format in ARRAY_FORMATS:
         request = replace(request, kind=kind or "embeddings")
+    pieces = (_standard(origin, rows, request) for rows in found.read_all(files, request))
     try:
-        count = write_parquet(
-            (_standard(origin, rows, request) for rows in found.read_all(files, request)), target
-        )
+        count = write_parquet(pieces, target)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else "its store refuses this job"
         raise InputError(f"{target} cannot be written: {cause}.") from error
@@ -48,15 +47,14 @@ def import_table(
     return count
 
 
-def new_file(out: str, overwrite: bool, inputs: list[Location]) -> Location:
+def new_file(out: str, overwrite: bool, inputs: Iterable[Location]) -> Location:
     """Check that an import or an export may write the file `out`."""
     target = Location.of(out)
+    refuse_inside(target, inputs)
     if target.is_folder():
         raise InputError(f"{target} is a folder. Name a file to write.")
     if target.exists() and not overwrite:
         raise InputError(f"{target} exists. Choose another name, or pass --overwrite.")
-    if str(target) in map(str, inputs):
-        raise InputError(f"{target} is also an input. Choose another name.")
     return target
 
 

@@ -5,29 +5,24 @@ import hashlib
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.report import markup, tables
-from fairnorm_spark.report.cases import CaseView as Case
-from fairnorm_spark.report.cases import Row, by_protocol, cases_of
-from fairnorm_spark.report.tables import Cell, estimate
-from fairnorm_spark.report.tables import DisplayTable as Table
-from fairnorm_spark.report.wording import count, decimal, hundredths, percent, significant, visible
+from fairnorm_spark.report.cases import CaseView, Row, by_protocol, cases_of
+from fairnorm_spark.report.tables import Cell, DisplayTable, estimate
+from fairnorm_spark.report.wording import decimal, hundredths, percent, significant, visible
 from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.storage.files import Location
-
-ExportFormat = Literal["csv", "markdown", "latex"]
 
 SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
 PAPER_PLACES = 4
 
-_WRITERS: dict[str, Callable[[Table], str]] = {"markdown": markup.markdown, "latex": markup.latex}
+_WRITERS: dict[str, Callable[[DisplayTable], str]] = {"markdown": markup.markdown, "latex": markup.latex}
 _COMPARED = ["tmr", "tmr_low", "tmr_high", "werm", "werm_low", "werm_high", "werm_noise_floor"]
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 
 
-def export_tables(result: AuditResult, folder: Location, formats: Sequence[ExportFormat]) -> list[Location]:
+def export_tables(result: AuditResult, folder: Location, formats: Sequence[str]) -> list[Location]:
     """Write `table4-PROTOCOL`, `summary` and `groups` in each format, and return the files."""
     if unknown := [name for name in formats if name not in SUFFIXES]:
         raise InputError(
@@ -62,7 +57,7 @@ def _as_csv(result: AuditResult) -> dict[str, str]:
     return texts
 
 
-def _comparison_csv(points: dict[float | None, list[Case]]) -> str:
+def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
     rows: dict[tuple[float | None, str], Row] = {}
     for target, systems in points.items():
         for case in systems:
@@ -85,7 +80,7 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def _as_markup(result: AuditResult, write: Callable[[Table], str]) -> dict[str, str]:
+def _as_markup(result: AuditResult, write: Callable[[DisplayTable], str]) -> dict[str, str]:
     texts = {
         _comparison_stem(protocol): "\n".join(
             write(tables.comparison(systems, PAPER_PLACES)) for systems in points.values()
@@ -105,7 +100,7 @@ def _records(result: AuditResult, name: str) -> list[tuple[list[Cell], Row]]:
     return records
 
 
-def _summary(result: AuditResult) -> Table:
+def _summary(result: AuditResult) -> DisplayTable:
     rows = [
         [
             *keys,
@@ -117,20 +112,13 @@ def _summary(result: AuditResult) -> Table:
         for keys, row in _records(result, "summary")
     ]
     header = ["System", "Protocol", "Method", "Target FMR", "FMR", "TMR %", "WERM", "Noise floor"]
-    return Table("Accuracy and fairness of each method", header, rows, labels=4)
+    return DisplayTable("Accuracy and fairness of each method", header, rows, labels=4)
 
 
-def _groups(result: AuditResult) -> Table:
+def _groups(result: AuditResult) -> DisplayTable:
     rows = [
-        [
-            *keys,
-            Cell(visible(row["group"])),
-            Cell(count(row["false_matches"]), f"of {count(row['impostors'])}"),
-            estimate(row, "fmr", percent),
-            Cell(count(row["false_non_matches"]), f"of {count(row['genuines'])}"),
-            estimate(row, "fnmr", percent),
-        ]
+        [*keys, Cell(visible(row["group"])), *tables.rate_cells([row])]
         for keys, row in _records(result, "groups")
     ]
     header = ["System", "Protocol", "Method", "Target FMR", "Group", "Errors", "FMR", "Errors", "FNMR"]
-    return Table("Error rates of each group", header, rows, labels=5)
+    return DisplayTable("Error rates of each group", header, rows, labels=5)

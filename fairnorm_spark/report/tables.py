@@ -107,6 +107,18 @@ def overview(cases: Sequence[CaseView]) -> DisplayTable:
     return _drop_empty_columns(DisplayTable(caption, header, rows, labels=5))
 
 
+def rate_cells(stages: Sequence[Row]) -> list[Cell]:
+    """Give a group's errors at the first stage and its rate at each stage, for FMR and then for FNMR."""
+    cells = []
+    for rate, errors, pairs in (
+        ("fmr", "false_matches", "impostors"),
+        ("fnmr", "false_non_matches", "genuines"),
+    ):
+        cells.append(Cell(count(stages[0][errors]), f"of {count(stages[0][pairs])}"))
+        cells += [estimate(row, rate, percent) for row in stages]
+    return cells
+
+
 def group_rates(case: CaseView) -> DisplayTable:
     shown = case.worst_served()
     stages = [rates.loc[shown].to_dict("index") for rates in case.rates.values()]
@@ -116,14 +128,9 @@ def group_rates(case: CaseView) -> DisplayTable:
         remarks = [] if math.isnan(before["subjects"]) else [f"{count(before['subjects'])} people"]
         if before["comparisons_needed"] > 0:
             remarks.append(f"needs about {count(before['comparisons_needed'])} more pairs")
-        cells = [Cell(visible(group), "; ".join(remarks))]
-        for rate, errors, pairs in (
-            ("fmr", "false_matches", "impostors"),
-            ("fnmr", "false_non_matches", "genuines"),
-        ):
-            cells.append(Cell(count(before[errors]), f"of {count(before[pairs])}"))
-            cells += [estimate(stage[group], rate, percent) for stage in stages]
-        rows.append(cells)
+        rows.append(
+            [Cell(visible(group), "; ".join(remarks)), *rate_cells([stage[group] for stage in stages])]
+        )
     columns = ["Errors before", "Before", "After"] if case.after else ["Errors", "Rate"]
     return DisplayTable(
         f"Error rates by group, at {case.point}",

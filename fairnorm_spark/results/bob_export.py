@@ -1,7 +1,6 @@
 """Export an audit's scores as bob's score CSV."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from fairnorm_spark.formats.parquet import check_parquet, read_parquet
 from fairnorm_spark.formats.request import reading
 from fairnorm_spark.results.result import read_manifest
 from fairnorm_spark.results.schema import MANIFEST
-from fairnorm_spark.storage.files import Location, refuse_inside, writing
+from fairnorm_spark.storage.files import Location, writing
 
 _SUBJECTS = ("gallery_subject_id", "probe_subject_id")
 
@@ -30,18 +29,14 @@ def export_bob(
     """
     folder = Location.of(result_folder)
     own = [MANIFEST, "scores", *read_manifest(folder).get("files", [])]
-    refuse_inside(Location.of(out), (folder / name for name in own))
+    target = new_file(out, overwrite, inputs=[folder / name for name in own])
     case, files = _select(folder / "scores", {"system": system, "protocol": protocol, "method": method})
     check_parquet(folder / "scores", files)
     negate = _is_distance(folder / "summary.parquet", case)
-    target = new_file(out, overwrite, inputs=[])
-    count = 0
+    count, compression = 0, "gzip" if out.endswith(".gz") else None
     with writing(target):
         target.parent.make_folder()
-        with target.create() as file, ExitStack() as stack:
-            stream = (
-                stack.enter_context(pa.CompressedOutputStream(file, "gzip")) if out.endswith(".gz") else file
-            )
+        with target.create() as file, pa.output_stream(file, compression) as stream:
             for rows in _bob_rows(files, negate):
                 csv.write_csv(rows, stream, csv.WriteOptions(include_header=count == 0))
                 count += len(rows)
@@ -79,7 +74,7 @@ def _is_distance(summary: Location, case: dict[str, str]) -> bool:
 def _bob_rows(files: list[Location], negate: bool) -> Iterator[pa.Table]:
     for file in files:
         with reading(file):
-            for rows in filter(len, read_parquet(file)):
+            for rows in read_parquet(file):
                 if any(name not in rows.column_names or rows[name].null_count for name in _SUBJECTS):
                     raise InputError(
                         "These scores lack subject ids, by which bob tells genuine pairs from impostors. "

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fairnorm_spark.cli import main
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.formats import as_parquet, import_table, parquet, text
 from fairnorm_spark.storage.files import Location
@@ -138,3 +139,12 @@ def test_import_replaces_a_file_only_if_asked_and_only_whole(write, tmp_path, mo
 def test_import_refuses_what_does_not_fit(options, cause, write):
     with pytest.raises(InputError, match=cause):
         imported(write("p.csv", "gallery_id,probe_id\na,b\n"), **options)
+
+
+def test_the_command_maps_columns_and_refuses_a_bad_mapping(write, tmp_path, capsys):
+    command = ["import", str(write("s.csv", "probe_id,sim\na,1\n")), "--out", str(tmp_path / "out")]
+    with pytest.raises(SystemExit, match="2"):
+        main([*command, "--column", "sim"])
+    assert "--column takes OURS=YOURS, not 'sim'" in capsys.readouterr().err
+    main([*command, "--column", "score=sim"])
+    assert pq.read_table(tmp_path / "out").to_pydict() == {"score": [1], "probe_id": ["a"]}
