@@ -113,11 +113,10 @@ def panels(
         axes.yaxis.set_label_coords(-0.58 / width, 0.5)
         row.append(axes)
     if legend:
-        anchor = (0.5, foot / total)
         figure.legend(
             handles=legend,
             loc="lower center",
-            bbox_to_anchor=anchor,
+            bbox_to_anchor=(0.5, foot / total),
             ncols=legend_columns,
             frameon=False,
             handlelength=3,  # long enough to show a dash on each side of a marker
@@ -141,7 +140,6 @@ def label_rows(axes: Axes, labels: Sequence[str]) -> None:
 
 
 def as_rows(axes: Axes, count: int) -> None:
-    axes.set_ylim(count - 0.5, -0.5)
-    axes.set_yticks([])
+    axes.set(ylim=(count - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.grid(True, axis="x")

@@ -17,7 +17,7 @@ MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
 def group_rates(case: CaseView) -> Chart:
     """Draw each group's FMR and FNMR with their intervals, before and after normalization."""
     shown, styles = case.worst_served(), names.styles(case)
-    labels, colours = names.short(shown), [styles[group].colour for group in shown]
+    labels, colours = names.short(shown), [styles[group]["color"] for group in shown]
     stages = [rates.loc[shown] for rates in case.rates.values()]
     titles = names.stage_titles(case)
     legend = [key(titles[0], marker="o", markerfacecolor="white")]

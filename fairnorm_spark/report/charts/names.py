@@ -1,8 +1,7 @@
-"""How a group styles in every figure: its colour, its line, and its name cut to fit."""
+"""How a group looks in every figure: its colour, its line, and its name cut to fit."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -19,21 +18,14 @@ _LETTER = 0.066  # inches
 _ROOM = 30  # letters
 
 
-@dataclass(frozen=True)
-class GroupStyle:
-    colour: str
-    dashes: Any
-    marker: str
-
-
-def styles(case: CaseView) -> dict[str, GroupStyle]:
-    """Style each group by its place in the whole result, so that it looks the same in every figure."""
+def styles(case: CaseView) -> dict[str, dict[str, Any]]:
+    """Style each group's line by its place in the whole result, so that it looks the same in every figure."""
     return {
-        group: GroupStyle(
-            COLOURS[place % len(COLOURS)],
-            _DASHES[place // len(COLOURS) % len(_DASHES)],
-            _MARKERS[place % len(_MARKERS)],
-        )
+        group: {
+            "color": COLOURS[place % len(COLOURS)],
+            "linestyle": _DASHES[place // len(COLOURS) % len(_DASHES)],
+            "marker": _MARKERS[place % len(_MARKERS)],
+        }
         for place, group in enumerate(case.result.groups["group"].unique())
     }
 

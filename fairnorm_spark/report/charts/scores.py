@@ -38,7 +38,7 @@ def score_distributions(case: CaseView) -> Chart | None:
         ],
         note=case.omission_note(shown),
     )
-    colours = {group: styles[group].colour for group in shown}
+    colours = {group: styles[group]["color"] for group in shown}
     for axes, method, bins in zip(row, case.compared, stages, strict=True):
         summary = case.methods[method]
         _draw_histograms(axes, bins[bins["group"].isin(shown) & (bins["share"] > 0)], colours)
@@ -106,10 +106,7 @@ def det_curves(case: CaseView) -> Chart | None:
         notes.append("Thin stretches are estimated from a sample of the pairs.")
     if any(len(own) < len(named) for own in points):
         notes.append("A group with no errors of one kind has no marker, and may have no curve.")
-    legend = [
-        key(label, style.colour, linestyle=style.dashes, marker=style.marker, markersize=5)
-        for label, style in zip(labels, (styles[group] for group in named), strict=True)
-    ]
+    legend = [key(label, markersize=5, **styles[group]) for label, group in zip(labels, named, strict=True)]
     figure, row = panels(
         names.stage_titles(case),
         2.5,
@@ -127,20 +124,15 @@ def det_curves(case: CaseView) -> Chart | None:
         others = [curve[["fmr", "fnmr"]].to_numpy() for group, curve in curves.items() if group not in named]
         axes.add_collection(LineCollection(others, colors=FAINT, linewidths=0.5), autolim=False)
         for group in named:
-            style = styles[group]
             if group in curves:
-                _draw_curve(axes, curves[group], style)
+                curve, exact = curves[group], curves[group]["exact"].eq(True)
+                line = {name: styles[group][name] for name in ("color", "linestyle")}
+                if not exact.all():
+                    axes.plot(curve["fmr"], curve["fnmr"], linewidth=0.8, **line)
+                axes.plot(curve["fmr"], curve["fnmr"].where(exact), linewidth=1.6, **line)
             if group in own.index:
                 point = own.at[group, "fmr"], own.at[group, "fnmr"]
-                axes.plot(
-                    *point, style.marker, color=style.colour, markersize=7, markeredgecolor="white", zorder=4
-                )
+                dot = {name: styles[group][name] for name in ("color", "marker")}
+                axes.plot(*point, linestyle="none", markersize=7, markeredgecolor="white", zorder=4, **dot)
     row[0].set_ylabel("False non-match rate (FNMR)")
     return figure
-
-
-def _draw_curve(axes: Axes, curve: pd.DataFrame, style: names.GroupStyle) -> None:
-    exact, line = curve["exact"].eq(True), {"color": style.colour, "linestyle": style.dashes}
-    if not exact.all():
-        axes.plot(curve["fmr"], curve["fnmr"], linewidth=0.8, **line)
-    axes.plot(curve["fmr"], curve["fnmr"].where(exact), linewidth=1.6, **line)
