@@ -131,7 +131,7 @@ class GivenScores:
         profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
         samples: Ints = np.arange(len(subject))
         if not profiles:  # one sample then stands for all those of a subject in a group
-            samples, subjects = pd.factorize(subject)
+            samples, subjects = pd.factorize(subject, size_hint=1 << 16)
             own = np.empty(len(subjects), np.int32)
             own[samples] = group
             if not np.array_equal(own[samples], group):

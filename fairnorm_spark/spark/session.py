@@ -86,7 +86,10 @@ def _local_settings(brief: bool) -> dict[str, Any]:
         "spark.driver.extraJavaOptions": f"{collector} {compiler} -XX:-UsePerfData",
         "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
         "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
-        "spark.python.daemon.module": "fairnorm_spark.spark.worker_daemon",
+        # Workers then keep the memory that they free, and do not fault in new pages for every array.
+        "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+        "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "OFF",

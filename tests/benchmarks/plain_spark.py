@@ -27,7 +27,16 @@ def _thresholds(scores):
     return impostors.agg(F.percentile("score", [1 - fmr for fmr in FMRS])).collect()
 
 
+def _approximate(scores):
+    """What a Spark user would write for an audit of the baseline."""
+    genuine = F.col("gallery_subject_id") == F.col("probe_subject_id")
+    thresholds = scores.where(~genuine).approxQuantile("score", [1 - fmr for fmr in FMRS], 1e-5)
+    accepted = [F.count_if(F.col("score") >= threshold) for threshold in thresholds]
+    return scores.groupBy("gallery_group", genuine).agg(F.count("*"), *accepted).collect()
+
+
 JOBS = {
+    "approximate": lambda spark, scores: _approximate(spark.read.parquet(scores)),
     "empty": lambda spark: spark.sparkContext.parallelize([0], 1).map(abs).collect(),
     "join": lambda spark, *tables: _scored(spark, *tables).agg(F.sum("score")).collect(),
     "join-percentile": lambda spark, *tables: _thresholds(_scored(spark, *tables)),
