@@ -28,6 +28,8 @@ Samples = Annotated[
 ]
 ScoreType = Annotated[Text, _option(_SCORE_TYPES, "Input", "TYPE")]
 Similarity = Annotated[Text, _option("For embeddings: cosine (default), dot or euclidean.", "Input", "NAME")]
+InvalidScores = Annotated[list[str] | None, _option("Scores that mean a failure to acquire.", "Input", "X,Y")]
+Kernel = Annotated[Text, _option("The matrix product: auto (default), int8 or float32.", "Options", "NAME")]
 
 CohortEmbeddings = Annotated[Text, _option("Embeddings of other people, to fit the methods on.", "Cohort")]
 CohortPairs = Annotated[Text, _option("The cohort's pairs. Default: all within each group.", "Cohort")]

@@ -46,3 +46,9 @@ def test_a_rate_has_several_spellings(rate):
         assert settings(command, f"--fmr {rate},1%").fmr == [1e-3, 1e-2]
     for command in ("audit", "protocol"):
         assert settings(command, f"--split {rate}").protocols.popitem()[1].split == 1e-3
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_invalid_scores_and_the_kernel_have_flags(command):
+    config = settings(command, "--invalid-scores -1,0 --invalid-scores 9 --kernel float32")
+    assert (config.systems["system"].invalid_scores, config.kernel) == ([-1, 0, 9], "float32")
