@@ -10,7 +10,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --no-deps
 
 # Where the machine has no Java that Spark can use, `make java` puts one here.
 OWN_JAVA := $(CURDIR)/.venv/java
-HAS_JAVA := $(shell "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])')
+HAS_JAVA := $(shell "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -E 'version "17')
 ifeq ($(HAS_JAVA),)
 export JAVA_HOME := $(OWN_JAVA)
 export PATH := $(OWN_JAVA)/bin:$(PATH)
@@ -36,6 +36,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks.run --size $(SIZE)

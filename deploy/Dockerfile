@@ -8,6 +8,7 @@ COPY dist/databricks/*.whl requirements/dev.txt /tmp/install/
 RUN python3 -m pip install --no-cache-dir --constraint /tmp/install/dev.txt /tmp/install/*.whl \
     && rm -r /tmp/install
 COPY jobs/audit.py /opt/fairnorm/audit.py
+COPY jobs/fit.py jobs/apply.py /opt/fairnorm/
 
 # Spark's user has no home folder for matplotlib's cache.
 ENV MPLCONFIGDIR=/tmp/matplotlib OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1

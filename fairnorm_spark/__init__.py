@@ -1,7 +1,7 @@
 """Audit face verification for demographic fairness, and repair it by score normalization.
 
-The public names are those below, and those of the modules `conversions` and `figures`. Each is imported
-when it is first used, so a service that only loads a model never imports pyspark.
+The public names are those below, and those of the modules `stages`, `conversions` and `figures`. Each is
+imported when it is first used, so a service that only loads a model never imports pyspark.
 """
 
 from importlib import import_module

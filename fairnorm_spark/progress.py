@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 
-POLL_SECONDS = 2.0
+POLL_SECONDS = 5.0
 stage_name = ContextVar("stage_name", default="")
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def reporting(share_done: Callable[[], float], of: str) -> Iterator[None]:
         shown = 0.0
         while not stop.wait(POLL_SECONDS):
             with suppress(OSError):  # the next look makes up for it
-                if 1 > (share := share_done()) >= shown + 0.01:
+                if 0.995 > (share := share_done()) >= shown + 0.01:
                     shown, left = (
                         share,
                         timedelta(seconds=round((time.monotonic() - started) * (1 / share - 1))),

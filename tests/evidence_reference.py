@@ -1,10 +1,13 @@
 """Evidence built by brute force from pairs in memory: the reference for the engine's counts."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 
 from fairnorm_spark.stats.evidence import Buckets, Counts, Evidence, Squares, bucket_count, neighbour_factor
 from fairnorm_spark.stats.threshold import fmr_threshold
+from tests import reference
 
 
 def neighbours_of(impostor_scores, threshold):
@@ -87,3 +90,18 @@ def evidence_of(
         buckets=Buckets(*clusters(bucket[gallery], bucket[probe])),
         independent=independent,
     )
+
+
+def assert_evidence(found, pairs, fmrs):
+    group = pairs.gallery_group.map("abc".index).where(pairs.gallery_group == pairs.probe_group, 3)
+    scores = pairs.score.to_numpy()
+    thresholds = [reference.threshold(scores[~pairs.genuine], fmr) for fmr in fmrs]
+    wanted = evidence_of(
+        [scores] * len(fmrs), thresholds, pairs.gallery_subject_id, pairs.probe_subject_id, group, 3
+    )
+    np.testing.assert_array_equal(found.subjects, wanted.subjects)
+    for name in ("impostors_by_subject_pair", "impostors_by_subject", "genuines_by_subject"):
+        for ours, theirs in zip(
+            *(dataclasses.astuple(getattr(e, name)) for e in (found, wanted)), strict=True
+        ):
+            np.testing.assert_array_equal(ours[: len(theirs)], theirs, name)

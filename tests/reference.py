@@ -112,8 +112,9 @@ def normalized(method, pairs, test, cohort, similarity="cosine", ddof=0, top=100
 
 
 def threshold(impostors, fmr):
-    within = [t for t in np.unique(impostors) if np.count_nonzero(impostors >= t) / len(impostors) <= fmr]
-    return within[0] if within else np.nextafter(impostors.max(), np.inf)
+    rising = np.sort(impostors)
+    within = rising[(len(rising) - np.searchsorted(rising, rising)) / len(rising) <= fmr]
+    return within[0] if len(within) else np.nextafter(impostors.max(), np.inf)
 
 
 def counts(pairs, values, fmr=None, at=None):

@@ -1,7 +1,8 @@
 # Databricks notebook source
 # MAGIC %md
 # MAGIC # Fairness audit
-# MAGIC From two catalog tables to a report, result tables and a fitted model.
+# MAGIC From two catalog tables to a report, result tables and a fitted model: first in one call, and
+# MAGIC then step by step.
 # MAGIC
 # MAGIC First add the wheel in `dist/databricks/` to the cluster's libraries or to the notebook's environment.
 # MAGIC `out` is a folder that the driver and all executors can write. It holds biometric templates while a
@@ -10,6 +11,7 @@
 # COMMAND ----------
 
 import fairnorm_spark
+from fairnorm_spark import stages
 from fairnorm_spark.report.page import render
 
 dbutils.widgets.text("embeddings", "main.faces.test", "Table of test embeddings")
@@ -21,7 +23,7 @@ dbutils.widgets.text("out_tables", "main.faces.audit", "Prefix of the result tab
 # COMMAND ----------
 
 # MAGIC %md
-# MAGIC ## Audit
+# MAGIC ## Audit in one call
 # MAGIC This also appends to the tables `<out_tables>_summary` and `<out_tables>_groups`.
 
 # COMMAND ----------
@@ -53,3 +55,29 @@ displayHTML(render(result))
 model = fairnorm_spark.fit("M3", out=f"{out}/model", **shared)
 for entry in model.thresholds:
     print(f"Threshold for FMR {entry.target_fmr:g}, on the cohort: {entry.threshold}")
+
+# COMMAND ----------
+
+# MAGIC %md
+# MAGIC ## The same, step by step
+# MAGIC These cells give the audit's counts for one method. They work on DataFrames and need no folder.
+# MAGIC Every pair becomes a row, so for large tables give `stages.score` a table of pairs too.
+
+# COMMAND ----------
+
+group_by = dbutils.widgets.get("group_by")
+test, cohort = (
+    spark.table(dbutils.widgets.get(name).removeprefix("table:"))
+    for name in ("embeddings", "cohort_embeddings")
+)
+scores = stages.score(test, group_by=group_by)
+cohort_scores = stages.score(cohort, group_by=group_by)
+stages.cohort_statistics(cohort_scores, group_by=group_by).show()
+
+# COMMAND ----------
+
+by_steps = fairnorm_spark.fit("M3", cohort_scores=cohort_scores, group_by=group_by)
+scores = fairnorm_spark.apply(by_steps, scores=scores)
+print(stages.thresholds(scores, fmr=[1e-3], column="normalized_score"))
+evaluation = stages.evaluate(scores, group_by=group_by, fmr=[1e-3], column="normalized_score")
+print(evaluation.summary[["tmr", "werm"]])

@@ -111,9 +111,8 @@ def audit(
 
         settings = resolve(config, given, assignments or (), required=["out"])
         from fairnorm_spark.pipeline.audit import run_audit
-        from fairnorm_spark.pipeline.table_files import is_small
 
-        result = run_audit(settings, lambda: terminal.spark(settings.spark, brief=is_small(settings)))
+        result = run_audit(settings, lambda: terminal.spark(settings.spark))
     _finish(result)
 
 
@@ -142,9 +141,8 @@ def fit(
 
         settings = fit_config(method, given, assignments or (), required=["out"])
         from fairnorm_spark.pipeline.fit import run_fit
-        from fairnorm_spark.pipeline.table_files import is_small
 
-        model = run_fit(settings, lambda: terminal.spark(settings.spark, brief=is_small(settings)))
+        model = run_fit(settings, lambda: terminal.spark(settings.spark))
     print(f"Saved {method}, fitted for {counted(len(model.groups), 'group')}, in {out}")
     for entry in model.thresholds:
         print(f"Its threshold for FMR {entry.target_fmr:g}, on the cohort: {entry.threshold!r}")

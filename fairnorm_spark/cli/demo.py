@@ -16,7 +16,7 @@ TITLE = "Demo on synthetic data: no real people, and a planted bias that grows f
 def run_demo(out: str, overwrite: bool, terminal: Terminal) -> AuditResult:
     with suppress(InputError):  # an earlier demo may be replaced without asking; a real audit may not
         overwrite = overwrite or read_manifest(Location.of(out))["config"]["title"] == TITLE
-    spark = terminal.spark({}, brief=True)
+    spark = terminal.spark({})
     settings = {
         "systems": {
             "synthetic": {

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 FAULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
-_LOG_EVERY_SECONDS, _EXIT_SECONDS = 30, 10
+_EXIT_SECONDS = 10
 _STYLES = {"warning": "yellow", "error": "bold red"}
 
 _log = logging.getLogger("fairnorm_spark")
@@ -45,8 +45,7 @@ class Terminal(logging.Handler):
 
     def __init__(self, json_logs: bool) -> None:
         super().__init__(logging.INFO)
-        self._json, self._started, self._stage = json_logs, time.monotonic(), ""
-        self._done = threading.Event()
+        self._json, self._started = json_logs, time.monotonic()
         # Its own copy of the descriptor, since the original is pointed elsewhere while the JVM starts.
         own = sys.stderr is sys.__stderr__
         self._stream = os.fdopen(os.dup(2), "w", errors="backslashreplace") if own else sys.stderr
@@ -61,52 +60,35 @@ class Terminal(logging.Handler):
         self._bar = Progress(
             *columns, console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
         )
-        self._task = self._bar.add_task("", total=None)
+        self._task = self._bar.add_task("", total=1)
 
     def emit(self, record: logging.LogRecord) -> None:
         level, message = record.levelname.lower(), without_credentials(record.getMessage())
-        if level == "info" and not hasattr(record, "tasks"):
-            self._stage = message
         if self._json:
             print(_JsonLines().format(record), file=self._stream, flush=True)
         elif level != "info":
             self._console.print(Text.assemble((f"{level}: ", _STYLES.get(level, "")), _printable(message)))
         elif self._live:
-            self._bar.update(self._task, description=_printable(message), completed=0)
+            self._bar.update(
+                self._task, description=_printable(message), completed=getattr(record, "share", 0)
+            )
             self._bar.start()
         else:
             self._console.print(Text(f"[{time.monotonic() - self._started:4.0f} s] {_printable(message)}"))
 
-    def spark(self, settings: Mapping[str, Any], *, brief: bool = False) -> SparkSession:
+    def spark(self, settings: Mapping[str, Any]) -> SparkSession:
         from fairnorm_spark.spark.session import get_spark
 
-        session = get_spark(settings, brief=brief)
+        session = get_spark(settings)
         # Spark 4 logs each failed query as JSON, before raising it.
         for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
             with suppress(ImportError):
                 from pyspark.logger import PySparkLogger
 
                 PySparkLogger.getLogger(name).disabled = True
-        threading.Thread(target=self._follow, args=[session], daemon=True).start()
         return session
 
-    def _follow(self, session: SparkSession) -> None:
-        """Report the running Spark stage's tasks. Connect and serverless sessions do not tell of them."""
-        with suppress(Exception):
-            tracker, logged = session.sparkContext.statusTracker(), time.monotonic()
-            while not self._done.wait(0.5 if self._live else 5):
-                stages = [
-                    info for stage in tracker.getActiveStageIds() if (info := tracker.getStageInfo(stage))
-                ]
-                done, tasks = sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
-                if tasks and self._live:
-                    self._bar.update(self._task, completed=min(done, tasks - 0.5), total=tasks)
-                elif tasks and time.monotonic() - logged > _LOG_EVERY_SECONDS:
-                    logged = time.monotonic()
-                    _log.info("%s: %d of %d tasks", self._stage, done, tasks, extra={"tasks": tasks})
-
     def end_progress(self) -> None:
-        self._done.set()
         if self._bar.live.is_started:
             self._bar.stop()
 

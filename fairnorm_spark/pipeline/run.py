@@ -126,13 +126,18 @@ class CaseRun:
 def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[str]) -> Iterator[Run]:
     """Claim the folders, and only then ask for Spark. Scratch is removed however the run ends."""
     with claimed_folders(config, marker, reserved) as (output, scratch), naming_bad_input(scratch):
-        cluster = Cluster(spark(), scratch)
-        if not (config.scratch or output or cluster.is_local):
-            # The executors cannot reach the driver's temporary folder. DataFrames of scores need none.
-            cluster = replace(cluster, scratch=None)
-            if any(case.of_embeddings for case in cases(config)) or config.history or config.out_tables:
+        cluster, is_temporary = Cluster(spark(), scratch), not (config.scratch or output)
+        needed = any(case.of_embeddings for case in cases(config)) or config.history or config.out_tables
+        try:
+            if is_temporary and not cluster.is_local:
                 raise InputError(NEEDS_SCRATCH)
-        probe_executors(cluster)
+            probe_executors(cluster)
+        except InputError:
+            if needed or not is_temporary:
+                raise
+            # The executors cannot reach the driver's temporary folder, and DataFrames of scores need none.
+            cluster = replace(cluster, scratch=None)
+            probe_executors(cluster)
         yield Run(config, cluster, output)
 
 

@@ -10,8 +10,6 @@ from fairnorm_spark.errors import InputError
 from fairnorm_spark.formats.request import reading
 from fairnorm_spark.storage.files import Location
 
-_SMALL_BYTES = 1 << 25
-
 
 def _tables(config: Config) -> Iterator[tuple[str, TableRef]]:
     for case in cases(config):
@@ -42,16 +40,3 @@ def input_files(config: Config) -> Iterator[Location]:
         with suppress(Exception):  # not a Spark DataFrame, or a platform that hides its files
             for uri in ref.frame.inputFiles():
                 yield Location.of(uri if uri.startswith("file:") else unquote(uri))
-
-
-def is_small(config: Config) -> bool:
-    """Tell whether Spark itself will handle only a few megabytes."""
-    size = 0
-    for _, ref in _tables(config):
-        if not (place := _place(ref.path)):
-            return False
-        with reading(place):
-            for file in place.files():
-                if (size := size + file.info().size) > _SMALL_BYTES:
-                    return False
-    return not config.write_scores

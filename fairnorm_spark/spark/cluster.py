@@ -226,7 +226,7 @@ class _Job:
 
 def _shuffled(sent: DataFrame, width: int, route: Column) -> DataFrame:
     """Bring the rows of each route to one of `width` tasks, sorted by key."""
-    if hasattr(type(sent), "repartitionById"):  # from Spark 4.1
+    if hasattr(type(sent), "repartitionById") and sent.sparkSession.version >= "4.1":
         sent = sent.repartitionById(width, F.pmod(route, F.lit(width)).cast("int"))
     else:  # a hash is uneven, which more and smaller tasks make up for
         sent = sent.repartition(2 * width - 1, route)

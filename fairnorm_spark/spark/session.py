@@ -29,11 +29,8 @@ _JAVAS = {(4, 2): (17, 21, 25), (4, 0): (17, 21), (0, 0): (8, 11, 17)}
 _JAVA_HINT = "Install Java 17, which every supported Spark runs on, or set JAVA_HOME to it."
 
 
-def get_spark(settings: Mapping[str, Any] | None = None, *, brief: bool = False) -> SparkSession:
-    """`settings`, without their `spark.` prefix, apply only to a local session that this call starts.
-
-    A `brief` session has too little to do to repay Java's optimizing compiler or Spark's adaptive planning.
-    """
+def get_spark(settings: Mapping[str, Any] | None = None) -> SparkSession:
+    """Return a session. `settings`, without their `spark.` prefix, apply only to a new local one."""
     from pyspark import SparkConf
     from pyspark.sql import SparkSession
 
@@ -59,7 +56,7 @@ def get_spark(settings: Mapping[str, Any] | None = None, *, brief: bool = False)
     own = {f"spark.{key}": str(value) for key, value in _flat(settings or {})}
     with tempfile.TemporaryFile() as log, _stderr_to(log):
         try:
-            return SparkSession.builder.config(map={**_local_settings(brief), **own}).getOrCreate()
+            return SparkSession.builder.config(map={**_local_settings(), **own}).getOrCreate()
         except Exception as error:
             log.seek(0)
             raise RuntimeError(
@@ -67,7 +64,7 @@ def get_spark(settings: Mapping[str, Any] | None = None, *, brief: bool = False)
             ) from error
 
 
-def _local_settings(brief: bool) -> dict[str, Any]:
+def _local_settings() -> dict[str, Any]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     gigabytes = psutil.virtual_memory().total >> 30
     # Each core's Python worker may take 1 GB, beside the heap.
@@ -77,7 +74,9 @@ def _local_settings(brief: bool) -> dict[str, Any]:
     collector = (
         "" if re.search(r"Use\w+GC", os.environ.get("JAVA_TOOL_OPTIONS", "")) else "-XX:+UseParallelGC"
     )
-    compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m" if brief else ""
+    # Java's optimizing compiler would take a core from the workers, for code that runs only at the start.
+    hot = {"Invocation": 200_000, "MinInvocation": 20_000, "Compile": 500_000, "BackEdge": 1_000_000}
+    compiler = " ".join(f"-XX:Tier4{name}Threshold={count}" for name, count in hot.items())
     return {
         "spark.app.name": "fairnorm",
         "spark.master": f"local[{cores}]",
@@ -94,7 +93,6 @@ def _local_settings(brief: bool) -> dict[str, Any]:
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "OFF",
         "spark.sql.shuffle.partitions": str(2 * cores),
-        "spark.sql.adaptive.enabled": str(not brief).lower(),
         "spark.shuffle.compress": "false",  # vectors do not compress, and nothing crosses a network
         # Under any lower limit, Spark 4 measures the batch again after each row.
         "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),

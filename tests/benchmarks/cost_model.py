@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 from fairnorm_spark.spark.cluster import TASK_SECONDS
-
 from tests.benchmarks.bench import COHORT_SAMPLES
 
 DIMENSIONS = 512

@@ -46,7 +46,7 @@ JOBS = {
 
 def main(job, *tables):
     # The exact percentile holds every distinct score, and runs out of a 4 GB heap.
-    spark = get_spark({"driver.memory": "16g" if job.endswith("percentile") else "4g"}, brief=job == "empty")
+    spark = get_spark({"driver.memory": "16g" if job.endswith("percentile") else "4g"})
     for _ in range(2 if job == "join" else 1):
         started = time.perf_counter()
         JOBS[job](spark, *tables)

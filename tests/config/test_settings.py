@@ -152,3 +152,16 @@ def test_help_and_config_errors_answer_without_pyspark(arguments, status, text, 
     assert not re.search(r"\| +pyspark$", done.stderr, re.MULTILINE)
     assert "Traceback" not in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rate", ["1e-3", "0.1%", "0.1 %", "1/1000", "1:1000", "1 : 1e3"])
+def test_a_rate_may_be_typed_in_several_ways(rate):
+    given = {"scores": "a", "fmr": f"{rate},7%", "fit_fmr": rate, "policy": {"max_fnmr": rate, "fmr": rate}}
+    config = resolve(None, given)
+    assert config.fmr == [1e-3, 0.07] and config.fit_fmr == config.policy.max_fnmr == 1e-3
+
+
+@pytest.mark.parametrize("rate", ["1/0", "200%", "%", "1:2:3"])
+def test_what_is_no_rate_is_refused(rate):
+    with pytest.raises(InputError, match="fmr"):
+        resolve(None, {"scores": "a", "fmr": rate})

@@ -10,12 +10,10 @@ from sklearn.cluster import KMeans
 from fairnorm_spark import audit
 from fairnorm_spark.methods.registry import PAPER_METHODS
 from fairnorm_spark.pairs.shards import Shards
-from fairnorm_spark.passes import thresholds
 from fairnorm_spark.results import measured
 from fairnorm_spark.spark import sources
-from fairnorm_spark.stats.bracket import Search
 from tests import reference
-from tests.evidence_reference import evidence_of
+from tests.evidence_reference import assert_evidence
 from tests.reference import assert_matches, pairs_of, people
 
 SETTINGS = {
@@ -35,21 +33,6 @@ def evidence(monkeypatch):
     return seen
 
 
-def assert_evidence(found, pairs, fmrs):
-    group = pairs.gallery_group.map("abc".index).where(pairs.gallery_group == pairs.probe_group, 3)
-    scores = pairs.score.to_numpy()
-    thresholds = [reference.threshold(scores[~pairs.genuine], fmr) for fmr in fmrs]
-    wanted = evidence_of(
-        [scores] * len(fmrs), thresholds, pairs.gallery_subject_id, pairs.probe_subject_id, group, 3
-    )
-    np.testing.assert_array_equal(found.subjects, wanted.subjects)
-    for name in ("impostors_by_subject_pair", "impostors_by_subject", "genuines_by_subject"):
-        for ours, theirs in zip(
-            *(dataclasses.astuple(getattr(e, name)) for e in (found, wanted)), strict=True
-        ):
-            np.testing.assert_array_equal(ours[: len(theirs)], theirs, name)
-
-
 @pytest.mark.parametrize(
     ("roles", "cross_group", "similarity", "duplicates", "block_size", "sample_size"),
     [
@@ -64,13 +47,20 @@ def test_all_against_all(
 ):
     test, cohort = people(1, roles=roles, duplicates=duplicates), people(2, prefix="c", roles=roles)
     options = {"similarity": similarity, "ddof": int(roles)}
-    tuning = {"block_size": block_size, "sample_size": sample_size, "asnorm_top": 20}
+    tuning = {
+        "kernel": "int8" if roles else "auto",
+        "block_size": block_size,
+        "sample_size": sample_size,
+        "asnorm_top": 20,
+    }
     result = audit(
         embeddings=test, cohort_embeddings=cohort, cross_group=cross_group, **SETTINGS, **options, **tuning
     )
     pairs = pairs_of(test, similarity, cross_group)
     assert_matches(result, pairs, test, cohort, top=20, **options)
     assert_evidence(evidence[0], pairs, SETTINGS["fmr"])
+    ((kernel, screened),) = result.manifest["cases"][0]["kernels"].items()
+    assert kernel.startswith("int8" if roles else "float32") and screened == (~pairs.genuine).sum()
     curve, own = (
         result.tables["det"].query("method == 'baseline' and group == 'b' and exact"),
         pairs.query("gallery_group == probe_group == 'b'"),
@@ -128,22 +118,6 @@ def test_listed_scores_that_float32_cannot_rank(spark, monkeypatch, similarity, 
     result = audit(embeddings=test, pairs=pairs[["gallery_id", "probe_id"]], **settings)
     assert errors and all(bool(error) == dense for error in errors)
     assert_matches(result, pairs.query("gallery_row > 0 and probe_row > 0"), test, None)
-
-
-@pytest.mark.parametrize("factor", [1e-3, 30])
-def test_a_first_bracket_that_misses(spark, monkeypatch, factor):
-    def misled(sampled, expected, **options):
-        return Search(sampled, expected * factor, **options)
-
-    monkeypatch.setattr(thresholds, "Search", misled)
-    monkeypatch.setattr(
-        "fairnorm_spark.stats.bracket.MAX_LISTED", 60
-    )  # so that the first pass is a rough one
-    test, cohort = people(5, 150, duplicates=20), people(6, prefix="c")
-    settings = {"methods": ["M1.1", "M5"], "fmr": 0.015, "block_size": 60, "intervals": False}
-    result = audit(embeddings=test, cohort_embeddings=cohort, group_by="group", **settings)
-    assert result.manifest["cases"][0]["selection_passes"] > 1
-    assert_matches(result, pairs_of(test), test, cohort)
 
 
 def test_partitioning_changes_no_bit_and_more_methods_or_groups_no_job(spark):

@@ -26,5 +26,5 @@ if __name__ == "__main__":
         "dbutils": SimpleNamespace(widgets=widgets),
         "displayHTML": Path("displayed.html").write_text,
     }
-    runpy.run_path(notebook, provided)
+    runpy.run_path(notebook, provided)["evaluation"].groups.to_json("step_by_step.json")
     spark.table("default.audit_groups").toPandas().to_json("catalog_groups.json")

@@ -33,6 +33,8 @@ def test_from_catalog_tables_to_a_report_tables_and_a_model(connect, connect_aud
     assert sorted(
         (row["method"], row["group"], [row[name] for name in COUNTS]) for row in in_catalog
     ) == sorted((method, group, row) for (method, _, group), row in expected.items() if group)
+    by_steps = pd.read_json(tmp_path / "step_by_step.json").set_index("group")[list(COUNTS)]
+    assert by_steps.T.to_dict("list") == {group: expected["M3", 1e-3, group] for group in "AB"}
     assert "WERM" in (tmp_path / "displayed.html").read_text()
     model = load_model(tmp_path / "out" / "model")
     assert (model.method, list(model.groups)) == ("M3", ["A", "B"])

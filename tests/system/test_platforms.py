@@ -1,6 +1,7 @@
 """One audit with every method gives the same counts wherever it runs."""
 
 import re
+import sys
 from contextlib import ExitStack
 
 import pandas as pd
@@ -44,6 +45,41 @@ def test_the_oldest_supported_versions(connect_audit, config, tmp_path):
     oldest = {"spark": "3.5", "pandas": "1.5", "numpy": "1.26", "pyarrow": "15.0"}
     assert {name: versions[name].rpartition(".")[0] for name in oldest} == oldest
     assert counts(tmp_path / "out") == counts(connect_audit)
+
+
+def test_the_stages_on_the_oldest_supported_versions(connect_audit, settings, tmp_path):
+    script = f"""
+from fairnorm_spark import apply, fit, stages
+from fairnorm_spark.spark.session import get_spark
+spark = get_spark()
+test, cohort = map(spark.read.parquet, {[settings["embeddings"], settings["cohort_embeddings"]]})
+cohort = stages.score(cohort, group_by="group")
+assert stages.cohort_statistics(cohort, group_by="group").count() == 4
+scores = apply(fit("M3", cohort_scores=cohort, group_by="group"), scores=stages.score(test, group_by="group"))
+stages.evaluate(scores, group_by="group", fmr=1e-2, column="normalized_score").groups.to_json("groups.json")
+"""
+    run(
+        built(".venv-oldest/bin/python"),
+        "-c",
+        script,
+        cwd=tmp_path,
+        PYTHONPATH=built("dist/fairnorm_spark.zip"),
+    )
+    found = pd.read_json(tmp_path / "groups.json").set_index("group")[reference.COUNTS]
+    assert found.T.to_dict("list") == {group: counts(connect_audit)["M3", 1e-2, group] for group in "AB"}
+
+
+def test_executors_that_lack_the_package_are_named_at_once(config, tmp_path):
+    python = python_without_fairnorm(tmp_path / "venv")
+    script = f"""
+from pyspark.sql import SparkSession
+from fairnorm_spark.cli import main
+SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+main(["audit", {str(config)!r}, "--out", "out"])
+"""
+    with Process(sys.executable, "-c", script, cwd=tmp_path, PYSPARK_PYTHON=python) as process:
+        output = process.finish(2)
+    assert "The executors cannot import fairnorm_spark" in output and "checking the tables" not in output
 
 
 @pytest.fixture

@@ -1,0 +1,190 @@
+"""Each kernel, inside a tile, against the float64 brute force."""
+
+import dataclasses
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fairnorm_spark.methods.normalizer import NEVER
+from fairnorm_spark.pairs.all_pairs import AllPairs
+from fairnorm_spark.pairs.blocks import Blocks
+from fairnorm_spark.pairs.chunks import Pairs
+from fairnorm_spark.pairs.kernels import choice, int8
+from fairnorm_spark.pairs.kernels.base import Operand
+from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
+from tests.local import LocalRunner
+
+ROWS = 160
+
+
+def near_duplicates(rng, length):
+    return rng.normal(size=(8, length))[rng.integers(8, size=ROWS)] + 1e-6 * rng.normal(size=(ROWS, length))
+
+
+def lost_along_each_other(rng, length):
+    """Every value but the largest rounds the same way, so the rounding errors add up and do not cancel."""
+    vectors = (rng.integers(20, 24, (ROWS // 2, length)) + 0.49) / 127
+    vectors[:, 0] = 1
+    return np.vstack([vectors, -vectors])
+
+
+SHAPES = {
+    "normal": lambda rng, n: rng.normal(size=(ROWS, n)),
+    "a few huge coordinates": lambda rng, n: (
+        rng.normal(size=(ROWS, n)) * np.where(rng.random((ROWS, n)) < 2 / n, 1e4, 1)
+    ),
+    "a narrow cone": lambda rng, n: 1 + 1e-3 * rng.normal(size=(ROWS, n)),
+    "signs, with exact ties": lambda rng, n: rng.choice([-1.0, 1.0], (ROWS, n)),
+    "near-duplicates": near_duplicates,
+    "unequal norms": lambda rng, n: rng.normal(size=(ROWS, n)) * 10.0 ** rng.uniform(-4, 4, (ROWS, 1)),
+    "tiny": lambda rng, n: 1e-13 * rng.normal(size=(ROWS, n)),
+    "huge": lambda rng, n: 1e12 * rng.normal(size=(ROWS, n)),
+    "errors that add up": lost_along_each_other,
+}
+
+
+@pytest.fixture
+def never_dense(monkeypatch):
+    """These tables are so small that the int8 kernel would otherwise hand them to float32."""
+    monkeypatch.setattr(int8, "_MAX_RESCORED", 2.0)
+
+
+def use(monkeypatch, kernel):
+    if kernel == "7 bits":
+        monkeypatch.setattr(choice, "tested_int8", lambda: int8.Int8Kernel(63))
+    return "float32" if kernel == "float32" else "int8"
+
+
+def faults(tmp_path, vectors, similarity, kernel):
+    """Count the pairs that reach a cut-off and are missed, or whose score is further off than stated."""
+    ids = [f"{n:03}" for n in range(len(vectors))]
+    samples = pd.DataFrame({"sample_id": ids, "subject_id": ids, "group": "a", "embedding": list(vectors)})
+    source, rng, wrong = (
+        LocalRunner(tmp_path).all_pairs(samples, similarity, 100, kernel=kernel),
+        np.random.default_rng(0),
+        0,
+    )
+    for number in range(source.chunk_pairs().shape[1]):
+        tile = source.chunk(number)
+        every, _ = tile.sample(np.ones((2, 2)), rng)
+        # Each cut-off is one of the sample's own scores, so that a pair lies exactly on it.
+        floors = np.full(len(tile.subject), NEVER)
+        on_edge = every[every.score >= np.quantile(every.score, 0.9)]
+        floors[on_edge.gallery] = on_edge.score
+        found = Pairs.join(list(tile.impostors(floors, floors)))
+        assert tile.kernel.startswith(kernel)
+        wanted = every[every.score >= np.minimum(floors[every.gallery], floors[every.probe])]
+        keys = [pairs.gallery * 1000 + pairs.probe for pairs in (found, wanted, every)]
+        assert len(np.unique(keys[0])) == len(found) and len(wanted)
+        exact = pd.Series(every.score, keys[2])[keys[0]].to_numpy()
+        wrong += len(np.setdiff1d(keys[1], keys[0])) + np.sum(np.abs(found.score - exact) > tile.score_error)
+    return wrong
+
+
+@pytest.mark.parametrize("kernel", ["float32", "int8", "7 bits"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_pair_that_reaches_a_cut_off_is_missed(tmp_path, monkeypatch, never_dense, shape, kernel):
+    rng = np.random.default_rng(list(SHAPES).index(shape))
+    setting, similarities = use(monkeypatch, kernel), rng.permutation(["cosine", "dot", "euclidean"])
+    cases = [
+        *((length, s) for length in (2, 67) for s in similarities),
+        (512, similarities[0]),
+        (8192, similarities[1]),
+    ]
+    for length, similarity in cases:
+        vectors = SHAPES[shape](rng, length).astype(rng.choice(["float32", "float64"]))[
+            :: 1 + 3 * (length > 512)
+        ]
+        assert faults(tmp_path, vectors, similarity, setting) == 0, (length, similarity)
+
+
+def test_the_check_fails_if_the_int8_margin_is_a_little_too_small(never_dense, monkeypatch):
+    vectors = lost_along_each_other(np.random.default_rng(0), 512)[:80].astype(np.float32)
+    cutoffs = np.full(80, np.median(vectors.astype(float) @ vectors.T.astype(float)))
+    kernel, rounded = choice.tested_int8(), int8.Rounded.of
+
+    def found(kernel):
+        return sum(map(len, kernel.screen(Operand(vectors, cutoffs), Operand(vectors, cutoffs), 0.0)))
+
+    wanted = found(Float32Kernel())
+    assert abs(found(kernel) - wanted) < 10  # those within the rounding of float32
+    monkeypatch.setattr(
+        int8.Rounded, "of", lambda *given: dataclasses.replace(r := rounded(*given), lost=0.4 * r.lost)
+    )
+    assert found(kernel) < wanted / 2
+
+
+@pytest.mark.parametrize("kernel", ["float32", "int8"])
+def test_the_check_fails_without_a_margin(tmp_path, monkeypatch, never_dense, kernel):
+    rounded = int8.Rounded.of
+    if kernel == "int8":
+        monkeypatch.setattr(
+            int8.Rounded, "of", lambda *given: dataclasses.replace(r := rounded(*given), lost=r.lost / 100)
+        )
+    else:
+        monkeypatch.setattr(Blocks, "product_error", lambda *_: 1e-12)
+    assert faults(tmp_path, SHAPES["normal"](np.random.default_rng(0), 67), "cosine", kernel) > 0
+
+
+def test_int8_rescores_few_pairs_even_in_a_narrow_cone(tmp_path, monkeypatch):
+    rescored, real = [], int8._rescored
+    monkeypatch.setattr(int8, "_rescored", lambda *given: rescored.append(len(given[1])) or real(*given))
+    monkeypatch.setattr(Float32Kernel, "screen", lambda *_: pytest.fail("the int8 screen gave up"))
+    vectors, ids = 1 + 0.3 * np.random.default_rng(0).normal(size=(500, 128)), np.arange(500).astype(str)
+    samples = pd.DataFrame({"sample_id": ids, "subject_id": ids, "group": "a", "embedding": list(vectors)})
+    tile = LocalRunner(tmp_path).all_pairs(samples, "cosine", 500, kernel="int8").chunk(0)
+    floors = np.full(500, np.quantile(tile.sample(np.ones((2, 2)), None)[0].score, 0.999))
+    assert sum(map(len, tile.impostors(floors, floors))) >= 124
+    assert sum(rescored) < 0.01 * 500**2
+
+
+def test_where_most_pairs_survive_float32_does_the_piece(tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_rescored", lambda *_: pytest.fail("a dense piece was rescored pair by pair"))
+    assert faults(tmp_path, SHAPES["normal"](np.random.default_rng(0), 67), "dot", "int8") == 0
+
+
+@pytest.fixture
+def chosen():
+    operand = Operand(np.eye(4, dtype=np.float32), np.ones(4))
+    choice.tested_int8.cache_clear()
+    yield lambda setting: choice.choose_kernel(setting, operand, operand)[1]
+    choice.tested_int8.cache_clear()
+
+
+def test_a_processor_that_saturates_gets_seven_bits(chosen, monkeypatch):
+    def without_vnni(self, rows, columns, scales):
+        products = rows.astype(int)[:, :, None] * columns
+        sums = np.clip(products[:, ::2] + products[:, 1::2], -(2**15), 2**15 - 1).sum(axis=1)
+        return ((sums - 128 * columns.sum(axis=0, dtype=int)) * scales).astype(np.float32)
+
+    monkeypatch.setattr(int8.Int8Kernel, "multiply", without_vnni)
+    assert chosen("int8") == "int8, 7-bit columns"
+
+
+def test_a_kernel_that_fails_its_self_test_is_never_used(chosen, monkeypatch):
+    real = int8.Int8Kernel.multiply
+    monkeypatch.setattr(int8.Int8Kernel, "multiply", lambda *given: real(*given) + 1)
+    assert chosen("int8") == chosen("auto") == "float32, as int8 failed its self-test"
+
+
+def test_without_onnxruntime_float32_serves_and_says_so(chosen, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert chosen("auto") == "float32, as onnxruntime is not installed" and chosen("float32") == "float32"
+
+
+@pytest.mark.parametrize("faster", ["int8", "float32"])
+def test_auto_takes_the_faster_kernel_and_a_setting_overrides_it(chosen, monkeypatch, faster):
+    monkeypatch.setattr(choice, "_seconds", lambda kernel, *_: 1 if kernel.name.startswith(faster) else 2)
+    assert chosen("auto").startswith(faster) and chosen("int8").startswith("int8")
+
+
+def test_tiles_cover_every_pair_once_in_bands(tmp_path):
+    ids = np.arange(300).astype(str)
+    samples = pd.DataFrame(
+        {"sample_id": ids, "subject_id": ids, "group": "a", "embedding": [np.ones(2)] * 300}
+    )
+    source = AllPairs(LocalRunner(tmp_path).pack(samples, block_size=15)[0], 1)
+    assert len(source.table.blocks) == 20 and source.sizes().impostors.tolist() == [300 * 299 // 2, 0]
+    assert len({tuple(tile) for tile in source._tiles.T}) == source.chunk_pairs().shape[1] == 210

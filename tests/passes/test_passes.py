@@ -1,0 +1,130 @@
+"""The passes against brute force, on every kind of source, without Spark."""
+
+import numpy as np
+import pytest
+
+from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.curves import IDENTITY
+from fairnorm_spark.methods.normalizer import GroupNormalizer, SampleNormalizer
+from fairnorm_spark.pairs import listed, scores
+from fairnorm_spark.pairs.shards import Shards
+from fairnorm_spark.passes import counting, thresholds
+from fairnorm_spark.passes.cohort import POOLED, DistributionPass, MomentPass, has_closed_form
+from fairnorm_spark.passes.measuring import Measuring, measure
+from fairnorm_spark.passes.profiles import add_profiles
+from fairnorm_spark.passes.thresholds import Fixed, Fmr
+from fairnorm_spark.stats.bracket import Search
+from tests import reference
+from tests.evidence_reference import assert_evidence
+from tests.local import LocalRunner
+from tests.reference import pairs_of, people
+
+TEST, COHORT = people(1, duplicates=40), people(2, prefix="c")
+PAIRS, FMRS, BASELINE = pairs_of(TEST), [0.2, 1e-2, 1e-3], GroupNormalizer([IDENTITY] * 3)
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return LocalRunner(tmp_path)
+
+
+@pytest.fixture(params=["float32 tiles", "int8 tiles", "listed pairs", "scores"])
+def source(request, runner, monkeypatch):
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    for module in (listed, scores):
+        monkeypatch.setattr(module, "SHARD_PAIRS", 1000)
+    if request.param.endswith("tiles"):
+        return runner.all_pairs(TEST, kernel=request.param.split()[0])
+    return (
+        runner.listed(TEST, PAIRS)
+        if request.param == "listed pairs"
+        else Shards.of(runner.scores(PAIRS)[0], 3)
+    )
+
+
+def measured(runner, source, normalizers, targets, sample_size=400, intervals=False):
+    return measure(
+        runner, source, normalizers, Measuring(list("abc"), targets, sample_size, 0, intervals, True)
+    )
+
+
+def counts_at(found, point):
+    counts = found.totals.at([point])
+    cells = np.array(
+        [counts.impostors, counts.genuines, counts.false_matches[0], counts.false_non_matches[0]]
+    )
+    return {None: cells.sum(axis=1).tolist()} | dict(zip("abc", cells.T.tolist(), strict=False))
+
+
+@pytest.mark.parametrize("held", [10**6, 50])
+def test_thresholds_counts_and_evidence(runner, source, monkeypatch, held):
+    monkeypatch.setattr(counting, "_HELD_ENTRIES", held)
+    assert source.chunk_pairs().shape[1] > 3
+    found = measured(runner, source, {"baseline": BASELINE}, [*map(Fmr, FMRS), Fixed(0.5)], intervals=True)
+    for point, fmr in enumerate(FMRS):
+        assert counts_at(found, point) == reference.counts(PAIRS, PAIRS.score.to_numpy(), fmr)
+    assert counts_at(found, 3) == reference.counts(PAIRS, PAIRS.score.to_numpy(), at=0.5)
+    assert_evidence(found.evidence, PAIRS, FMRS)
+    assert sum(found.kernels.values()) == (~PAIRS.genuine).sum() * source.computed
+
+
+@pytest.mark.parametrize("factor", [1e-3, 30])
+def test_a_first_bracket_that_misses(runner, source, monkeypatch, factor):
+    monkeypatch.setattr(
+        thresholds, "Search", lambda ranks, expected, **how: Search(ranks, expected * factor, **how)
+    )
+    monkeypatch.setattr(
+        "fairnorm_spark.stats.bracket.MAX_LISTED", 60
+    )  # so that the first pass is a rough one
+    found = measured(runner, source, {"baseline": BASELINE}, [Fmr(0.015)], sample_size=10**6)
+    assert found.passes > 1 and counts_at(found, 0) == reference.counts(PAIRS, PAIRS.score.to_numpy(), 0.015)
+
+
+def test_distributions_have_the_moments_of_all_pairs(runner, source):
+    for code, found in runner.run_by_key(DistributionPass(source, 1e9), source).items():
+        for genuine, moments in enumerate((found.impostor, found.genuine)):
+            own = PAIRS.score[(PAIRS.gallery_group == "abc"[code]) & (PAIRS.genuine == genuine)]
+            assert [moments.count, moments.mean, moments.std(0)] == pytest.approx(
+                [len(own), own.mean(), own.std(ddof=0)]
+            )
+
+
+def test_a_large_cohort_is_bounded_and_keeps_every_genuine_pair(runner):
+    source = runner.all_pairs(people(3, 900), block_size=40)
+    whole, part = (runner.run_by_key(DistributionPass(source, most), source) for most in (1e9, 300_000))
+    assert (
+        250_000
+        < sum(own.impostors.count for own in part.values())
+        < 400_000
+        < source.sizes().impostors.sum() / 4
+    )
+    for ours, theirs in zip(part.values(), whole.values(), strict=True):
+        assert (ours.genuines.count, ours.impostor.count) == (theirs.genuines.count, theirs.impostors.count)
+        assert ours.impostor.std(0) == pytest.approx(theirs.impostor.std(0), rel=0.02)
+
+
+@pytest.mark.parametrize("kernel", ["float32", "int8"])
+@pytest.mark.parametrize(("similarity", "roles"), [("cosine", False), ("dot", True)])
+def test_per_sample_methods_from_the_cohorts_moments(runner, monkeypatch, kernel, similarity, roles):
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    test, cohort = people(4, roles=roles), people(5, prefix="c", roles=roles)
+    source, table = runner.all_pairs(test, similarity, kernel=kernel), runner.pack(cohort, similarity)[0]
+    moments = runner.run_by_key(MomentPass(table, False, runner.folder("moments")), table)
+    profiles = {"M1": Profile("cohort", "gallery"), "M2.1": Profile("group", "probe")}
+    references = {
+        profiles["M1"]: [moments[POOLED].references["probe"]] * 3,
+        profiles["M2.1"]: [moments[code].references["gallery"] for code in range(3)],
+    }
+    source.table, _ = add_profiles(runner, source.table, references, references, 0, keep_roles=True)
+    found = measured(
+        runner, source, {name: SampleNormalizer((p,)) for name, p in profiles.items()}, [Fmr(0.01)]
+    )
+    pairs = pairs_of(test, similarity)
+    for point, method in enumerate(profiles):
+        values = reference.normalized(method, pairs, test, cohort, similarity)
+        assert counts_at(found, point) == reference.counts(pairs, values, 0.01)
+
+
+@pytest.mark.parametrize(("length", "expected"), [(1024, True), (1025, False), (8192, False)])
+def test_long_embeddings_get_no_scatter_matrix_from_a_small_cohort(runner, length, expected):
+    assert has_closed_form(runner.pack(people(6, 6, length=length))[0]) == expected
