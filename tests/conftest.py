@@ -7,7 +7,12 @@ from fairnorm_spark.spark.session import get_spark
 def spark():
     """One session for all tests. Their work is tiny, so the JVM's quick compiler alone is fastest."""
     options = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
-    small = {"sql.shuffle.partitions": 2, "sql.adaptive.enabled": "false", "sql.codegen.wholeStage": "false"}
+    small = {
+        "python.unix.domain.socket.enabled": "true",
+        "sql.shuffle.partitions": 2,
+        "sql.adaptive.enabled": "false",
+        "sql.codegen.wholeStage": "false",
+    }
     session = get_spark({"driver.memory": "3g", "driver.extraJavaOptions": options, **small})
     yield session
     session.stop()
