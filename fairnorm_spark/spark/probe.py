@@ -15,8 +15,8 @@ from fairnorm_spark.storage.files import Location
 
 _MOST_TASKS = 16
 _INSTALL = (
-    "Install the driver's fairnorm and its dependencies on every executor: as a cluster library, or with "
-    "--archives and PYSPARK_PYTHON, as docs/deploy.md shows."
+    "Install the driver's fairnorm and its dependencies on every executor: as a cluster library, or by "
+    "--py-files and spark.pyspark.python, as docs/deploy.md shows."
 )
 _SHARE = "Set `scratch`, or `out`, to a folder that the driver and all executors reach."
 

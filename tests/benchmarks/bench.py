@@ -14,6 +14,7 @@ from tests.benchmarks.watching import Watched, watch
 TEN_METHODS = ("baseline", "M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5")
 FMRS = (1e-3, 1e-4, 1e-6)
 COHORT_SAMPLES = 32_000
+COUNTS = ["impostors", "genuines", "false_matches", "false_non_matches"]
 
 
 def say(text):
@@ -27,6 +28,7 @@ class Audit:
     stages: dict[str, float]
     summary: pd.DataFrame
     groups: pd.DataFrame
+    kernels: dict[str, int]
 
     @property
     def seconds(self):
@@ -34,8 +36,8 @@ class Audit:
 
 
 class Bench:
-    def __init__(self, folder, size, patience):
-        self.data, self.size, self.patience = Datasets(folder), size, patience
+    def __init__(self, folder, size, patience, beside=None):
+        self.data, self.size, self.patience, self.beside = Datasets(folder), size, patience, beside
         self.audits, self.rows, self.missed = {}, [], 0
 
     def scaled(self, count):
@@ -59,6 +61,7 @@ class Bench:
         group_by="group",
         spark=(),
         again=False,
+        settings=(),
         **tables,
     ):
         """A whole audit, from the start of Python to its exit. It runs once, unless asked for `again`."""
@@ -66,23 +69,35 @@ class Bench:
         arguments = (
             *(f"--{key.replace('_', '-')}={value}" for key, value in sorted((tables | options).items())),
             f"--set=intervals={str(intervals).lower()}",
+            *(f"--set={key}={value}" for key, value in dict(settings).items()),
             *(f"--set=spark.{key}={value}" for key, value in {"driver.memory": "4g", **dict(spark)}.items()),
         )
         if again or arguments not in self.audits:
             named = " + ".join(table.stem for table in tables.values())
             say(f"  audit of {named}: {options['methods']} at {options['fmr']}{', intervals' * intervals}")
-            self.audits[arguments] = self._run(arguments)
+            ours = self.audits[arguments] = self._run(arguments)
+            if self.beside and not (settings or spark):
+                theirs, work = self._run(arguments, checkout=self.beside), f"{named}, {len(methods)} methods"
+                self.ratio(f"{work}: this checkout / the other", ours.seconds, theirs.seconds, at_most=1.1)
+                differing = int((ours.groups[COUNTS] != theirs.groups[COUNTS]).sum().sum())
+                self.judge(
+                    f"{work}: counts that differ", f"{len(ours.groups)} rows", differing, at_most=0, form="d"
+                )
         return self.audits[arguments]
 
-    def _run(self, arguments):
+    def _run(self, arguments, **where):
         with tempfile.TemporaryDirectory(dir=self.data.folder) as folder:
             out = Path(folder, "audit")
-            process = watch("fairnorm_spark", "audit", *arguments, "--out", out).checked()
+            process = watch("fairnorm_spark", "audit", *arguments, "--out", out, **where).checked()
             (case,) = json.loads((out / "manifest.json").read_text(encoding="utf-8"))["cases"]
             tables = [pd.read_parquet(out / f"{name}.parquet") for name in ("summary", "groups")]
-        audit = Audit(process, case["impostors"] + case["genuines"], case["timings"], *tables)
+        audit = Audit(
+            process, case["impostors"] + case["genuines"], case["timings"], *tables, case.get("kernels")
+        )
         stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}
-        say(f"    {audit.pairs:,} pairs, {case['selection_passes']} selection passes: {process}")
+        say(
+            f"    {audit.pairs:,} pairs, {case['selection_passes']} selection passes, {audit.kernels}: {process}"
+        )
         say("    " + "; ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages.items()))
         return audit
 

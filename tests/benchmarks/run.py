@@ -14,14 +14,13 @@ from statistics import median
 import psutil
 
 from tests.benchmarks import bare_product, brute_force, cost_model
-from tests.benchmarks.bench import COHORT_SAMPLES, FMRS, Bench, say
+from tests.benchmarks.bench import COHORT_SAMPLES, COUNTS, FMRS, TEN_METHODS, Bench, say
 from tests.benchmarks.datasets import samples_for
 from tests.benchmarks.watching import CORES, watch
 from tests.shared_data import LFW
 
 LARGE, MEDIUM, SMALL = 2e10, 2e9, 2e8
 LISTED_PAIRS, LISTED_SAMPLES = 15e6, 23_000
-COUNTS = ["impostors", "genuines", "false_matches", "false_non_matches"]
 
 
 def tiles(bench):
@@ -31,7 +30,33 @@ def tiles(bench):
     bare, ours = max(before, bare_product.pairs_a_second(512)), audit.pairs / audit.seconds
     work = f"all-against-all, {audit.pairs:.2g} pairs: whole audit / bare product"
     measured = f"{audit.seconds:.1f} s; {ours:.3g} / {bare:.3g} pairs a second"
-    bench.judge(work, measured, ours / bare, at_least=0.5, form=".0%")
+    bench.judge(
+        work, measured, ours / bare, at_least=0.8 if list(audit.kernels) == ["int8"] else 0.6, form=".0%"
+    )
+
+
+def float32(bench):
+    plain, usual = bench.all_against_all(LARGE, settings={"kernel": "float32"}), bench.all_against_all(LARGE)
+    share = plain.pairs / plain.seconds / bare_product.pairs_a_second(512)
+    bench.judge("the same with kernel: float32", f"{plain.seconds:.1f} s", share, at_least=0.6, form=".0%")
+    differing = int((plain.groups[COUNTS] != usual.groups[COUNTS]).sum().sum())
+    bench.judge(
+        "counts that differ between the kernels", f"{len(plain.groups)} rows", differing, at_most=0, form="d"
+    )
+
+
+def euclidean(bench):
+    for name, methods in {
+        "baseline and M3 to M5": ["baseline", "M3", "M4", "M5"],
+        "ten methods": TEN_METHODS,
+    }.items():
+        audit = bench.all_against_all(LARGE, methods=methods, settings={"similarity": "euclidean"})
+        cosine = bench.all_against_all(
+            LARGE, methods=methods, settings={"similarity": "cosine"} if len(methods) < 10 else ()
+        )
+        bench.ratio(
+            f"Euclidean / cosine, {audit.pairs:.2g} pairs, {name}", audit.seconds, cosine.seconds, at_most=1.3
+        )
 
 
 def baseline(bench):
@@ -64,7 +89,9 @@ def listed(bench):
         for run in (join, ours)
     )
     bench.ratio(f"{work}: Spark's join / scoring alone", warm_join, warm, at_least=4)
-    bench.note(f"{work}: the same as a session's first work", f"{cold_join:.1f} s / {cold:.1f} s")
+    bench.ratio(f"{work}: the same as a session's first work", cold_join, cold, at_least=4)
+    with_checks = " and ".join(re.findall(r"with the checks: (\S+)", ours.output))
+    bench.note(f"{work}: scoring with all its checks, cold and warm", f"{with_checks} s")
     rival = bench.plain_spark("join-percentile", *tables)
     bench.no_slower(f"{work}: whole audit / Spark's join and percentile", audit, rival)
 
@@ -119,16 +146,23 @@ def sparse(bench):
 def exact(bench):
     # The brute force scores every test sample against the whole cohort, so this cohort is smaller.
     tables = {"embeddings": bench.population(1e9), "cohort_embeddings": bench.cohort(8_000)}
-    audit, started = bench.audit(**tables, methods=brute_force.METHODS), time.perf_counter()
+    started = time.perf_counter()
     expected = brute_force.audit(**tables, fmrs=FMRS)
     say(f"  brute force: {time.perf_counter() - started:.1f} s")
+    for kernel in ("int8", "float32"):
+        _compare(
+            bench, bench.audit(**tables, methods=brute_force.METHODS, settings={"kernel": kernel}), expected
+        )
+
+
+def _compare(bench, audit, expected):
     thresholds = audit.summary.set_index(["method", "target_fmr"])["threshold"].to_dict()
     counts = audit.groups.set_index(["method", "target_fmr", "group"])[COUNTS].apply(tuple, axis=1).to_dict()
     wanted = {(*point, name): c for point, (_, groups) in expected.items() for name, c in groups.items()}
     wrong = [key for key in wanted.keys() | counts.keys() if counts.get(key) != wanted.get(key)]
     for key in sorted(wrong):
         say(f"  {key}: {counts.get(key)}, but the brute force has {wanted.get(key)}")
-    work = f"{audit.pairs:.2g} pairs against a float64 brute force"
+    work = f"{audit.pairs:.2g} pairs, by {', '.join(audit.kernels)}, against a float64 brute force"
     bench.judge(f"{work}: counts that differ", f"{len(wanted)} group rows", len(wrong), at_most=0, form="d")
     gap = max(abs(thresholds[point] - threshold) for point, (threshold, _) in expected.items())
     bench.judge(f"{work}: largest gap", f"{len(expected)} thresholds", gap, at_most=1e-9, form=".0e")
@@ -206,7 +240,34 @@ def scores(bench):
     bench.no_slower(work, audit, bench.plain_spark("percentile", table))
 
 
-_ALL = (tiles, baseline, intervals, listed, cohort, growth, skew, sparse, exact, numpy, small, model, scores)
+def rows(bench):
+    table = bench.data.scores(bench.scaled(4e7))
+    audit = bench.audit(scores=table, methods=["baseline"])
+    work = f"{audit.pairs:,} scores: whole audit of the baseline / approxQuantile and a groupBy"
+    bench.no_slower(work, audit, bench.plain_spark("approximate", table))
+
+
+def reader(bench):
+    scores = {"scores": bench.data.scores(bench.scaled(4e7))}
+    for kind, tables in {"scores": scores, "listed pairs": _listed_tables(bench, LISTED_PAIRS)}.items():
+        given = [f"{key}={table}" for key, table in tables.items()]
+        frames, files = (
+            watch("tests.benchmarks.reading", how, *given).checked() for how in ("frames", "files")
+        )
+        bench.ratio(f"{kind}: read by Spark / by the tasks", frames.seconds, files.seconds, at_least=1.5)
+
+
+def tasks(bench):
+    table = bench.population(SMALL)
+    many, few = (watch("tests.benchmarks.many_tasks", table, count).checked() for count in (4096, 64))
+    seconds = [float(re.search(r"driver seconds: (\S+)", run.output)[1]) for run in (many, few)]
+    bench.ratio("4,096 tasks / 64: the driver's processor time", *seconds, at_most=1.5)
+    measured = f"{many.driver:.0f} MB / {few.driver:.0f} MB"
+    bench.judge("4,096 tasks / 64: the driver's memory", measured, many.driver / few.driver, at_most=1.3)
+
+
+_ALL = (tiles, baseline, intervals, float32, euclidean, listed, rows, cohort, growth, skew, sparse, exact)
+_ALL += (tasks, reader, numpy, small, model, scores)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
 
@@ -216,13 +277,14 @@ def main():
     parser.add_argument("--size", type=float, default=1.0, help="scales the numbers of pairs")
     parser.add_argument("--data", type=Path, default=Path("bench-data"), help="where the tables are kept")
     parser.add_argument("--patience", type=float, default=300, help="seconds allowed to a plain Spark job")
+    parser.add_argument("--beside", type=Path, help="another checkout, which runs each audit too")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
     if options.size <= 0:
         parser.error("--size must be positive.")
 
-    bench, failed = Bench(options.data, options.size, options.patience), []
+    bench, failed = Bench(options.data, options.size, options.patience, options.beside), []
     say(f"{CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, size {options.size:g}")
     for name in options.names or BENCHMARKS:
         say(f"\n{name}")

@@ -39,13 +39,13 @@ class Watched:
         return self
 
 
-def watch(module, *arguments, patience=float("inf")):
-    """The process is stopped after `patience` seconds."""
+def watch(module, *arguments, patience=float("inf"), checkout=_ROOT):
+    """The process runs in `checkout`, and is stopped after `patience` seconds."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     cpu, peaks, status = {}, {"driver": 0.0, "worker": 0.0, "java": 0.0}, None
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=_ROOT, stdout=output, stderr=errors)
+        process = subprocess.Popen(command, cwd=checkout, stdout=output, stderr=errors)
         root = psutil.Process(process.pid)
         try:
             while status is None and time.perf_counter() - started < patience:
