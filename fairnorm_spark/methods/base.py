@@ -42,7 +42,11 @@ class FitOptions:
 
 @dataclass(frozen=True)
 class GroupScores:
-    """The cohort's pairs within one group. The distributions are empty unless a method needs them."""
+    """The cohort's pairs within one group.
+
+    `impostor` and `genuine` give the count, mean and spread. `impostors` and `genuines` are whole
+    distributions, for `Ranks` to read quantiles from. They are filled only for a method that needs them.
+    """
 
     impostor: Moments = field(default_factory=Moments)
     genuine: Moments = field(default_factory=Moments)

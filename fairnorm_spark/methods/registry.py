@@ -20,7 +20,7 @@ def _both_sides(kind: Literal["cohort", "top", "cluster"]) -> tuple[Profile, Pro
     return Profile(kind, "gallery"), Profile(kind, "probe")
 
 
-_MOMENTS, _BINS = _always("moments"), _always("distributions")
+_MOMENTS, _DISTRIBUTIONS = _always("moments"), _always("distributions")
 _GALLERIES, _PROBES = _always("gallery_profiles"), _always("probe_profiles")
 
 _ALL: tuple[Method, ...] = (
@@ -32,20 +32,26 @@ _ALL: tuple[Method, ...] = (
     SampleMethod("M2.1", "T-norm of each probe, on its group", (Profile("group", "probe"),)),
     GroupMethod("M2.2", "T-norm of each group's probes together", _PROBES, linear.fit_impostor_z),
     GroupMethod("M3", "Z-norm on each group's impostor scores", _MOMENTS, linear.fit_impostor_z),
-    GroupMethod("M4", "Platt scaling for each group", _BINS, calibration.fit_platt),
+    GroupMethod("M4", "Platt scaling for each group", _DISTRIBUTIONS, calibration.fit_platt),
     GroupMethod("M5", "FNMR − FMR of each group, from two normals", _MOMENTS, nonlinear.fit_two_gaussians),
     SampleMethod("FSN", "thresholds by cluster of embeddings", _both_sides("cluster"), uses_fit_fmr=True),
     SampleMethod("snorm", "the mean of M1 and M2", _both_sides("cohort")),
     SampleMethod("asnorm", "snorm on each sample's highest cohort scores", _both_sides("top")),
-    GroupMethod("tail", "−log₁₀ of each group's cohort FMR", _BINS, tail.fit_tail),
-    GroupMethod("balanced", "offsets for the lowest WERM", _BINS, fit_no_offset, balance, uses_fit_fmr=True),
+    GroupMethod("tail", "−log₁₀ of each group's cohort FMR", _DISTRIBUTIONS, tail.fit_tail),
+    GroupMethod(
+        "balanced", "offsets for the lowest WERM", _DISTRIBUTIONS, fit_no_offset, balance, uses_fit_fmr=True
+    ),
     GroupMethod("probability", "the chance of a genuine pair", conversion_needs, calibration.fit_probability),
     GroupMethod("llr", "the natural log-likelihood ratio", conversion_needs, calibration.fit_llr),
-    GroupMethod("frr-far", "FNMR − FMR of each group, as counted", _BINS, nonlinear.fit_frr_far),
-    GroupMethod("double-sigmoid", "a sigmoid over the classes' overlap", _BINS, nonlinear.fit_double_sigmoid),
-    GroupMethod("tanh-estimator", "a robust genuine z-score, squashed", _BINS, nonlinear.fit_tanh_estimator),
-    GroupMethod("decimal", "division by a power of ten", _BINS, linear.fit_decimal),
-    GroupMethod("minmax", "each group's range taken to [0, 1]", _BINS, linear.fit_minmax),
+    GroupMethod("frr-far", "FNMR − FMR of each group, as counted", _DISTRIBUTIONS, nonlinear.fit_frr_far),
+    GroupMethod(
+        "double-sigmoid", "a sigmoid over the classes' overlap", _DISTRIBUTIONS, nonlinear.fit_double_sigmoid
+    ),
+    GroupMethod(
+        "tanh-estimator", "a robust genuine z-score, squashed", _DISTRIBUTIONS, nonlinear.fit_tanh_estimator
+    ),
+    GroupMethod("decimal", "division by a power of ten", _DISTRIBUTIONS, linear.fit_decimal),
+    GroupMethod("minmax", "each group's range taken to [0, 1]", _DISTRIBUTIONS, linear.fit_minmax),
     GroupMethod("z-all", "Z-norm on all of each group's scores", _MOMENTS, linear.fit_unconditioned_z),
     GroupMethod("fnorm", "each group's impostor mean to 0 and genuine mean to 1", _MOMENTS, linear.fit_fnorm),
 )

@@ -24,7 +24,7 @@ FAILED = -np.inf
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs as two rows of their chunk's samples, and their scores. A higher score is more alike."""
+    """Pairs as two rows of their chunk's samples, with scores, in which a distance is negated."""
 
     gallery: Ints
     probe: Ints
@@ -93,7 +93,7 @@ class PairChunk(ABC):
 
     @abstractmethod
     def genuines(self) -> Iterator[Pairs]:
-        """Yield all genuine pairs, with exact scores."""
+        """Yield all genuine pairs, with exact scores. Under `on_invalid: reject`, some may be FAILED."""
 
     @abstractmethod
     def exact(self, pairs: Pairs) -> Floats:

@@ -54,6 +54,8 @@ class Tile(PairChunk):
         self._of_impostors = [] if self._part else self._usable
 
     def _rectangles(self, failed: bool) -> Iterator[Rectangle]:
+        """Yield the segments that meet: those of usable samples, or those with a `failed` one."""
+        # A block's odd segments hold probes, and segments 2 and 3 hold failures.
         one_block = len(self._blocks) == 1
         for left, right in itertools.product(range(4), repeat=2):
             meet = not self._table.has_roles or left % 2 != right % 2

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from fairnorm_spark.stats.arrays import Floats
-from fairnorm_spark.stats.sums import ByKey, total
+from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
 
 Chunk = TypeVar("Chunk")  # a `PairChunk`, or a `Block` for a pass over samples
@@ -20,9 +20,14 @@ State = TypeVar("State")
 
 
 class Pass(ABC, Generic[Chunk, State]):
-    """A state is anything with `+` that `storage.arrow_files` can save: numbers, arrays, lists, `ByKey`,
-    and dataclasses of those."""
+    """The work of one reading of all chunks.
 
+    A state is a number, an array or a list; a `ByKey` of states; or a dataclass of the package that extends
+    `Additive` or has its own `__add__`, as one that keeps a maximum must.
+    """
+
+    # Whether the state is a `ByKey` with integer keys, each of which is added up and finished on its own.
+    by_key = False
     # Whether the chunks must be added in the same order on every cluster, so that floats round alike.
     steady = False
 
@@ -36,7 +41,7 @@ class Pass(ABC, Generic[Chunk, State]):
 
     def split(self, state: State) -> Iterable[tuple[int, Any]]:
         """Cut a task's state into parts with keys. Each key's parts are added up on an executor."""
-        return state.items() if isinstance(state, ByKey) else [(0, state)]
+        return state.items() if self.by_key else [(0, state)]  # type: ignore[attr-defined]
 
     def finish(self, key: int, part: Any) -> Any:
         """Reduce the sum of a key's parts to what the driver needs."""
@@ -66,5 +71,6 @@ class Runner(ABC):
 
     def run(self, work: Pass[Any, State], source: Any) -> State:
         """Scan every chunk of a source, and return the sum of the states."""
+        assert not work.by_key, "use run_by_key"
         state: State = self.run_by_key(work, source)[0]
         return state

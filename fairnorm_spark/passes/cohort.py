@@ -59,7 +59,7 @@ class MomentPass(Pass[Block, ByKey[int, VectorSums]]):
     table: Blocks
     with_pairs: bool
     folder: Location
-    steady = True
+    steady = by_key = True
 
     def seconds(self, source: Blocks) -> Floats:
         sizes = np.array([(block.usable, block.genuines * self.with_pairs) for block in source.blocks])
@@ -104,7 +104,7 @@ class DistributionPass(Pass[PairChunk, ByKey[int, GroupScores]]):
     Of more than `most` all-against-all impostor pairs, it takes an evenly spread part.
     """
 
-    steady = True
+    steady = by_key = True
 
     def __init__(self, source: PairSource, most: float) -> None:
         self._edges = source.grid(min(BINS, _BINS_OF_ALL_GROUPS // source.groups))

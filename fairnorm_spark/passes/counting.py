@@ -54,6 +54,8 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
     The first `points` thresholds are the operating points, which are counted in more detail.
     """
 
+    by_key = True
+
     def __init__(
         self,
         source: PairSource,

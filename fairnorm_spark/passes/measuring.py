@@ -101,16 +101,16 @@ def measure(
         counting = CountPass(source, ordered, thresholds.tail, counted_at, len(points), by_subject=intervals)
         counted = runner.run_by_key(counting, source)
     totals = counted.pop(TOTALS)
-    at = np.arange(3 * len(points)).reshape(3, -1).tolist()
-    if totals.at(at[0]).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
+    at, looser, stricter = np.arange(3 * len(points)).reshape(3, -1).tolist()  # places in `counted_at`
+    if totals.at(at).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
         raise RuntimeError("The count of false matches disagrees with the search for the thresholds.")
     evidence = None
     if intervals:
         sums = total(counted.values())
         evidence = Evidence(
-            counts=totals.at(at[0]),
-            looser=totals.at(at[1]),
-            stricter=totals.at(at[2]),
+            counts=totals.at(at),
+            looser=totals.at(looser),
+            stricter=totals.at(stricter),
             subjects=sums.subjects[0],
             impostor_subjects=sums.subjects[1],
             genuine_subjects=sums.subjects[2],

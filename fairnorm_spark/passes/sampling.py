@@ -40,6 +40,8 @@ class Sampled:
 class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
     """Gives a `Sampled` for each normalizer, under its index."""
 
+    by_key = True
+
     def __init__(
         self, source: PairSource, normalizers: Sequence[Normalizer], size: int, seed: int, *, curves: bool
     ) -> None:

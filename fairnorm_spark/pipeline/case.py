@@ -55,7 +55,9 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
 
 def audit_case(job: CaseRun) -> CaseResult:
     case, config, journal, output = job.case, job.config, job.journal, job.run.output
-    dataset, fitted = fit_methods(job, load_for(job, check_case(job), case.methods), case.methods)
+    checked = check_case(job)
+    loaded = load_for(job, checked, case.methods)
+    dataset, fitted = fit_methods(job, loaded, case.methods)
     test = dataset.test
     measured = measure_methods(job, test, fitted, intervals=config.intervals, curves=True)
     with journal.stage("working out the figures"):

@@ -56,6 +56,7 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
     methods, (needs, profiles) = [METHODS[name] for name in names], _needs(case, names)
     divisors = [p for p in profiles if any(isinstance(m, SampleMethod) and p in m.profiles for m in methods)]
 
+    # The cohort's mean and scatter stand in for a sample's scores against it, and for its own pairs.
     moments: dict[int, GroupVectors] | None = None
     closed_form = bool(cohort.blocks and has_closed_form(cohort.blocks))
     closed_pairs = closed_form and cohort.kind == "all-against-all" and "moments" in needs
@@ -77,7 +78,7 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
     elif profiles:
         test, pooled = profile_scores(job, dataset, profiles, divisors)
 
-    statistics: dict[str, dict[str, GroupScores]] = {}
+    statistics: dict[str, dict[str, GroupScores]] = {}  # by what a method needs, and by group
     if "distributions" in needs or ("moments" in needs and not closed_pairs):
         statistics["distributions"] = statistics["moments"] = _distributions(job, cohort)
     if moments and closed_pairs:

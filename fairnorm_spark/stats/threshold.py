@@ -22,8 +22,8 @@ def just_above(score: float) -> float:
 def fmr_threshold(impostors: Floats, target_fmr: float) -> float:
     """Return the lowest impostor score at which the FMR does not exceed the target.
 
-    If there is none, return the next float above the highest. This is the rule for scores in memory;
-    `stats.bracket` finds the same value for scores that are not.
+    If there is none, return the next float above the highest. This is the rule for scores in memory. An
+    audit finds the same value by `stats.bracket`, from `allowed_false_matches`, and is tested against this.
     """
     values, counts = np.unique(impostors, return_counts=True)
     accepted = np.cumsum(counts[::-1])[::-1]

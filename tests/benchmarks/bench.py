@@ -95,9 +95,7 @@ class Bench:
             process, case["impostors"] + case["genuines"], case["timings"], *tables, case.get("kernels")
         )
         stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}
-        say(
-            f"    {audit.pairs:,} pairs, {case['selection_passes']} selection passes, {audit.kernels}: {process}"
-        )
+        say(f"    {audit.pairs:,} pairs, {case['selection_passes']} passes, {audit.kernels}: {process}")
         say("    " + "; ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages.items()))
         return audit
 

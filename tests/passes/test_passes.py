@@ -9,11 +9,13 @@ from fairnorm_spark.methods.normalizer import GroupNormalizer, SampleNormalizer
 from fairnorm_spark.pairs import listed, scores
 from fairnorm_spark.pairs.shards import Shards
 from fairnorm_spark.passes import counting, thresholds
+from fairnorm_spark.passes.base import Pass
 from fairnorm_spark.passes.cohort import POOLED, DistributionPass, MomentPass, has_closed_form
 from fairnorm_spark.passes.measuring import Measuring, measure
 from fairnorm_spark.passes.profiles import add_profiles
 from fairnorm_spark.passes.thresholds import Fixed, Fmr
 from fairnorm_spark.stats.bracket import Search
+from fairnorm_spark.stats.sums import ByKey
 from tests import reference
 from tests.evidence_reference import assert_evidence
 from tests.local import LocalRunner
@@ -128,3 +130,12 @@ def test_per_sample_methods_from_the_cohorts_moments(runner, monkeypatch, kernel
 @pytest.mark.parametrize(("length", "expected"), [(1024, True), (1025, False), (8192, False)])
 def test_long_embeddings_get_no_scatter_matrix_from_a_small_cohort(runner, length, expected):
     assert has_closed_form(runner.pack(people(6, 6, length=length))[0]) == expected
+
+
+def test_a_new_pass_is_one_method_and_its_keys_all_come_back(runner, source):
+    class Genuines(Pass):
+        def scan(self, chunk):
+            cells = (chunk.cells(pairs, -1) for pairs in chunk.genuines())
+            return sum((ByKey({"abc"[cell]: 1}) for some in cells for cell in some), ByKey())
+
+    assert runner.run(Genuines(), source) == PAIRS.groupby("gallery_group").genuine.sum().to_dict()

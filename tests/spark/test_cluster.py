@@ -58,6 +58,8 @@ def test_states_merge_as_a_tree_and_the_driver_gets_one_row_for_each_key(cluster
     monkeypatch.setattr(tasks, "received", lambda *row: decoded.append(row[0]) or received(*row))
 
     class Numbers(Pass):
+        by_key = True
+
         def seconds(self, source):
             return np.full(10, 4.0)
 
