@@ -69,21 +69,21 @@ class Packing:
         left_out = Fingerprint.of(hashes[group == UNLABELLED])
         if left_out.rows:
             yield SUMMARY, ReadSummary.empty(len(self.sizes), left_out, unlabelled=left_out.rows)
-            yield UNLABELLED, ids.filter(group == UNLABELLED)
+            yield UNLABELLED, ids.filter(pa.array(group == UNLABELLED))
             if left_out.rows < len(rows):
-                yield from self.send(rows.filter(group != UNLABELLED))
+                yield from self.send(rows.filter(pa.array(group != UNLABELLED)))
             return
         vectors, squares = self._checked(embeddings, ids)
         failed, probe = squares == 0, self._is_probe(rows, ids)
         content = np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64).view(np.int64)
         summary = ReadSummary.empty(len(self.sizes), Fingerprint.of(mix(hashes, content, probe)))
         summary.failed = np.bincount(group[failed], minlength=len(self.sizes))
-        summary.examples = ids.filter(failed).sort()[: EXAMPLES + 1].to_pylist()
+        summary.examples = ids.filter(pa.array(failed)).sort()[: EXAMPLES + 1].to_pylist()
         yield SUMMARY, summary
 
-        twins = pa.table({"content": content, "subject": subject, "id": ids})
+        twins = pa.table({"content": content, "subject": subject, "id": ids}).filter(pa.array(~failed))
         for bucket, places in positions_by_code(content[~failed] % (sum(self.sizes) // 2_000_000 + 1)):
-            yield _TWINS - bucket, twins.filter(~failed).take(places)
+            yield _TWINS - bucket, twins.take(places)
         if self.folder:
             known = {"segment": 2 * failed + probe, "subject": subject, "sample_id": ids, "group": group}
             table = pa.table(known | {"subject_id": subjects.array(), "squares": squares})
@@ -101,7 +101,10 @@ class Packing:
             )
         vectors, squares = embedding_matrix(embeddings, self.length)
         if (extreme := (squares > 0) & ((squares < MIN_NORM**2) | (squares > MAX_NORM**2))).any():
-            shown, limits = examples(ids.filter(extreme).to_pylist()), f"{MIN_NORM:g} to {MAX_NORM:g}"
+            shown, limits = (
+                examples(ids.filter(pa.array(extreme)).to_pylist()),
+                f"{MIN_NORM:g} to {MAX_NORM:g}",
+            )
             raise InputError(f"an embedding's norm must lie from {limits}, unlike in {shown}.")
         return vectors, squares
 

@@ -31,9 +31,10 @@ class Texts:
     def of(cls, rows: pa.Table, *columns: str) -> Texts:
         """Read columns of text, integers or booleans, one after the other."""
         chunks = [chunk for name in columns for chunk in rows[name].chunks]
-        if len({chunk.type for chunk in chunks}) > 1:
-            chunks = [chunk.cast(pa.string()) for chunk in chunks]
-        coded = pa.chunked_array(chunks).dictionary_encode().unify_dictionaries().combine_chunks()
+        if len({chunk.type for chunk in chunks}) == 1 and not pa.types.is_dictionary(chunks[0].type):
+            coded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
+        else:
+            coded = pa.chunked_array(map(as_categories, chunks)).unify_dictionaries().combine_chunks()
         values = coded.dictionary.cast(pa.string())
         if not pa.types.is_integer(coded.dictionary.type):
             values = _canonical(values, columns)
@@ -61,6 +62,12 @@ class Texts:
         """Return each row's number in `words`, in any letter case, or −1."""
         numbers = [words.get(text, -1) for text in pc.utf8_lower(self.values).to_pylist()]
         return np.array(numbers, np.int8).take(self.codes)
+
+
+def as_categories(values: pa.Array) -> pa.DictionaryArray:
+    """Encode an array as a dictionary of text, whose codes are wide enough to be joined with another's."""
+    coded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+    return coded.cast(pa.dictionary(pa.int32(), pa.string()))
 
 
 def _canonical(values: pa.Array, columns: Sequence[str]) -> pa.Array:

@@ -15,10 +15,11 @@ from fairnorm_spark.labels import label_columns
 from fairnorm_spark.limits import MAX_GROUPS, MAX_SAMPLES_PER_SUBJECT
 from fairnorm_spark.pairs.grouping import folded, too_many_groups
 from fairnorm_spark.pairs.texts import Spelling, Texts, spelling_hashes, spellings
-from fairnorm_spark.stats.arrays import Ints, distinct, positions_by_code
+from fairnorm_spark.stats.arrays import Ints, distinct, in_batches, positions_by_code
 from fairnorm_spark.stats.sums import Additive, ByKey, total
 
 _MAX_SPELLINGS = 50 * MAX_GROUPS
+_HELD_BYTES = 1 << 26
 _COUNTS = -1  # the key of what is only counted. Even keys are buckets of sample ids, and odd ones of subjects
 _PROBLEMS = {
     "no id": "{count} without a sample_id or a subject_id.",
@@ -101,7 +102,14 @@ class Census:
             if _is_too_varied(counts):
                 raise InputError(too_many_groups(self.attributes).replace("grouping", "Grouping", 1))
             return counts
-        rows = pa.concat_tables(parts)
+        batches = in_batches(parts, _HELD_BYTES)
+        rows = pa.concat_tables(next(batches))
+        for batch in batches:  # a subject of a table of scores comes again with each batch of its rows
+            keys = [name for name in rows.column_names if name != "n"]
+            sums = (
+                pa.concat_tables([rows, *batch]).group_by(keys, use_threads=False).aggregate([("n", "sum")])
+            )
+            rows = sums.append_column("n", sums["n_sum"]).select(rows.column_names)
         if key % 2 == 0:
             samples = rows.group_by(["table", "id"], use_threads=False).aggregate([("n", "sum")])
             return _found("repeated", samples["table"], samples["id"], pc.greater(samples["n_sum"], 1))

@@ -82,7 +82,7 @@ class ProfilePass(Pass[Block, Profiled]):
             values[:, span] = scores.profile(self.ddof)
             pooled[profile, chunk.group] = scores.pooled(np.r_[own] - span.start)
             if profile in self.divisors and not values[1].all():
-                flat = chunk.rows().sample_id.filter(values[1] == 0).to_pylist()
+                flat = chunk.rows().sample_id.take(np.flatnonzero(values[1] == 0)).to_pylist()
                 raise InputError(
                     f"The scores of {examples(flat)} against the cohort have no variance, so a per-sample "
                     "method cannot normalize them. Use a larger cohort, or other methods."

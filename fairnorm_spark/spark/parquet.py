@@ -20,10 +20,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from fairnorm_spark.errors import InputError
+from fairnorm_spark.pairs.texts import as_categories
 from fairnorm_spark.stats.arrays import Floats, in_batches
 from fairnorm_spark.storage.files import Location
 
 _BATCH_BYTES = 1 << 25
+_READ_OPTIONS = {"buffer_size": 1 << 20, "pre_buffer": False}
+if int(pa.__version__.split(".")[0]) >= 15:
+    _READ_OPTIONS["page_checksum_verification"] = True
 _UNREADABLE = re.compile(
     r"(?:while reading file|read footer for file:?|while reading) (?:\S*path=)?(\w+:/[^\s;]+?)\.?[\s;]"
 )
@@ -68,36 +72,33 @@ class ParquetColumns:
         return np.array([rows * per_row for _, _, rows in self.row_groups])
 
     def read(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        wanted, metadata = list(set(self.names.values())), lru_cache(1)(_metadata)
-        for file, number, rows in (self.row_groups[number] for number in numbers):
+        metadata = lru_cache(1)(_metadata)
+        for file, number, _ in (self.row_groups[number] for number in numbers):
             try:
-                known, schema = metadata(file)
-                texts = [
-                    name for name in wanted if schema.field(name).type in (pa.string(), pa.large_string())
-                ]
-                size = min(
-                    rows * _BATCH_BYTES // (4 * known.row_group(number).total_byte_size + 1) + 1, 1 << 20
-                )
-                with file.open() as stream:
-                    options = {
-                        "buffer_size": 1 << 20,
-                        "page_checksum_verification": True,
-                        "pre_buffer": False,
-                    }
-                    parquet = pq.ParquetFile(stream, metadata=known, read_dictionary=texts, **options)
-                    for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
-                        yield pa.record_batch([batch[name] for name in self.names.values()], list(self.names))
+                yield from self._read(file, metadata(file), number)
             except (pa.ArrowException, OSError) as error:
                 # Spark retries this, and words its own failures the same way.
                 raise OSError(
                     f"Error while reading file {quote(file.spark_path, safe=':/')}. {error}"
                 ) from error
 
+    def _read(self, file: Location, metadata: pq.FileMetaData, number: int) -> Iterator[pa.RecordBatch]:
+        group, wanted = metadata.row_group(number), list(set(self.names.values()))
+        columns = (group.column(place) for place in range(group.num_columns))
+        texts = {c.path_in_schema: c.encodings for c in columns if c.physical_type == "BYTE_ARRAY"}
+        # Text is fastest as a dictionary, but pyarrow cannot read the delta encodings as one.
+        coded = [name for name in wanted if name in texts and "DELTA" not in str(texts[name])]
+        size = min(group.num_rows * _BATCH_BYTES // (4 * group.total_byte_size + 1) + 1, 1 << 20)
+        with file.open() as stream:
+            parquet = pq.ParquetFile(stream, metadata=metadata, read_dictionary=coded, **_READ_OPTIONS)
+            for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
+                found = [as_categories(batch[n]) if n in texts else batch[n] for n in self.names.values()]
+                yield pa.record_batch(found, list(self.names))
 
-def _metadata(file: Location) -> tuple[pq.FileMetaData, pa.Schema]:
+
+def _metadata(file: Location) -> pq.FileMetaData:
     with file.open() as stream:
-        parquet = pq.ParquetFile(stream)
-        return parquet.metadata, parquet.schema_arrow
+        return pq.read_metadata(stream)
 
 
 @contextmanager

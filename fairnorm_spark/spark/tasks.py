@@ -43,15 +43,15 @@ def run_task(
         return pa.record_batch(list(columns), ["key", "position", "saved", "value"])
 
     _freeze_modules()
-    try:
-        with one_file_per_folder():
+    with one_file_per_folder():
+        try:
             for place, (key, value) in enumerate(work(batches)):
                 yield row(key, place, value)
-        if done:
-            (done / str(task)).write_bytes(b"")
-    except InputError as error:
-        # What an earlier step raised sorts first, since this step's own errors may follow from it.
-        yield row(ERROR - isinstance(error, _EarlierError), 0, str(error))
+        except InputError as error:  # the files stay, since rows that were sent point into them
+            # What an earlier step raised sorts first, since this step's own errors may follow from it.
+            yield row(ERROR - isinstance(error, _EarlierError), 0, str(error))
+    if done:
+        (done / str(task)).write_bytes(b"")
     for _ in batches:  # Spark reuses a Python worker only if it has read all its input
         pass
 

@@ -43,6 +43,12 @@ def test_ids_are_read_by_one_rule(as_categories):
     assert [canonical(text) or None for text in READ_AS] == list(READ_AS.values())
 
 
+def test_categories_whose_union_outgrows_their_codes():
+    sides = {side: pd.Categorical([f"{side}{n}" for n in range(100)]) for side in ("gallery_id", "probe_id")}
+    found = Texts.of(pa.table(pd.DataFrame(sides)), *sides).array()
+    assert found.to_pylist() == [*sides["gallery_id"], *sides["probe_id"]]
+
+
 def test_integers_and_text_are_the_same_ids():
     rows = pa.table({"gallery_id": pa.array([1, 20], pa.int8()), "probe_id": ["1.0", "020"]})
     first, second = np.split(Texts.of(rows, "gallery_id", "probe_id").hashes(), 2)
@@ -115,7 +121,9 @@ def test_a_fingerprint_follows_the_content_and_not_the_order(tmp_path):
     assert len({fingerprint(samples) for samples in (TEST, *changed)}) == 5
 
 
-def test_the_census_counts_labels_and_finds_each_fault():
+@pytest.mark.parametrize("held", [1, 10**6])
+def test_the_census_counts_labels_and_finds_each_fault(monkeypatch, held):
+    monkeypatch.setattr("fairnorm_spark.passes.census._HELD_BYTES", held)
     test = pd.DataFrame({"sample_id": ["1", "1.0", "2", "3", None], "subject_id": ["a", "a", "b", "b ", "c"]})
     test["label_0"] = ["0", "0.0", "x", "y", " "]
     cohort = pd.DataFrame({"sample_id": ["9"], "subject_id": ["b"], "label_0": ["X"]})

@@ -29,7 +29,7 @@ def through_spark(spark):
     return run(spark.createDataFrame(PAIRS[IDS]))
 
 
-@pytest.mark.parametrize("layout", ["text", "integers", "categories", "by gallery", "joined"])
+@pytest.mark.parametrize("layout", ["text", "integers", "categories", "delta", "by gallery", "joined"])
 def test_pairs_read_by_tasks_equal_those_read_by_spark(through_spark, tmp_path, monkeypatch, layout):
     direct, real = [], sources.score_listed
     monkeypatch.setattr(
@@ -43,7 +43,11 @@ def test_pairs_read_by_tasks_equal_those_read_by_spark(through_spark, tmp_path, 
         pairs.to_parquet(tmp_path, partition_cols=["gallery_id"], index=False)
     else:
         for name, part in {"a": pairs[:100], "b": pairs[:0], "c": pairs[100:]}.items():
-            part.to_parquet(tmp_path / name, row_group_size=70, schema=pa.Schema.from_pandas(pairs))
+            delta = {"use_dictionary": False, "column_encoding": {"gallery_id": "DELTA_BYTE_ARRAY"}}
+            options = delta if (layout, name) == ("delta", "c") else {}
+            part.to_parquet(
+                tmp_path / name, row_group_size=70, schema=pa.Schema.from_pandas(pairs), **options
+            )
         (tmp_path / "_SUCCESS").touch()
     result = run(tmp_path)
     assert any(direct) == (layout != "by gallery")

@@ -76,11 +76,11 @@ def test_states_merge_as_a_tree_and_the_driver_gets_one_row_for_each_key(cluster
 
 def test_the_first_steps_bad_input_is_the_one_reported(cluster):
     def send(rows):
-        yield 0, 1
+        yield from ((key, np.zeros(10**5)) for key in (0, 1))  # large enough to go through scratch
         raise InputError("the cause")
 
     def merge(key, parts):
-        raise InputError("a consequence")
+        raise InputError(f"a consequence in {len(list(parts))} parts")
 
     with pytest.raises(InputError, match=r"^the cause$"):
         cluster.deal([Rows(cluster.spark.range(0, 4, 1, 2), send)], merge, 2, 100)

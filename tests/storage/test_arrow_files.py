@@ -35,7 +35,12 @@ def test_what_cannot_be_saved_is_refused():
 
 @pytest.mark.parametrize(
     "name",
-    ["os:system", "fairnorm_spark.__main__:main", "fairnorm_spark.api:audit", "fairnorm_spark.api:Path"],
+    [
+        "os:system",
+        "fairnorm_spark.__main__:main",
+        "fairnorm_spark.labels:fold",
+        "fairnorm_spark.storage.files:Path",
+    ],
 )
 def test_a_file_can_name_only_the_packages_dataclasses(name):
     sink, schema = pa.BufferOutputStream(), pa.schema([], {"layout": json.dumps([name, "x"])})
