@@ -59,7 +59,6 @@ class Bench:
         fmrs=FMRS,
         intervals=False,
         group_by="group",
-        spark=(),
         again=False,
         settings=(),
         **tables,
@@ -70,13 +69,13 @@ class Bench:
             *(f"--{key.replace('_', '-')}={value}" for key, value in sorted((tables | options).items())),
             f"--set=intervals={str(intervals).lower()}",
             *(f"--set={key}={value}" for key, value in dict(settings).items()),
-            *(f"--set=spark.{key}={value}" for key, value in {"driver.memory": "4g", **dict(spark)}.items()),
+            "--set=spark.driver.memory=4g",
         )
         if again or arguments not in self.audits:
             named = " + ".join(table.stem for table in tables.values())
             say(f"  audit of {named}: {options['methods']} at {options['fmr']}{', intervals' * intervals}")
             ours = self.audits[arguments] = self._run(arguments)
-            if self.beside and not (settings or spark):
+            if self.beside and not settings:
                 theirs, work = self._run(arguments, checkout=self.beside), f"{named}, {len(methods)} methods"
                 self.ratio(f"{work}: this checkout / the other", ours.seconds, theirs.seconds, at_most=1.1)
                 differing = int((ours.groups[COUNTS] != theirs.groups[COUNTS]).sum().sum())

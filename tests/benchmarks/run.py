@@ -13,9 +13,8 @@ from statistics import median
 
 import psutil
 
-from tests.benchmarks import bare_product, brute_force, cost_model
+from tests.benchmarks import bare_product, brute_force
 from tests.benchmarks.bench import COHORT_SAMPLES, COUNTS, FMRS, TEN_METHODS, Bench, say
-from tests.benchmarks.datasets import samples_for
 from tests.benchmarks.watching import CORES, watch
 from tests.shared_data import LFW
 
@@ -209,28 +208,16 @@ def small(bench):
 
 
 def model(bench):
-    def compare(work, predicted, measured, unit):
-        bench.note(
-            f"cost model, {work}: predicted / measured", f"{predicted:,.0f} {unit} / {measured:,.0f} {unit}"
-        )
-
     medium, large = bench.all_against_all(MEDIUM), bench.all_against_all(LARGE)
-    predicted = cost_model.scaled_seconds(medium, large.pairs)
-    compare(f"{large.pairs:.2g} pairs from the stages of {medium.pairs:.2g}", predicted, large.seconds, "s")
-
-    cohort, samples = bench.cohort(), samples_for(bench.scaled(MEDIUM))
-    audit, shuffled, tasks = cost_model.logged(
-        bench, embeddings=bench.population(MEDIUM), cohort_embeddings=cohort
+    # Each stage grows with the samples, with the pairs, or not at all.
+    by_samples = medium.stages["packing embeddings"] + medium.stages["comparing samples with the cohort"]
+    by_pairs, growth = (
+        medium.stages["finding thresholds"] + medium.stages["counting errors"],
+        large.pairs / medium.pairs,
     )
-    compare(
-        f"{audit.pairs:.2g} pairs, shuffled", cost_model.shuffled_bytes(samples) / 1e6, shuffled / 1e6, "MB"
-    )
-    compare(f"{audit.pairs:.2g} pairs, main pass", cost_model.main_pass_tasks(audit.pairs), tasks, "tasks")
-    audit, shuffled, _ = cost_model.logged(
-        bench, **_listed_tables(bench, LISTED_PAIRS), cohort_embeddings=cohort
-    )
-    predicted = cost_model.shuffled_bytes(LISTED_SAMPLES, audit.pairs)
-    compare(f"{audit.pairs:.2g} listed pairs, shuffled", predicted / 1e6, shuffled / 1e6, "MB")
+    predicted = medium.seconds + by_samples * (growth**0.5 - 1) + by_pairs * (growth - 1)
+    work = f"cost model, {large.pairs:.2g} pairs from the stages of {medium.pairs:.2g}: predicted / measured"
+    bench.note(work, f"{predicted:.0f} s / {large.seconds:.0f} s")
 
 
 def scores(bench):

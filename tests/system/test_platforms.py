@@ -124,6 +124,7 @@ def test_spark_submit_on_a_cluster_that_loses_an_executor(connect_audit, standal
         *(SPARK_BIN / "spark-submit", "--master", master, *conf(options)),
         *("--py-files", built("dist/fairnorm_spark.zip"), ROOT / "jobs" / "audit.py"),
         *(config, "--out", tmp_path / "out", "--json-logs"),
+        *("--set", "block_size=12"),  # so many tiles that both executors get some
         cwd=tmp_path,
         SPARK_HOME=SPARK_BIN.parent,
     ) as driver:
