@@ -14,7 +14,7 @@ are those of `audit` that bear on it, such as `columns`, `on_invalid` and `score
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -43,18 +43,10 @@ __all__ = ["Evaluation", "cohort_statistics", "evaluate", "score", "thresholds"]
 
 _Names = str | Sequence[str] | None
 _Rates = float | str | Sequence[float | str] | None
-_OF_EMBEDDINGS = ("columns", "on_invalid", "similarity", "cross_group")
-_OF_SCORES = (
-    "columns",
-    "on_invalid",
-    "invalid_scores",
-    "score_type",
-    "samples",
-    "threshold",
-    "ddof",
-    "alpha",
-    "epsilon",
-)
+_SETTINGS = {
+    "embeddings": "columns on_invalid similarity cross_group",
+    "scores": "columns on_invalid invalid_scores score_type samples threshold ddof alpha epsilon",
+}
 
 
 @dataclass(frozen=True)
@@ -70,9 +62,7 @@ def score(
     embeddings: DataFrame, pairs: DataFrame | None = None, *, group_by: _Names = None, **settings: Any
 ) -> DataFrame:
     """Join pairs to their embeddings and score them, lazily. With no `pairs`, compare all in a group."""
-    with _checked(
-        {"embeddings": embeddings, "pairs": pairs}, _OF_EMBEDDINGS, settings, group_by=group_by
-    ) as (job, test):
+    with _checked(settings, group_by, embeddings=embeddings, pairs=pairs) as (job, test):
         table, listed, protocol = test.tables.embeddings, test.tables.pairs, job.case.protocol
         assert table
         length = pack_embeddings(job, test, only_check=True).length
@@ -82,16 +72,15 @@ def score(
     joined = join_pairs(samples, listed.frame if listed else None, cross_group=protocol.cross_group)
     scores = score_joined(joined, job.case.system.similarity, length)
     scores = selected(scores, public_columns(scores, test.grouping, protocol.group_by, job.case.sign))
-    return scores.where(
-        F.col("score").isNotNull() | (F.col("genuine") & F.lit(job.config.on_invalid == "reject"))
-    )
+    rejected = F.col("genuine") & F.lit(job.config.on_invalid == "reject")
+    return scores.where(F.col("score").isNotNull() | rejected)
 
 
 def cohort_statistics(
     scores: DataFrame, *, group_by: _Names = None, column: str = "score", **settings: Any
 ) -> DataFrame:
     """Return `count`, `mean`, `std`, `min` and `max` for each `group` and value of `genuine`, lazily."""
-    with _checked({"scores": scores}, _OF_SCORES, settings, column, group_by=group_by) as (job, test):
+    with _checked(settings, group_by, column, scores=scores) as (job, test):
         load(job, test)  # for its checks
     assert test.tables.scores
     own = {"genuine": test.tables.scores.is_genuine(), "score": F.lit(0.0) + job.case.sign * F.col("score")}
@@ -110,10 +99,7 @@ def evaluate(
     scores: DataFrame, *, group_by: _Names = None, fmr: _Rates = None, column: str = "score", **settings: Any
 ) -> Evaluation:
     """Find the thresholds, count each group's errors there, and compute TMR and WERM."""
-    with _checked({"scores": scores}, _OF_SCORES, settings, column, group_by=group_by, fmr=fmr) as (
-        job,
-        test,
-    ):
+    with _checked(settings, group_by, column, fmr, scores=scores) as (job, test):
         raw = Fitted(baseline(job.case, len(test.groups)), None)
         measured = measure_methods(job, load(job, test), {"baseline": raw})
     tables = as_stored(job.case, rate_tables(job.case, measured))
@@ -124,30 +110,22 @@ def evaluate(
 
 @contextmanager
 def _checked(
-    tables: Mapping[str, Any],
-    allowed: Sequence[str],
-    settings: dict[str, Any],
-    column: str = "score",
-    **given: Any,
+    settings: dict[str, Any], group_by: _Names, column: str = "score", fmr: _Rates = None, **tables: Any
 ) -> Iterator[tuple[CaseRun, Comparisons]]:
-    for name in settings.keys() - allowed:
-        hint = suggestion(name, list(allowed)) or f" It takes {', '.join(allowed)}."
+    """Check a stage's settings and the ids of its tables, as an audit would."""
+    kind, first = next(iter(tables.items()))
+    for name in settings.keys() - (allowed := _SETTINGS[kind].split()):
+        hint = suggestion(name, allowed) or f" It takes {', '.join(allowed)}."
         raise InputError(f"This stage has no setting {name!r}.{hint}")
-    frames = {
-        name: table
-        for name, table in {**tables, "samples": settings.get("samples")}.items()
-        if table is not None
-    }
-    if not frames or not all(hasattr(type(table), "sparkSession") for table in frames.values()):
+    others = [table for table in (tables.get("pairs"), settings.get("samples")) if table is not None]
+    if not all(hasattr(type(table), "sparkSession") for table in (first, *others)):
         raise InputError("The stages take Spark DataFrames. For files and pandas frames, use `audit`.")
-    first = next(iter(frames.values()))
     if column != "score":
         if column not in first.columns:
             raise InputError(f"scores: there is no column {column!r}. It has {examples(first.columns, 12)}.")
         settings = settings | {"columns": {**settings.get("columns", {}), "score": column}}
-    config = resolve(
-        None, {**settings, **frames, **{k: v for k, v in given.items() if v is not None}, "methods": []}
-    )
+    given = {**settings, **tables, "group_by": group_by, "fmr": fmr, "methods": []}
+    config = resolve(None, {key: value for key, value in given.items() if value is not None})
     job = CaseRun(Run(config, Cluster(first.sparkSession, None)), cases(config)[0])
     with naming_bad_input(None):
         yield job, check_case(job).test

@@ -61,7 +61,9 @@ class Grouping:
         if clashes := examples(name for name, times in names.items() if times > 1):
             raise InputError(f"Different labels join into the same group name: {clashes}. Rename one.")
         code_of = {key: code for code, key in enumerate(ordered)}
-        return cls(tuple(attributes), labels, len(tested), {s: code_of[key] for s, key in keys.items()})
+        return cls(
+            tuple(attributes), labels, len(tested), {s: code_of[keys[s]] for s in sorted(keys, key=str)}
+        )
 
     @property
     def names(self) -> list[str]:

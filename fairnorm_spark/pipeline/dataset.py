@@ -1,4 +1,4 @@
-"""Check a case's tables and load them. The result is a `Dataset`, which no later stage changes."""
+"""Check a case's tables and load them. The result is a `Dataset`, which no later step changes."""
 
 from __future__ import annotations
 
@@ -114,9 +114,8 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
         return sources.pack(cluster, table, packing)
 
     with job.journal.stage(f"packing {table.key.replace('_', ' ')}"):
-        blocks, found = job.run.once(
-            pack, table.identity, sorted(grouping.codes.items()), similarity, block_size
-        )
+        blocks, found = job.run.once(pack, table.identity, grouping.codes, similarity, block_size)
+    _require_unchanged(table, sizes.total(), found)
     if found.failed.any() and config.on_invalid == "error":
         raise table.error(
             f"{counted(int(found.failed.sum()), 'sample')} with a null, non-finite or all-zero embedding: "
@@ -157,19 +156,14 @@ def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
 
     def read() -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
         rules = sign, table.invalid, GENUINE_WORDS, reject, compared.profiles
-        scores = GivenScores(
-            compared.grouping, groups, rows, *rules, cluster.scratch and cluster.folder("shards")
+        folder = cluster.folder("shards") if cluster.scratch else None
+        return sources.read_scores(
+            cluster, table, GivenScores(compared.grouping, groups, rows, *rules, folder)
         )
-        return sources.read_scores(cluster, table, scores)
 
     with job.journal.stage(f"reading {table.key.replace('_', ' ')}"):
-        source, found, piles = job.run.once(
-            read, table.identity, sorted(compared.grouping.codes.items()), groups, sign
-        )
-    if found.fingerprint.rows != rows:
-        raise table.error(
-            f"it had {rows:,} rows and then {found.fingerprint.rows:,}; it must not change during a run."
-        )
+        source, found, piles = job.run.once(read, table.identity, compared.grouping.codes, groups, sign)
+    _require_unchanged(table, rows, found)
     if found.unknown:
         has_subjects = table.has("gallery_subject_id")
         problem = (
@@ -187,6 +181,11 @@ def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
     _check_scale(job, table, source, found)
     _record(job, compared, table, found, "pair")
     return source
+
+
+def _require_unchanged(table: Table, rows: int, found: ReadSummary) -> None:
+    if (now := found.fingerprint.rows) != rows:
+        raise table.error(f"it had {rows:,} rows and then {now:,}; it must not change during a run.")
 
 
 def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
@@ -216,9 +215,7 @@ def _check_scale(job: CaseRun, table: Table, source: Shards, found: ReadSummary)
 def _record(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
     job.journal.read(table, found.fingerprint)
     job.journal.leave_out(table, "no label", unit, {None: found.unlabelled})
-    job.journal.leave_out(
-        table, FAILURE, unit, dict(zip(compared.grouping.names, found.failed, strict=False))
-    )
+    job.journal.leave_out(table, FAILURE, unit, dict(zip(compared.groups, found.failed, strict=False)))
     for count, noun in ((found.repeated, "repeated pair"), (found.self_pairs, "self pair")):
         if count:
             job.journal.warn(f"{table.name}: {counted(count, noun)}, kept")

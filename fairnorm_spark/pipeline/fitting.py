@@ -27,9 +27,8 @@ class Fitted:
 
 def _needs(case: Case, names: Sequence[str]) -> tuple[set[str], list[Profile]]:
     """List what the per-group methods need of the cohort, and the profiles that any method needs."""
-    needs: set[str] = {
-        m.needs(case.fit_options) for m in map(METHODS.get, names) if isinstance(m, GroupMethod)
-    }
+    methods = [METHODS[name] for name in names]
+    needs: set[str] = {m.needs(case.fit_options) for m in methods if isinstance(m, GroupMethod)}
     return needs, list(dict.fromkeys(profile for name in names for profile in case.profiles_of(name)))
 
 
@@ -39,19 +38,15 @@ def load_for(job: CaseRun, checked: Dataset, names: Sequence[str], cohort_pairs:
     cohort_pairs |= bool(needs & {"moments", "distributions"}) or any(p.kind == "cluster" for p in profiles)
     test = load(job, checked.test)
     cohort = load(job, checked.cohort, pairs=cohort_pairs) if cohort_pairs or profiles else checked.cohort
-    if (
-        test.blocks
-        and cohort.blocks
-        and cohort.tables.embeddings
-        and test.blocks.length != cohort.blocks.length
-    ):
-        lengths = f"{cohort.blocks.length} values here, and {test.blocks.length} in the test set"
-        raise cohort.tables.embeddings.error(f"embeddings have mixed lengths: {lengths}.")
+    ours, theirs, table = test.blocks, cohort.blocks, cohort.tables.embeddings
+    if ours and theirs and table and ours.length != theirs.length:
+        lengths = f"{theirs.length} values here, and {ours.length} in the test set"
+        raise table.error(f"embeddings have mixed lengths: {lengths}.")
     return replace(checked, test=test, cohort=cohort)
 
 
 def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[Dataset, dict[str, Fitted]]:
-    """Fit the methods. Before them, return the dataset with the test samples' profiles, which they read."""
+    """Return the dataset with the profiles that the test samples need, and the fitted methods."""
     case, cohort, groups = job.case, dataset.cohort, dataset.cohort.groups
     methods, (needs, profiles) = [METHODS[name] for name in names], _needs(case, names)
     divisors = [p for p in profiles if any(isinstance(m, SampleMethod) and p in m.profiles for m in methods)]
@@ -60,11 +55,8 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
     moments: dict[int, GroupVectors] | None = None
     closed_form = bool(cohort.blocks and has_closed_form(cohort.blocks))
     closed_pairs = closed_form and cohort.kind == "all-against-all" and "moments" in needs
-    if (
-        cohort.blocks
-        and closed_form
-        and (closed_pairs or any(p.kind in ("cohort", "group") for p in profiles))
-    ):
+    closed_profiles = closed_form and any(profile.kind in ("cohort", "group") for profile in profiles)
+    if cohort.blocks and (closed_pairs or closed_profiles):
         with job.journal.stage("summarizing the cohort"):
             summing = MomentPass(cohort.blocks, closed_pairs, job.cluster.folder("moments"))
             moments = job.cluster.run_by_key(summing, cohort.blocks)
@@ -92,28 +84,23 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
         for method in methods:
             if isinstance(method, SampleMethod):
                 kept = {profile: references[profile] for profile in method.profiles if references}
-                fitted[method.name] = Fitted(
-                    SampleNormalizer(method.profiles), _model(job, dataset, method, {}, kept), kept
-                )
+                model = _model(job, dataset, method, {}, kept)
+                fitted[method.name] = Fitted(SampleNormalizer(method.profiles), model, kept)
             elif method.name == "baseline":
                 fitted[method.name] = Fitted(baseline(case, len(groups)), None)
             else:
-                fitted[method.name] = _fit_by_group(
-                    job, dataset, method, statistics.get(method.needs(case.fit_options), {})
-                )
+                by_group = statistics.get(method.needs(case.fit_options), {})
+                fitted[method.name] = _fit_by_group(job, dataset, method, by_group)
     return replace(dataset, test=test), fitted
 
 
 def _distributions(job: CaseRun, cohort: Comparisons) -> dict[str, GroupScores]:
     assert cohort.source
     with job.journal.stage("comparing the cohort's pairs"):
-        found = job.cluster.run_by_key(
-            DistributionPass(cohort.source, job.config.max_cohort_pairs), cohort.source
-        )
-    used, pairs = (
-        sum(own.impostors.count for own in found.values()),
-        sum(own.impostor.count for own in found.values()),
-    )
+        binning = DistributionPass(cohort.source, job.config.max_cohort_pairs)
+        found = job.cluster.run_by_key(binning, cohort.source)
+    used = sum(own.impostors.count for own in found.values())
+    pairs = sum(own.impostor.count for own in found.values())
     job.journal.cohort_impostors = {"used": used, "of": pairs}
     if used < pairs:
         job.journal.warn(
@@ -139,9 +126,8 @@ def _fit_by_group(
     )
     role: Role = next((profile.role for profile in case.profiles_of(method.name)), "gallery")
     normalizer = GroupNormalizer([curves.get(name) or curves[None] for name in dataset.required], role=role)
-    return Fitted(
-        normalizer, None if case.profiles_of(method.name) else _model(job, dataset, method, curves, {})
-    )
+    model = None if case.profiles_of(method.name) else _model(job, dataset, method, curves, {})
+    return Fitted(normalizer, model)
 
 
 def _model(
@@ -154,11 +140,7 @@ def _model(
     if not (curves or references):
         return None
     case, config = job.case, job.config
-    settings: dict[str, object] = {
-        "ddof": config.ddof,
-        "platt_l2": config.platt_l2,
-        "prior_log_odds": config.prior_log_odds,
-    }
+    settings = {name: getattr(config, name) for name in ("ddof", "platt_l2", "prior_log_odds")}
     if method.uses_fit_fmr:
         settings |= {"fit_fmr": case.fit_options.fit_fmr, "seed": config.seed}
     embedded = dataset.test.blocks or dataset.cohort.blocks

@@ -55,18 +55,20 @@ def match_columns(case: Case) -> dict[str, str]:
     return {attribute: f"match_{index}" for index, attribute in enumerate(attributes)}
 
 
+def _attributes(case: Case) -> list[str]:
+    return [*case.protocol.group_by, *match_columns(case)]
+
+
 def open_tables(job: CaseRun) -> Inputs:
     """Open the tables as they were given. This finds a missing file or column."""
     system, protocol = job.case.system, job.case.protocol
     attributes = dict(zip(label_columns(len(protocol.group_by)), protocol.group_by, strict=True))
     attributes |= {column: attribute for attribute, column in match_columns(job.case).items()}
-    used = {
-        name: None
-        for case in (job.case, *cases(job.config))
-        for name in (*case.protocol.group_by, *match_columns(case))
-    }
+    used = [name for case in (job.case, *cases(job.config)) for name in _attributes(case)]
     renamed, opened = job.config.columns | system.columns, job.run.shared.setdefault("opened", {})
-    reader = Reader(job.cluster, job.case.label, renamed, attributes, job.journal.warn, list(used), opened)
+    reader = Reader(
+        job.cluster, job.case.label, renamed, attributes, job.journal.warn, list(dict.fromkeys(used)), opened
+    )
 
     def population(prefix: str) -> Population:
         embeddings, scores = getattr(system, f"{prefix}embeddings"), getattr(system, f"{prefix}scores")
@@ -97,30 +99,26 @@ def count_labels(
     tables = [(table, in_cohort, sides) for table, in_cohort, sides in (*given, *against) if table]
 
     def census() -> dict[tuple[str, str], TableCensus]:
-        found = take_census(job.cluster, tables, attributes)
-        merged: dict[tuple[str, str], TableCensus] = {}
-        for (table, _, sides), own in zip(tables, found, strict=True):
-            # One table may be given as both the test set and the cohort, which must not hide the overlap.
-            key = table.identity, sides[0]
-            merged[key] = own if key not in merged else merged[key] + replace(own, labels=type(own.labels)())
-        return merged
+        # If one table is both the test set and the cohort, the cohort's entry is kept, which has the overlap.
+        keys = [(table.identity, sides[0]) for table, _, sides in tables]
+        return dict(zip(keys, take_census(job.cluster, tables, attributes), strict=True))
 
     # Two halves pass the same checks whichever of them is the cohort.
-    halves = sorted(
-        sorted(t.identity for t, in_cohort, _ in tables if in_cohort == half) for half in (False, True)
-    )
-    found, stops, labels = job.run.once(census, halves), [], ({}, {})  # type: ignore[var-annotated]
+    halves = [sorted(table.identity for table, own, _ in tables if own == half) for half in (False, True)]
+    found, stops = job.run.once(census, sorted(halves)), []
+    labels: tuple[dict[str, dict[Spelling, int]], ...] = {}, {}
     for table, in_cohort, sides in tables:
         own = found[table.identity, sides[0]]
+        if not own.labels:
+            raise table.error("it has no rows.")
         if not any(map(all, own.labels)):
-            raise table.error(
-                f"no row has a label for {examples(attributes)}." if own.labels else "it has no rows."
-            )
+            raise table.error(f"no row has a label for {examples(attributes)}.")
         labels[in_cohort][table.identity] = own.labels
-        for problem in sorted(own.problems.keys() - {*ignored, *["shared"] * (not in_cohort)}):
-            (job.journal.warn if problem == "mixed" else stops.append)(
-                f"{table.name}: {own.describe(problem)}"
-            )
+        for problem in sorted(own.problems.keys() - ignored):
+            if problem == "mixed":
+                job.journal.warn(f"{table.name}: {own.describe(problem)}")
+            elif in_cohort or problem != "shared":
+                stops.append(f"{table.name}: {own.describe(problem)}")
     if stops:
         raise InputError("\n".join(stops))
     return labels
@@ -153,13 +151,10 @@ def _thinned(job: CaseRun, population: Population) -> Population:
         return population
     ids = table.frame.select("sample_id", "subject_id", *(["role"] if table.has("role") else []))
     kept = capped(ids, protocol.max_samples, seed) if protocol.max_samples else ids
-    kept = job.cluster.materialize(
-        enrolled(kept, protocol.enrolment, seed) if protocol.enrolment else kept, "kept"
-    )
+    kept = enrolled(kept, protocol.enrolment, seed) if protocol.enrolment else kept
+    kept, reason = job.cluster.materialize(kept, "kept"), "beyond the protocol's samples for each subject"
     gone = job.cluster.materialize(ids.join(kept, "sample_id", "left_anti").select("sample_id"), "gone")
-    job.journal.leave_out(
-        table, "beyond the protocol's samples for each subject", "sample", {None: gone.count()}
-    )
+    job.journal.leave_out(table, reason, "sample", {None: gone.count()})
     frame, step = table.frame.join(gone, "sample_id", "left_anti"), (protocol.max_samples, protocol.enrolment)
     if protocol.enrolment:
         frame = frame.drop("role").join(kept.select("sample_id", "role"), "sample_id", "left")
@@ -186,14 +181,13 @@ def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Po
         test[key] = given.with_frame(first, f"{step}: test")
         cohort[key] = replace(given.with_frame(second, f"{step}: cohort"), name=name)
         if key != "embeddings":
-            across = {None: given.frame.count() - first.count() - second.count()}
-            job.journal.leave_out(given, "one subject in the test set and one in the cohort", "pair", across)  # type: ignore[arg-type]
+            across = given.frame.count() - first.count() - second.count()
+            reason = "one subject in the test set and one in the cohort"
+            job.journal.leave_out(given, reason, "pair", {None: across})
 
-    if whole.embeddings:
-        halves = (
-            whole.embeddings.frame.join(subjects, "subject_id", how) for how in ("left_anti", "left_semi")
-        )
-        keep("embeddings", whole.embeddings, *halves)
+    if samples := whole.embeddings:
+        halves = (samples.frame.join(subjects, "subject_id", how) for how in ("left_anti", "left_semi"))
+        keep("embeddings", samples, *halves)
     if whole.scores:
         scores = with_listed_scores(whole)
         keep("scores", scores, *(half(scores.frame, subjects, "subject_id") for half in (without, within)))
@@ -214,6 +208,5 @@ def with_listed_scores(population: Population) -> Table:
     unscored = pairs.with_frame(pairs.frame.join(scores.frame, PAIR_IDS, "left_anti"))
     if unknown := unscored.pair_examples(F.lit(True)):
         raise pairs.error(f"it has pairs that the scores lack: {unknown}.")
-    return scores.with_frame(
-        scores.frame.join(pairs.frame, PAIR_IDS, "left_semi"), f"select {pairs.identity}"
-    )
+    chosen = scores.frame.join(pairs.frame, PAIR_IDS, "left_semi")
+    return scores.with_frame(chosen, f"select {pairs.identity}")

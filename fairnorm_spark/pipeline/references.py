@@ -111,14 +111,13 @@ def profile_embeddings(
     saved = {
         p: [(own.get(name) or own[None]).saved for name in compared.groups] for p, own in references.items()
     }
+    ddof, keep_roles = job.config.ddof, not compared.tables.pairs
     with job.journal.stage("comparing samples with the cohort"):
-        options = divisors, job.config.ddof
         blocks, pooled = add_profiles(
-            job.cluster, compared.blocks, saved, *options, keep_roles=not compared.tables.pairs
+            job.cluster, compared.blocks, saved, divisors, ddof, keep_roles=keep_roles
         )
-    return replace(
-        compared, blocks=blocks, source=replace(compared.source, table=blocks), profiles=divisors
-    ), pooled
+    source = replace(compared.source, table=blocks)
+    return replace(compared, blocks=blocks, source=source, profiles=divisors), pooled
 
 
 def profile_scores(
@@ -151,9 +150,8 @@ def profile_scores(
                 if profile in divisors:
                     frame = cohort_scores.with_profile(frame, given, moments, profile, job.config.ddof)
                 if profile.kind == "group":
-                    pooled |= {
-                        (profile, g): own for g, own in cohort_scores.group_moments(moments, profile).items()
-                    }
+                    by_group = cohort_scores.group_moments(moments, profile)
+                    pooled |= {(profile, code): own for code, own in by_group.items()}
     if not divisors:
         return test, pooled
     profiled = table.with_frame(frame.drop("gallery_group", "probe_group"))

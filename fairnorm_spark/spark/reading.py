@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -55,11 +56,9 @@ def open_parquet(spark: SparkSession, where: Location) -> Opened:
 
 
 def _spark_type(kind: pa.DataType) -> T.DataType | str:
-    return (
-        from_arrow_type(stored_type(kind), prefer_timestamp_ntz=True)
-        if is_spark_readable(kind)
-        else str(kind)
-    )
+    if not is_spark_readable(kind):
+        return str(kind)
+    return from_arrow_type(stored_type(kind), prefer_timestamp_ntz=True)
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class Reader:
     renamed: Mapping[str, str]
     attributes: Mapping[str, str]  # the user's attribute for each internal column, such as `label_0`
     warn: Warn
-    all_attributes: Sequence[str] | None = (
-        None  # of all protocols, which share a file; None keeps all columns
-    )
+    # Those of all protocols, so that they share a converted file. With None, it keeps all its columns.
+    all_attributes: Sequence[str] | None = None
     opened: dict[str, Opened] = field(default_factory=dict)  # shared by a run's readers
 
     def open(self, key: str, ref: TableRef, kind: Kind) -> Columns:
@@ -90,12 +88,10 @@ class Reader:
 
     def _opened(self, ref: TableRef, kind: Kind, name: str, renamed: Mapping[str, str]) -> Opened:
         cluster, spark = self.cluster, self.cluster.spark
+        if isinstance(ref.frame, pd.DataFrame):
+            return self._from_pandas(ref.frame, name)
         if not ref.path:
-            return (
-                self._from_pandas(ref.frame, name)
-                if isinstance(ref.frame, pd.DataFrame)
-                else Opened.of(ref.frame)
-            )
+            return Opened.of(ref.frame)
         if ref.path.startswith(CATALOG):
             return Opened.of(spark.table(ref.path.removeprefix(CATALOG)), ref.path)
         parquet = as_parquet(
@@ -118,20 +114,18 @@ class Reader:
         """Make every column readable, for a table that is written out again."""
         if not any(isinstance(kind, str) for kind in opened.types):
             return opened
-        try:  # Spark knows its own timestamps and vectors
-            own = read_parquet(self.cluster.spark, parquet).schema
-            return Opened.of(read_parquet(self.cluster.spark, parquet, T.StructType([
-                own[name] if isinstance(kind, str) else T.StructField(name, kind)
-                for name, kind in zip(opened.names, opened.types, strict=True)
-            ])))  # fmt: skip
-        except Exception:  # its errors for a type that it lacks have no class of their own
-            folder = self.cluster.folder("input")
-            for file in visible(parquet, parquet.files()):
-                copy = Location(
-                    folder.root, folder.parts + (file.parts[len(parquet.parts) :] or (file.name,))
-                )
-                write_parquet(map(spark_readable, read_with_arrow(file)), copy)
-            return open_parquet(self.cluster.spark, folder)
+        spark, folder = self.cluster.spark, self.cluster.folder("input")
+        # Spark knows its own timestamps and vectors. Its errors for a type that it lacks have no one class.
+        with suppress(Exception):
+            own, known = read_parquet(spark, parquet).schema, zip(opened.names, opened.types, strict=True)
+            fields = [
+                own[name] if isinstance(kind, str) else T.StructField(name, kind) for name, kind in known
+            ]
+            return Opened.of(read_parquet(spark, parquet, T.StructType(fields)))
+        for file in visible(parquet, parquet.files()):
+            copy = folder / ("/".join(file.parts[len(parquet.parts) :]) or file.name)
+            write_parquet(map(spark_readable, read_with_arrow(file)), copy)
+        return open_parquet(spark, folder)
 
     def _from_pandas(self, frame: pd.DataFrame, name: str) -> Opened:
         if frame.empty:
@@ -162,7 +156,7 @@ class Reader:
         return found.as_table(key, ref.shown, {name: found.identifier(name) for name in PAIR_IDS})
 
     def scores(self, key: str, ref: TableRef, system: System, described: Sequence[str] = SIDES) -> Table:
-        """`described` are the sides whose labels are needed, here or in the system's `samples`."""
+        """Open a table of scores. The `described` sides need labels, here or in the system's `samples`."""
         found = self.open(key, ref, "scores")
         (score, precision), both = found.score(), len(described) == 2
         found.require(*(f"{side}_id" for side in SIDES if side not in described))
@@ -187,13 +181,11 @@ class Reader:
                 found.require(*theirs, otherwise=f"{stand_in}--samples can name a table that holds them. ")
         table = found.as_table(key, ref.shown, fields)
         invalid = tuple(as_saved(value, precision) for value in system.invalid_scores)
-        table = replace(
-            table, precision=precision, invalid=invalid, identity=f"{table.identity} but {invalid}"
-        )
+        identity = f"{table.identity} but {invalid}"
+        table = replace(table, precision=precision, invalid=invalid, identity=identity)
         if people and looked_up:
-            found.require(
-                *(f"{side}_id" for side in described), otherwise="--samples is joined by these ids. "
-            )
+            ids = [f"{side}_id" for side in described]
+            found.require(*ids, otherwise="--samples is joined by these ids. ")
             table = _described(table, people, looked_up, described)
         return table
 
@@ -207,10 +199,7 @@ def _as_arrow(values: pd.Series) -> pa.Array:
     try:
         return pa.array(values)
     except pa.ArrowException:
-        if (
-            pd.api.types.infer_dtype(values) not in ("mixed", "mixed-integer")
-            or not values.map(np.isscalar).any()
-        ):
+        if not values.dropna().map(lambda value: isinstance(value, str | int | float)).all():
             raise
         return pa.array(values.map(str, na_action="ignore"))  # ids or labels, some of them numbers
 
@@ -235,7 +224,6 @@ def _described(table: Table, people: Columns, looked_up: dict[str, Field], sides
         raise table.error(f"it has ids that the samples table lacks: {unknown}.")
     frame = table.frame
     for side in sides:
-        frame = frame.join(
-            samples.toDF(*(f"{side}_{name}" for name in samples.columns)), f"{side}_id", "left"
-        )
+        of_side = samples.toDF(*(f"{side}_{name}" for name in samples.columns))
+        frame = frame.join(of_side, f"{side}_id", "left")
     return table.with_frame(frame, (people.opened.identity, [own.places for own in looked_up.values()]))

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
@@ -21,7 +20,6 @@ from fairnorm_spark.pairs.listed import ListedPairs, address_index
 from fairnorm_spark.pairs.packing import Packing
 from fairnorm_spark.pairs.scores import GivenScores, profile_columns, score_piles
 from fairnorm_spark.pairs.shards import ReadSummary, Shard, ShardChunk, Shards
-from fairnorm_spark.pairs.texts import Texts
 from fairnorm_spark.passes.census import Census, TableCensus
 from fairnorm_spark.spark.cluster import Cluster, UnsavedShards
 from fairnorm_spark.spark.tables import Table
@@ -39,36 +37,36 @@ def take_census(
     rows = sum(table.stored.rows if table.stored else cluster.slots * _BUCKET_ROWS for table, _, _ in tables)
     buckets = min(math.ceil(rows / _BUCKET_ROWS), cluster.task_count(rows * 1e-6))
     census, inputs = Census(attributes, [in_cohort for _, in_cohort, _ in tables], buckets), []
+    person = ["subject_id", *label_columns(len(attributes))]
     for number, (table, _, sides) in enumerate(tables):
         prefixes = [""] if table.has("sample_id") else [f"{side}_" for side in sides]
-        columns = [
-            prefix + name for prefix in prefixes for name in ("subject_id", *label_columns(len(attributes)))
-        ]
+        columns = [prefix + name for prefix in prefixes for name in person]
         inputs.append(table.rows(["sample_id", *columns], partial(census.send, number, prefixes)))
-    found = sum(
-        cluster.deal(inputs, census.merge, 2 * buckets, rows * 1e-6).values(), ByKey[int, TableCensus]()
-    )
+    merged = cluster.deal(inputs, census.merge, 2 * buckets, rows * 1e-6)
+    found = sum(merged.values(), ByKey[int, TableCensus]())
     return [found.get(number, TableCensus()) for number in range(len(tables))]
 
 
 def first_length(table: Table) -> tuple[int, str]:
     """Return the length of the first embedding that has any values, and its sample's id."""
-    found: Any = None
-    if not table.stored:
-        found = table.frame.where(F.size("embedding") > 0).select(F.size("embedding"), "sample_id").first()
-    for rows in table.stored.read(range(len(table.stored.row_groups))) if table.stored else ():
-        lengths = pc.list_value_length(rows["embedding"]).fill_null(0).to_numpy()
-        if lengths[first := int(np.argmax(lengths > 0))]:
-            found = (
-                int(lengths[first]),
-                Texts.of(pa.table([rows["sample_id"]], ["id"]), "id").array()[first].as_py(),
-            )
-            break
-    if not found:
+    length, sample = next(_lengths(table), (0, ""))
+    if not length:
         raise table.error("every embedding is null or empty.")
-    if found[0] > MAX_EMBEDDING_LENGTH:
-        raise table.error(f"embeddings have {found[0]:,} values, and the limit is {MAX_EMBEDDING_LENGTH:,}.")
-    return found[0], found[1]
+    if length > MAX_EMBEDDING_LENGTH:
+        raise table.error(f"embeddings have {length:,} values, and the limit is {MAX_EMBEDDING_LENGTH:,}.")
+    return length, sample
+
+
+def _lengths(table: Table) -> Iterator[tuple[int, str]]:
+    if not table.stored:
+        size = F.size("embedding")
+        yield from ((row[0], row[1]) for row in table.frame.where(size > 0).select(size, "sample_id").take(1))
+        return
+    for rows in table.stored.read(range(len(table.stored.row_groups))):
+        lengths = pc.list_value_length(rows["embedding"]).fill_null(0).to_numpy()
+        yield from (
+            (int(lengths[row]), str(rows["sample_id"][row].as_py())) for row in np.flatnonzero(lengths)
+        )
 
 
 def pack(cluster: Cluster, table: Table, packing: Packing) -> tuple[Blocks, ReadSummary]:
@@ -83,18 +81,14 @@ def score_listed(cluster: Cluster, table: Table, listed: ListedPairs) -> tuple[S
     held = sum(block.saved_rows.size + 16 * block.size for block in blocks.blocks)
     if held + 2 * (blocks.unlabelled.size if blocks.unlabelled else 0) > MAX_HELD_BYTES:
         seconds = np.array([block.size * 1e-6 for block in blocks.blocks])
-        index, frame = (
-            cluster.frame(partial(address_index, blocks), seconds, "id string, address long"),
-            table.frame,
-        )
+        index = cluster.frame(partial(address_index, blocks), seconds, "id string, address long")
+        frame = table.frame
         for side in SIDES:
             frame = frame.join(index.toDF(f"{side}_id", side), f"{side}_id", "left")
         table = table.with_frame(frame)
     rows = table.rows([*PAIR_IDS, *SIDES], listed.send)
-    seconds_each = 2e-7 + blocks.length * 1e-9
-    shards, summary = _gathered(
-        cluster.deal([rows], listed.merge, listed.shards, listed.pairs * seconds_each)
-    )
+    merging = listed.pairs * (2e-7 + blocks.length * 1e-9)
+    shards, summary = _gathered(cluster.deal([rows], listed.merge, listed.shards, merging))
     return Shards.of(shards, listed.groups, blocks), summary
 
 
@@ -108,9 +102,8 @@ def read_scores(
     merged = cluster.deal([rows], scores.merge, scores.shards, scores.rows * 5e-7)
     shards, summary = _gathered(merged)
     source = Shards.of(shards, scores.groups)
-    piles = list(
-        score_piles(total([ByKey[float, int](), *(shard.ends for shard in shards)]), source.landmarks)
-    )
+    ends = total([ByKey[float, int](), *(shard.ends for shard in shards)])
+    piles = list(score_piles(ends, source.landmarks))
     if scores.folder:
         return source, summary, piles
 

@@ -21,7 +21,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
-class Population:
+class SyntheticPeople:
     subjects: int
     samples_per_subject: int
     dimensions: int
@@ -101,7 +101,7 @@ def synthetic_population(
         or min(bias, seed) < 0
     ):
         raise InputError("Sizes and shares must be positive, and bias and seed must not be negative.")
-    population = Population(subjects, samples_per_subject, dimensions, shares, bias, roles, cohort, seed)
+    population = SyntheticPeople(subjects, samples_per_subject, dimensions, shares, bias, roles, cohort, seed)
 
     def generate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (population.chunk(number) for batch in batches for number in batch.column(0).to_pylist())

@@ -22,7 +22,7 @@ from pyspark.sql.pandas.functions import pandas_udf
 from fairnorm_spark.errors import EXAMPLES, InputError, examples
 from fairnorm_spark.labels import fold, label_columns
 from fairnorm_spark.pairs.grouping import Grouping
-from fairnorm_spark.spark.cluster import Rows
+from fairnorm_spark.spark.jobs import Rows
 from fairnorm_spark.spark.parquet import ParquetColumns
 from fairnorm_spark.spark.tasks import Keyed
 

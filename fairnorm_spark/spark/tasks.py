@@ -90,9 +90,9 @@ def merged(merge: Merge, batches: Batches) -> Keyed:
     return ((key, merge(key, values)) for key, values in by_key(batches))
 
 
-def merged_at_once(work: Callable[[Batches], Keyed], merge: Merge, batches: Batches) -> Keyed:
+def merged_at_once(work: Callable[[Any], Keyed], merge: Merge, pieces: object) -> Keyed:
     """Do a small job's work and its merges in one task, which needs no shuffle."""
-    for key, own in groupby(sorted(work(batches), key=itemgetter(0)), itemgetter(0)):
+    for key, own in groupby(sorted(work(pieces), key=itemgetter(0)), itemgetter(0)):
         yield key, merge(key, (value for _, value in own))
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fairnorm_spark.spark.synthetic import Population
+from fairnorm_spark.spark.synthetic import SyntheticPeople
 from fairnorm_spark.stats.arrays import in_batches
 
 EACH = 5  # samples of a subject
@@ -29,7 +29,7 @@ class Datasets:
 
     def embeddings(self, samples, *, dimensions=512, shares=FOUR_GROUPS, cohort=False, giant=0):
         """`giant` adds one subject with that many samples."""
-        population = Population(
+        population = SyntheticPeople(
             subjects=math.ceil(samples / EACH),
             samples_per_subject=EACH,
             dimensions=dimensions,

@@ -9,7 +9,7 @@ import pytest
 
 from fairnorm_spark import audit
 from fairnorm_spark.config.loading import read_settings
-from fairnorm_spark.spark.synthetic import Population
+from fairnorm_spark.spark.synthetic import SyntheticPeople
 
 CONFIGS = sorted((Path(__file__).parents[2] / "conf" / "paper").glob("*.yaml"))
 
@@ -19,7 +19,7 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("paper")
     for seed, system in enumerate(["E1", "E2", "E3", "E4", "E5"]):
         for part in ("cohort", "test"):
-            population = Population(120, 7, 16, (1, 1, 1, 1), 1.0, False, part == "cohort", seed)
+            population = SyntheticPeople(120, 7, 16, (1, 1, 1, 1), 1.0, False, part == "cohort", seed)
             table = (
                 pa.Table.from_batches([population.chunk(0)])
                 .to_pandas()

@@ -16,8 +16,9 @@ from pyspark import TaskContext
 from fairnorm_spark import InputError, audit, progress
 from fairnorm_spark.passes.base import Pass
 from fairnorm_spark.spark import cluster as cluster_module
-from fairnorm_spark.spark import sources, tasks
-from fairnorm_spark.spark.cluster import TASKS_PER_SLOT, Cluster, Rows
+from fairnorm_spark.spark import jobs, sources, tasks
+from fairnorm_spark.spark.cluster import TASKS_PER_SLOT, Cluster
+from fairnorm_spark.spark.jobs import Rows
 from fairnorm_spark.spark.probe import probe_executors
 from fairnorm_spark.stats.sums import ByKey
 from fairnorm_spark.storage.files import Location
@@ -53,7 +54,7 @@ def test_tasks_are_even_and_bounded_by_the_cluster(cluster):
 
 
 def test_states_merge_as_a_tree_and_the_driver_gets_one_row_for_each_key(cluster, monkeypatch):
-    monkeypatch.setattr(cluster_module, "_FAN_IN", 3)
+    monkeypatch.setattr(jobs, "_FAN_IN", 3)
     decoded, received = [], tasks.received
     monkeypatch.setattr(tasks, "received", lambda *row: decoded.append(row[0]) or received(*row))
 

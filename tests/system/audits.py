@@ -7,13 +7,13 @@ import pyarrow.parquet as pq
 
 from fairnorm_spark import load_result
 from fairnorm_spark.results.schema import COUNTS
-from fairnorm_spark.spark.synthetic import Population
+from fairnorm_spark.spark.synthetic import SyntheticPeople
 
 AUDIT = (sys.executable, "-m", "fairnorm_spark", "audit")
 
 
 def write_population(file, *, cohort):
-    population = Population(
+    population = SyntheticPeople(
         subjects=120,
         samples_per_subject=4,
         dimensions=16,
