@@ -26,6 +26,11 @@ def merged(sent, merge):
     return {key: decode(encode(merge(key, iter(parts[key])))) for key in sorted(parts)}
 
 
+def source_of(shards, labels="abc"):
+    grouping = Grouping.of(["group"], {(label,): 1 for label in labels}, {})
+    return Shards.of(shards, len(labels), code_of=grouping.code_of_hash())
+
+
 class LocalRunner(Runner):
     def __init__(self, scratch, tasks=3):
         self.scratch, self.tasks = Location.of(scratch), tasks
@@ -65,8 +70,8 @@ class LocalRunner(Runner):
 
     def scores(self, rows, invalid=()):
         """Return the shards, and the summary of reading them."""
-        grouping = Grouping.of(["group"], Counter((label,) for label in rows.gallery_group), {})
-        rules = 1.0, invalid, GENUINE_WORDS, False, ()
-        given = GivenScores(grouping, grouping.tested, len(rows), *rules, self.folder("shards"))
+        given = GivenScores(
+            ["group"], len(rows), 1.0, invalid, GENUINE_WORDS, False, (), self.folder("shards")
+        )
         shards, summaries = zip(*self.deal(rows, given).values(), strict=True)
         return [shard for some in shards for shard in some], total(summaries)

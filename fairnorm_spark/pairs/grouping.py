@@ -12,15 +12,49 @@ import pyarrow as pa
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.labels import fold, group_name, label_columns
 from fairnorm_spark.limits import MAX_GROUPS
-from fairnorm_spark.pairs.texts import Spelling, spelling_hashes, spellings
-from fairnorm_spark.stats.arrays import Ints
+from fairnorm_spark.pairs.texts import Spelling, Texts, spelling_hashes
+from fairnorm_spark.stats.arrays import Ints, distinct
 
 UNLABELLED = -1  # the group of a sample that lacks a label
+MAX_SPELLINGS = 50 * MAX_GROUPS
 
 
 def folded(spelling: Spelling) -> tuple[str, ...] | None:
     """Return what all spellings of one group have in common, or None if a label is missing."""
     return tuple(fold(label) for label in spelling if label) if all(spelling) else None
+
+
+def group_hashes(found: Sequence[Spelling]) -> Ints:
+    """Hash the group of each spelling, which names it before the groups have codes. With no group, 0."""
+    keys = [folded(spelling) for spelling in found]
+    return np.where([key is None for key in keys], 0, spelling_hashes([key or () for key in keys]))
+
+
+@dataclass(frozen=True)
+class Described:
+    """The subjects and labels of a batch of rows: one side's after the other's, if they are pairs."""
+
+    subjects: Texts | None
+    labels: Ints  # codes into `spellings`
+    spellings: list[Spelling]
+
+    @classmethod
+    def of(cls, rows: pa.Table, attributes: Sequence[str], prefixes: Sequence[str] = ("",)) -> Described:
+        ids = [f"{prefix}subject_id" for prefix in prefixes]
+        codes: Ints = np.zeros(len(rows) * len(prefixes), np.int64)
+        found: list[Spelling] = [()]
+        for column in label_columns(len(attributes)):
+            labels = Texts.of(rows, *(prefix + column for prefix in prefixes))
+            texts, combined = labels.values.to_pylist(), labels.codes
+            combined = codes * len(texts) + combined if len(found) > 1 else combined
+            used, codes = distinct(combined, len(found) * len(texts))
+            if len(used) > MAX_SPELLINGS:
+                raise InputError(too_many_groups(attributes))
+            found = [(*found[code // len(texts)], texts[code % len(texts)]) for code in used.tolist()]
+        return cls(Texts.of(rows, *ids) if ids[0] in rows.column_names else None, codes, found)
+
+    def label_hashes(self) -> Ints:
+        return spelling_hashes(self.spellings).take(self.labels)
 
 
 def too_many_groups(attributes: Sequence[str]) -> str:
@@ -76,8 +110,5 @@ class Grouping:
             sizes[self.codes.get(spelling, UNLABELLED)] += count
         return sizes
 
-    def read(self, rows: pa.Table, prefix: str = "") -> tuple[Ints, Ints]:
-        """Return each row's group code, and a hash of its labels."""
-        codes, found = spellings(rows, label_columns(len(self.attributes), prefix))
-        groups = np.array([self.codes.get(spelling, UNLABELLED) for spelling in found], np.int16)
-        return groups.take(codes), spelling_hashes(found).take(codes)
+    def code_of_hash(self) -> dict[int, int]:
+        return dict(zip(group_hashes(list(self.codes)).tolist(), self.codes.values(), strict=True))

@@ -79,7 +79,7 @@ class ListedPairs:
             addresses = places.take(pc.index_in(ids.values, known).fill_null(-1).to_numpy()).take(ids.codes)
         (gallery, probe), (left, right) = np.split(addresses, 2), np.split(ids.hashes(), 2)
         # Neither symmetric nor a sum of two parts, so a fingerprint changes if pairs turn or swap partners.
-        summary = ReadSummary.empty(self.groups, Fingerprint.of(left ^ right * (left >> 31 | 1)))
+        summary = ReadSummary(Fingerprint.of(left ^ right * (left >> 31 | 1)))
         lower = np.minimum(gallery, probe)
         if lower.min() < 0:
             summary.unknown, summary.unlabelled = (
@@ -119,5 +119,5 @@ class ListedPairs:
         if not self.exact:
             impostors.score[:], error = samples.quickest(impostors.gallery, impostors.probe)
         content = Content(samples.sides(), subject, impostors, genuines, addresses, error)
-        summary = ReadSummary.empty(self.groups, repeated=repeated, self_pairs=self_pairs)
-        return [Shard.of(content, self.groups, self.shards, self.folder)], summary
+        summary = ReadSummary(repeated=repeated, self_pairs=self_pairs)
+        return [Shard.of(content, np.arange(self.groups), self.shards, self.folder)], summary

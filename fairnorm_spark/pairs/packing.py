@@ -15,8 +15,8 @@ from xxhash import xxh3_64_intdigest
 from fairnorm_spark.errors import EXAMPLES, InputError, examples
 from fairnorm_spark.limits import MAX_NORM, MIN_NORM
 from fairnorm_spark.pairs.blocks import Block, Blocks, Rows
-from fairnorm_spark.pairs.grouping import UNLABELLED, Grouping
-from fairnorm_spark.pairs.shards import SUMMARY, ReadSummary
+from fairnorm_spark.pairs.grouping import UNLABELLED, Described, Grouping
+from fairnorm_spark.pairs.shards import SUMMARY, ReadSummary, counts_of
 from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices
 from fairnorm_spark.stats.similarity import Similarity, prepared, row_dots, squared_norms
@@ -63,12 +63,17 @@ class Packing:
         return np.array([math.ceil(size / rows) for size in self.sizes])
 
     def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        samples, subjects = Texts.of(rows, "sample_id"), Texts.of(rows, "subject_id")
-        (group, labels), ids, subject = self.grouping.read(rows), samples.array(), subjects.hashes()
+        samples, people = Texts.of(rows, "sample_id"), Described.of(rows, self.grouping.attributes)
+        subjects = people.subjects
+        assert subjects
+        group = np.array([self.grouping.codes.get(own, UNLABELLED) for own in people.spellings])[
+            people.labels
+        ]
+        labels, ids, subject = people.label_hashes(), samples.array(), subjects.hashes()
         embeddings, hashes = rows["embedding"].combine_chunks(), mix(samples.hashes(), subject, labels)
         left_out = Fingerprint.of(hashes[group == UNLABELLED])
         if left_out.rows:
-            yield SUMMARY, ReadSummary.empty(len(self.sizes), left_out, unlabelled=left_out.rows)
+            yield SUMMARY, ReadSummary(left_out, unlabelled=left_out.rows)
             yield UNLABELLED, ids.filter(pa.array(group == UNLABELLED))
             if left_out.rows < len(rows):
                 yield from self.send(rows.filter(pa.array(group != UNLABELLED)))
@@ -76,8 +81,8 @@ class Packing:
         vectors, squares = self._checked(embeddings, ids)
         failed, probe = squares == 0, self._is_probe(rows, ids)
         content = np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64).view(np.int64)
-        summary = ReadSummary.empty(len(self.sizes), Fingerprint.of(mix(hashes, content, probe)))
-        summary.failed = np.bincount(group[failed], minlength=len(self.sizes))
+        summary = ReadSummary(Fingerprint.of(mix(hashes, content, probe)))
+        summary.failed = counts_of(group[failed])
         summary.examples = ids.filter(pa.array(failed)).sort()[: EXAMPLES + 1].to_pylist()
         yield SUMMARY, summary
 

@@ -15,11 +15,11 @@ from fairnorm_spark.labels import PAIR_IDS, SIDES
 from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.pairs.chunks import FAILED, Pairs
-from fairnorm_spark.pairs.grouping import Grouping
-from fairnorm_spark.pairs.shards import SHARD_PAIRS, SUMMARY, Content, ReadSummary, Shard
+from fairnorm_spark.pairs.grouping import Described, group_hashes
+from fairnorm_spark.pairs.shards import SHARD_PAIRS, SUMMARY, Content, ReadSummary, Shard, counts_of
 from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, slices
-from fairnorm_spark.stats.sums import total
+from fairnorm_spark.stats.sums import ByKey, total
 from fairnorm_spark.storage.files import Location
 
 Encoded = dict[str, Any]  # rows as arrays of numbers, by column
@@ -35,8 +35,7 @@ def profile_columns(profiles: Sequence[Profile]) -> list[str]:
 class GivenScores:
     """How one table is read. `send` runs on each batch of its rows, and `merge` on each key's parts."""
 
-    grouping: Grouping
-    groups: int
+    attributes: Sequence[str]
     rows: int
     sign: float  # −1 for distances
     invalid: Sequence[float]  # the matcher's placeholders for a failure to acquire
@@ -49,8 +48,15 @@ class GivenScores:
     def shards(self) -> int:
         return max(math.ceil(self.rows / SHARD_PAIRS), min(self.rows // 100_000, 4), 1)
 
-    def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        encoded, summary = self._encode(rows)
+    def send(self, rows: pa.Table, people: Described | None = None) -> Iterator[tuple[int, Any]]:
+        """Sort a batch by shard. The groups have no codes yet, so each part says which ones it has."""
+        people = people or Described.of(rows, self.attributes, [f"{side}_" for side in SIDES])
+        groups, codes = np.unique(
+            np.r_[0, group_hashes(people.spellings)].view(np.uint64), return_inverse=True
+        )
+        groups = groups.view(np.int64)[1:]
+        encoded, summary = self._encode(rows, people, (codes[1:] - 1).astype(np.int32).take(people.labels))
+        summary.failed = ByKey({int(groups[code]): count for code, count in summary.failed.items()})
         yield SUMMARY, summary
         if "gallery" in encoded:
             # A subject's genuine pairs may be many, and need not lie together.
@@ -60,21 +66,19 @@ class GivenScores:
             encoded = _counted(encoded | {"copies": np.ones(len(encoded["hash"]), np.int64)})
             together = encoded.get("pair", encoded["hash"])
         for shard, places in positions_by_code((together >> 32 & 2**32 - 1) * self.shards >> 32):
-            yield shard, _take(encoded, places)
+            yield shard, (groups, _take(encoded, places))
 
-    def _encode(self, rows: pa.Table) -> tuple[Encoded, ReadSummary]:
+    def _encode(self, rows: pa.Table, people: Described, group: Ints) -> tuple[Encoded, ReadSummary]:
         score = np.asarray(rows["score"].to_numpy(), float)
         usable = np.isfinite(score) & ~np.isin(score, self.invalid)
         # Adding to 0.0 turns −0.0 into 0.0, which it ties with.
         found: Encoded = {"score": np.where(usable, 0.0 + self.sign * score, FAILED)}
         found |= {name: rows[name].to_numpy() for name in profile_columns(self.profiles)}
-        summary, hashed = ReadSummary.empty(self.groups), [found["score"].view(np.int64)]
-        for side in SIDES:
-            found[f"{side}_group"], labels = self.grouping.read(rows, f"{side}_")
-            hashed.append(labels)
+        found |= {f"{side}_group": own for side, own in zip(SIDES, np.split(group, 2), strict=True)}
+        summary, hashed = ReadSummary(), [found["score"].view(np.int64), *np.split(people.label_hashes(), 2)]
         labelled = np.minimum(found["gallery_group"], found["probe_group"]) >= 0
-        if "gallery_subject_id" in rows.column_names:
-            subjects = np.split(Texts.of(rows, "gallery_subject_id", "probe_subject_id").hashes(), 2)
+        if people.subjects:
+            subjects = np.split(people.subjects.hashes(), 2)
             found |= {"gallery": subjects[0], "probe": subjects[1], "genuine": subjects[0] == subjects[1]}
             hashed += subjects
         if "genuine" in rows.column_names:
@@ -89,31 +93,40 @@ class GivenScores:
             hashed.append(found["pair"])
         found["hash"] = mix(*hashed)
         summary.fingerprint, summary.unlabelled = Fingerprint.of(found["hash"]), int(np.sum(~labelled))
-        summary.failed = np.bincount(found["gallery_group"][labelled & ~usable], minlength=self.groups)
+        summary.failed = counts_of(found["gallery_group"][labelled & ~usable])
         return (_take(found, np.flatnonzero(labelled)) if summary.unlabelled else found), summary
 
     def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
         if key == SUMMARY:
             return [], total(parts)
-        shards, summary = [], ReadSummary.empty(self.groups)
-        for content in self.contents(parts, summary):
+        shards, summary = [], ReadSummary()
+        for groups, content in self.contents(parts, summary):
             impostors, genuines = np.sort(content.impostors.score[:10_000]), content.genuines.score[:10_000]
             genuines = genuines[genuines > FAILED]
             summary.ranked += len(impostors) * len(genuines)
             for side in ("left", "right"):
                 summary.ranked_right += np.searchsorted(impostors, genuines, side).sum() / 2
-            shards.append(Shard.of(content, self.groups, self.shards, self.folder))
+            shards.append(Shard.of(content, groups, self.shards, self.folder))
         return shards, summary
 
-    def contents(self, parts: Iterator[Encoded], summary: ReadSummary) -> Iterator[Content]:
+    def contents(self, parts: Iterator[Any], summary: ReadSummary) -> Iterator[tuple[Ints, Content]]:
         """Put the rows of one key in an order that no partitioning changes, and count the repeated pairs."""
-        batches = list(parts)
+        named, batches = zip(*parts, strict=True)
+        used = [
+            own[np.flatnonzero(np.bincount(b[f"{s}_group"]))]
+            for own, b in zip(named, batches, strict=True)
+            for s in SIDES
+        ]
+        groups = np.unique(np.concatenate(used))
+        for own, batch in zip(named, batches, strict=True):
+            codes = np.searchsorted(groups, own).astype(np.int32)
+            batch |= {f"{side}_group": codes.take(batch[f"{side}_group"]) for side in SIDES}
         rows = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         if "pair" in rows:
             count = int(rows["copies"].sum()) if "copies" in rows else len(rows["pair"])
             summary.repeated += count - 1 - int(np.count_nonzero(np.diff(np.sort(rows.pop("pair")))))
         if "gallery" in rows:
-            yield self._content(_take(rows, np.argsort(rows.pop("hash"))))
+            yield groups, self._content(rows, np.argsort(rows["hash"]), len(groups))
             return
         # With no subject ids, each copy of a row gets stand-ins from the row's hash and the copy's number.
         rows = _counted(rows)
@@ -123,9 +136,9 @@ class GivenScores:
             some = _take(rows, places)
             chance = mix(some["hash"], ends[places] - np.r_[span], some["hash"])
             stand_ins = {side: 2 * (chance >> 32 * n & _STAND_INS - 1) + n for n, side in enumerate(SIDES)}
-            yield self._content(_take(some | stand_ins, np.argsort(chance)))
+            yield groups, self._content(some | stand_ins, np.argsort(chance), len(groups))
 
-    def _content(self, rows: Encoded) -> Content:
+    def _content(self, rows: Encoded, order: Ints, groups: int) -> Content:
         group = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)
         subject = np.concatenate([rows[side] for side in SIDES])
         profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
@@ -135,13 +148,14 @@ class GivenScores:
             own = np.empty(len(subjects), np.int32)
             own[samples] = group
             if not np.array_equal(own[samples], group):
-                samples, people = pd.factorize(samples * self.groups + group)
-                subjects, own = subjects[people // self.groups], (people % self.groups).astype(np.int32)
+                samples, people = pd.factorize(samples * groups + group)
+                subjects, own = subjects[people // groups], (people % groups).astype(np.int32)
             subject, group = subjects, own
-        pairs = Pairs(samples[: len(samples) // 2], samples[len(samples) // 2 :], rows["score"])
-        genuine, usable = rows["genuine"], pairs.score > FAILED
-        genuines = pairs[genuine & (usable | self.reject)]
-        return Content(Sides(group, profiles), subject, pairs[~genuine & usable], genuines)
+        gallery, probe = np.split(samples.astype(np.int32), 2)
+        pairs = Pairs(gallery, probe, rows["score"])
+        genuine, usable = rows["genuine"].take(order), (pairs.score > FAILED).take(order)
+        impostors, genuines = pairs[order[~genuine & usable]], pairs[order[genuine & (usable | self.reject)]]
+        return Content(Sides(group, profiles), subject, impostors, genuines)
 
 
 def _take(rows: Encoded, places: Ints) -> Encoded:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,8 +28,8 @@ _LANDMARKS = 16_384
 class ReadSummary(Additive):
     """What reading a table found, beyond its usable rows."""
 
-    fingerprint: Fingerprint
-    failed: Ints  # rows with no usable embedding or score, by the gallery's group
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    failed: ByKey[int, int] = field(default_factory=ByKey)  # rows with no usable embedding or score, by group
     unlabelled: int = 0
     unknown: int = 0  # rows with an unknown id, or with a `genuine` that is wrong
     examples: list[str] = field(default_factory=list)  # of failed samples, or of unknown ids
@@ -42,9 +41,9 @@ class ReadSummary(Additive):
     ranked: int = 0
     ranked_right: float = 0.0
 
-    @classmethod
-    def empty(cls, groups: int, fingerprint: Fingerprint | None = None, **found: Any) -> ReadSummary:
-        return cls(fingerprint or Fingerprint(), np.zeros(groups, np.int64), **found)
+
+def counts_of(groups: Ints) -> ByKey[int, int]:
+    return ByKey(zip(*(found.tolist() for found in np.unique(groups, return_counts=True)), strict=True))
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,14 @@ class Shard:
 
     saved: Saved | None  # None if there is no scratch folder, and each pass makes the shard again
     checksum: Fingerprint
+    groups: Ints  # the groups that its own codes stand for: by their codes, or by their hashes
     sizes: Ints  # [impostors, genuines, failed genuines; cell]
     landmarks: Floats  # order statistics of each kind of pair, with the extremes
     ends: ByKey[float, int]  # the two lowest and the two highest scores, and how often each occurs
 
     @classmethod
-    def of(cls, content: Content, groups: int, shards: int, folder: Location | None) -> Shard:
+    def of(cls, content: Content, names: Ints, shards: int, folder: Location | None) -> Shard:
+        groups = len(names)
         chunk, sizes, landmarks, ends = ShardChunk(0, content), [], [], ByKey[float, int]()
         for pairs in (content.impostors, content.genuines[content.genuines.score > FAILED]):
             sizes.append(np.bincount(chunk.cells(pairs, groups), minlength=groups + 1))
@@ -86,7 +87,7 @@ class Shard:
         sizes.append(np.bincount(chunk.cells(content.genuines, groups), minlength=groups + 1) - sizes[1])
         impostors, genuines = (p.compact(len(content.subject)) for p in (content.impostors, content.genuines))
         saved = save(replace(content, impostors=impostors, genuines=genuines), folder) if folder else None
-        return cls(saved, content.checksum(), np.array(sizes), np.concatenate(landmarks), ends)
+        return cls(saved, content.checksum(), names, np.array(sizes), np.concatenate(landmarks), ends)
 
 
 def _ends(scores: Floats) -> ByKey[float, int]:
@@ -179,6 +180,7 @@ class ShardChunk(PairChunk):
 @dataclass
 class Shards(PairSource):
     saved: list[Saved | None]
+    codes: list[Ints]  # of each shard's groups
     groups: int
     table: Blocks | None  # where the samples of listed pairs lie
     counts: Ints  # [impostors, genuines; shard]
@@ -186,16 +188,31 @@ class Shards(PairSource):
     landmarks: Floats
 
     @classmethod
-    def of(cls, shards: Sequence[Shard], groups: int, table: Blocks | None = None) -> Shards:
-        sizes = np.array([shard.sizes for shard in shards], np.int64).reshape(-1, 3, groups + 1)
+    def of(
+        cls,
+        shards: Sequence[Shard],
+        groups: int,
+        table: Blocks | None = None,
+        code_of: Mapping[int, int] | None = None,
+    ) -> Shards:
+        """Gather shards. Those that name their groups by hash need the `code_of` each."""
+        codes = [
+            np.array([code_of[g] for g in s.groups.tolist()], np.int16) if code_of else s.groups
+            for s in shards
+        ]
+        totals, counts = np.zeros((3, groups + 1), np.int64), np.zeros((2, len(shards)), np.int64)
+        for number, shard in enumerate(shards):
+            totals[:, [*codes[number], groups]] += shard.sizes
+            counts[:, number] = shard.sizes[:2].sum(axis=1)
         landmarks = np.unique(np.concatenate([np.empty(0), *(shard.landmarks for shard in shards)]))
-        saved = [shard.saved for shard in shards]
-        return cls(saved, groups, table, sizes[:, :2].sum(axis=2).T, Sizes(*sizes.sum(axis=0)), landmarks)
+        return cls([shard.saved for shard in shards], codes, groups, table, counts, Sizes(*totals), landmarks)
 
-    def chunk(self, number: int) -> PairChunk:
+    def chunk(self, number: int, content: Content | None = None) -> PairChunk:
         saved = self.saved[number]
-        assert saved
-        return ShardChunk(number, saved.load(), self.table)
+        content = saved.load() if saved else content
+        assert content
+        sides = Sides(self.codes[number].astype(np.int32).take(content.sides.group), content.sides.profiles)
+        return ShardChunk(number, replace(content, sides=sides), self.table)
 
     def sizes(self) -> Sizes:
         return self.totals

@@ -14,7 +14,7 @@ from xxhash import xxh64_intdigest
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SPACES, WHOLE_NUMBER
-from fairnorm_spark.stats.arrays import Bools, Ints, distinct
+from fairnorm_spark.stats.arrays import Bools, Ints
 
 _SPARK_SEED = 42
 Spelling = tuple[str | None, ...]  # a sample's labels, one for each attribute
@@ -80,18 +80,6 @@ def _canonical(values: pa.Array, columns: Sequence[str]) -> pa.Array:
             raise InputError(f"{' or '.join(columns)} holds {shown}, {ROUNDED_ID_ADVICE}")
         values = pc.replace_substring_regex(values, WHOLE_NUMBER, r"\1\2")
     return pc.if_else(pc.equal(values, ""), None, values)
-
-
-def spellings(rows: pa.Table, columns: Sequence[str]) -> tuple[Ints, list[Spelling]]:
-    """Return the distinct combinations of some label columns, and before them each row's code."""
-    codes: Ints = np.zeros(len(rows), np.int64)
-    found: list[Spelling] = [()]
-    for column in columns:
-        labels = Texts.of(rows, column)
-        texts = labels.values.to_pylist()
-        used, codes = distinct(codes * len(texts) + labels.codes, len(found) * len(texts))
-        found = [(*found[code // len(texts)], texts[code % len(texts)]) for code in used.tolist()]
-    return codes, found
 
 
 def spelling_hashes(found: Sequence[Spelling]) -> Ints:

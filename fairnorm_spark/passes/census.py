@@ -11,14 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairnorm_spark.errors import EXAMPLES, InputError, counted, examples
-from fairnorm_spark.labels import label_columns
-from fairnorm_spark.limits import MAX_GROUPS, MAX_SAMPLES_PER_SUBJECT
-from fairnorm_spark.pairs.grouping import folded, too_many_groups
-from fairnorm_spark.pairs.texts import Spelling, Texts, spelling_hashes, spellings
-from fairnorm_spark.stats.arrays import Ints, distinct, in_batches, positions_by_code
+from fairnorm_spark.limits import MAX_SAMPLES_PER_SUBJECT
+from fairnorm_spark.pairs.grouping import MAX_SPELLINGS, Described, group_hashes, too_many_groups
+from fairnorm_spark.pairs.texts import Spelling, Texts
+from fairnorm_spark.stats.arrays import Ints, in_batches, positions_by_code
 from fairnorm_spark.stats.sums import Additive, ByKey, total
 
-_MAX_SPELLINGS = 50 * MAX_GROUPS
 _HELD_BYTES = 1 << 26
 _COUNTS = -1  # the key of what is only counted. Even keys are buckets of sample ids, and odd ones of subjects
 _PROBLEMS = {
@@ -56,36 +54,24 @@ class Census:
     buckets: int
 
     def send(self, table: int, prefixes: Sequence[str], rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """`prefixes` are those of the columns that describe a person: `""`, `gallery_` or `probe_`."""
-        found, groups = TableCensus(), []
-        for prefix in prefixes:
-            codes, labels = spellings(rows, label_columns(len(self.attributes), prefix))
-            if len(labels) > _MAX_SPELLINGS:
-                raise InputError(too_many_groups(self.attributes))
-            found += TableCensus(ByKey(zip(labels, np.bincount(codes).tolist(), strict=True)))
-            groups.append((codes, [folded(spelling) for spelling in labels]))
-        if f"{prefixes[0]}subject_id" in rows.column_names:
-            subjects = Texts.of(rows, *(f"{prefix}subject_id" for prefix in prefixes))
-            nameless, of_samples = subjects.is_null(), "sample_id" in rows.column_names
-            if of_samples:
-                samples = Texts.of(rows, "sample_id")
-                nameless = nameless | samples.is_null()
-                yield from self._bucketed(0, table, samples, *_counts(samples.codes, len(samples.values)))
-            if nameless.any():
-                found += TableCensus(problems=ByKey({"no id": int(nameless.sum())}))
+        """Read and count a batch. `prefixes` are its people's: `""`, or `gallery_` and `probe_`."""
+        samples = Texts.of(rows, "sample_id") if "sample_id" in rows.column_names else None
+        return self.count(table, Described.of(rows, self.attributes, prefixes), samples)
+
+    def count(self, table: int, people: Described, samples: Texts | None = None) -> Iterator[tuple[int, Any]]:
+        subjects, kinds, nameless = people.subjects, len(people.spellings), 0
+        if samples:
+            yield from self._bucketed(0, table, samples, *_counts(samples.codes, len(samples.values)))
+        if subjects:
+            if subjects.values.null_count or (samples and samples.values.null_count):
+                nameless = int(np.sum(subjects.is_null() | (samples.is_null() if samples else False)))
             # Equal ids are counted at once, so that one id on every row fills no task.
-            known = list({group: None for _, own in groups for group in own})
-            place = {group: code for code, group in enumerate(known)}
-            group = np.concatenate([np.array([place[g] for g in own]).take(codes) for codes, own in groups])
-            people, counts = _counts(subjects.codes * len(known) + group, len(subjects.values) * len(known))
-            hashes = pa.array(
-                spelling_hashes([g or () for g in known]), mask=np.array([g is None for g in known])
-            )
-            labelled = hashes.take(people % len(known))
-            yield from self._bucketed(
-                1, table, subjects, people // len(known), counts * of_samples, group=labelled
-            )
-        yield _COUNTS, ByKey({table: found})
+            codes, counts = _counts(subjects.codes * kinds + people.labels, len(subjects.values) * kinds)
+            group = group_hashes(people.spellings).take(codes % kinds)
+            group = pa.array(group, mask=group == 0)
+            yield from self._bucketed(1, table, subjects, codes // kinds, counts * bool(samples), group=group)
+        labels = ByKey(zip(people.spellings, np.bincount(people.labels).tolist(), strict=True))
+        yield _COUNTS, ByKey({table: TableCensus(labels, ByKey({"no id": nameless} if nameless else {}))})
 
     def _bucketed(
         self, kind: int, table: int, ids: Texts, codes: Ints, counts: Ints, **more: pa.Array
@@ -133,12 +119,14 @@ class Census:
 
 
 def _is_too_varied(counts: ByKey[int, TableCensus]) -> bool:
-    return any(len(found.labels) > _MAX_SPELLINGS for found in counts.values())
+    return any(len(found.labels) > MAX_SPELLINGS for found in counts.values())
 
 
 def _counts(codes: Ints, limit: int) -> tuple[Ints, Ints]:
-    used, places = distinct(codes, limit)
-    return used, np.bincount(places)
+    if limit > 2 * len(codes):
+        return np.unique(codes, return_counts=True)
+    counts = np.bincount(codes)
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def _found(problem: str, tables: pa.Array, ids: pa.Array, wrong: pa.Array) -> ByKey[int, TableCensus]:

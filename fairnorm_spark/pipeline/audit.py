@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import platform
+import threading
 import time
 from datetime import datetime, timezone
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,8 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
     started, clock, journal = _now(), time.perf_counter(), Journal()
     if config.write_scores and not config.out:
         raise InputError("write_scores needs `out`, the folder to write them to.")
+    if config.out:  # matplotlib loads while Java starts
+        threading.Thread(target=import_module, args=["fairnorm_spark.report.page"], daemon=True).start()
     with start(config, spark, MANIFEST, _FILES) as run:
         if config.history and not config.history.startswith(CATALOG):
             with leased_folder(Location.of(config.history)):

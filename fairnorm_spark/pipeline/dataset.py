@@ -11,7 +11,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fairnorm_spark.errors import counted, examples
-from fairnorm_spark.formats import GENUINE_WORDS
 from fairnorm_spark.labels import SIDES
 from fairnorm_spark.methods.base import Profile, score_range
 from fairnorm_spark.pairs.all_pairs import AllPairs
@@ -19,9 +18,15 @@ from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.grouping import Grouping
 from fairnorm_spark.pairs.listed import ListedPairs
 from fairnorm_spark.pairs.packing import Packing
-from fairnorm_spark.pairs.scores import GivenScores
 from fairnorm_spark.pairs.shards import ReadSummary, Shards
-from fairnorm_spark.pipeline.inputs import Inputs, Population, count_labels, with_listed_scores
+from fairnorm_spark.pipeline.inputs import (
+    Inputs,
+    Population,
+    count_labels,
+    dealt_key,
+    score_reader,
+    with_listed_scores,
+)
 from fairnorm_spark.pipeline.run import CaseRun
 from fairnorm_spark.spark import sources
 from fairnorm_spark.spark.scoring import score_chunks
@@ -69,14 +74,14 @@ class Dataset:
         return self.test.groups or self.cohort.groups
 
 
-def check_tables(job: CaseRun, inputs: Inputs) -> Dataset:
-    """Check the ids and form the groups. No embedding or score is read yet."""
+def check_tables(job: CaseRun, inputs: Inputs, *, to_load: bool = True) -> Dataset:
+    """Check the ids and form the groups. If `load` is to follow, it may find its scores already read."""
     with job.journal.stage("checking the tables"):
         test, cohort = (
             replace(people, scores=with_listed_scores(people), pairs=None) if people.scores else people
             for people in (inputs.test, inputs.cohort)
         )
-        labels = count_labels(job, replace(inputs, test=test, cohort=cohort))
+        labels = count_labels(job, replace(inputs, test=test, cohort=cohort), to_load=to_load)
     of_test, of_cohort = (sum(map(Counter, own.values()), Counter()) for own in labels)
     grouping = Grouping.of(job.case.protocol.group_by, of_test, of_cohort)
     sizes = {identity: grouping.sizes(counts) for own in labels for identity, counts in own.items()}
@@ -116,9 +121,9 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
     with job.journal.stage(f"packing {table.key.replace('_', ' ')}"):
         blocks, found = job.run.once(pack, table.identity, grouping.codes, similarity, block_size)
     _require_unchanged(table, sizes.total(), found)
-    if found.failed.any() and config.on_invalid == "error":
+    if found.failed and config.on_invalid == "error":
         raise table.error(
-            f"{counted(int(found.failed.sum()), 'sample')} with a null, non-finite or all-zero embedding: "
+            f"{counted(sum(found.failed.values()), 'sample')} with a null, non-finite or all-zero embedding: "
             f"{examples(sorted(found.examples))}.\n{INVALID_HINT}"
         )
     if found.twins:
@@ -150,19 +155,15 @@ def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blo
 
 
 def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
-    table, cluster, sign, groups = compared.tables.scores, job.cluster, job.case.sign, len(compared.groups)
+    table, sign, shared = compared.tables.scores, job.case.sign, job.run.shared
     assert table
-    rows, reject = compared.sizes[table.identity].total() // 2, job.config.on_invalid == "reject"
-
-    def read() -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
-        rules = sign, table.invalid, GENUINE_WORDS, reject, compared.profiles
-        folder = cluster.folder("shards") if cluster.scratch else None
-        return sources.read_scores(
-            cluster, table, GivenScores(compared.grouping, groups, rows, *rules, folder)
-        )
-
-    with job.journal.stage(f"reading {table.key.replace('_', ' ')}"):
-        source, found, piles = job.run.once(read, table.identity, compared.grouping.codes, groups, sign)
+    rows, key = compared.sizes[table.identity].total() // 2, dealt_key(job, table)
+    if key not in shared:  # unless the census has done it
+        with job.journal.stage(f"reading {table.key.replace('_', ' ')}"):
+            reader = score_reader(job, table, rows, compared.profiles)
+            shared[key] = reader, sources.deal_scores(job.cluster, table, reader)
+    (reader, dealt), groups, code_of = shared[key], len(compared.groups), compared.grouping.code_of_hash()
+    source, found, piles = sources.score_shards(table, reader, dealt, groups, code_of)
     _require_unchanged(table, rows, found)
     if found.unknown:
         has_subjects = table.has("gallery_subject_id")
@@ -171,7 +172,7 @@ def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
         )
         shown = table.pair_examples(~F.coalesce(table.is_genuine() == F.col("genuine"), F.lit(False)))
         raise table.error(f"in {counted(found.unknown, 'row')}, `genuine` {problem}: {shown}.")
-    refuse_failures(job, table, int(found.failed.sum()))
+    refuse_failures(job, table, sum(found.failed.values()))
     for end, count in piles:
         score = 0.0 + sign * end
         job.journal.warn(
@@ -215,7 +216,9 @@ def _check_scale(job: CaseRun, table: Table, source: Shards, found: ReadSummary)
 def _record(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
     job.journal.read(table, found.fingerprint)
     job.journal.leave_out(table, "no label", unit, {None: found.unlabelled})
-    job.journal.leave_out(table, FAILURE, unit, dict(zip(compared.groups, found.failed, strict=False)))
+    job.journal.leave_out(
+        table, FAILURE, unit, {compared.groups[g]: found.failed[g] for g in sorted(found.failed)}
+    )
     for count, noun in ((found.repeated, "repeated pair"), (found.self_pairs, "self pair")):
         if count:
             job.journal.warn(f"{table.name}: {counted(count, noun)}, kept")

@@ -11,7 +11,10 @@ from pyspark.sql import functions as F
 from fairnorm_spark.config.cases import Case, cases
 from fairnorm_spark.config.schema import Draw, TableRef
 from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.formats import GENUINE_WORDS
 from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
+from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.pairs.scores import GivenScores
 from fairnorm_spark.pairs.texts import Spelling
 from fairnorm_spark.passes.census import TableCensus
 from fairnorm_spark.pipeline.run import CaseRun
@@ -88,10 +91,24 @@ def open_tables(job: CaseRun) -> Inputs:
     )
 
 
+def score_reader(job: CaseRun, table: Table, rows: int, profiles: Sequence[Profile] = ()) -> GivenScores:
+    rules = job.case.sign, table.invalid, GENUINE_WORDS, job.config.on_invalid == "reject", profiles
+    folder = job.cluster.folder("shards") if job.cluster.scratch else None
+    return GivenScores(job.case.protocol.group_by, rows, *rules, folder)
+
+
+def dealt_key(job: CaseRun, table: Table) -> str:
+    """Name the place in `Run.shared` of a table of scores that has been dealt into shards."""
+    return f"dealt {table.identity} {job.case.sign}"
+
+
 def count_labels(
-    job: CaseRun, inputs: Inputs, ignored: Sequence[str] = ()
+    job: CaseRun, inputs: Inputs, ignored: Sequence[str] = (), *, to_load: bool = False
 ) -> tuple[dict[str, dict[Spelling, int]], ...]:
-    """Check the ids, and count the labels of the test set's tables and of the cohort's, by their identity."""
+    """Check the ids, and count the labels of the test set's tables and of the cohort's, by their identity.
+
+    Files of scores that are `to_load` next are dealt in the same reading.
+    """
     test, cohort, attributes = inputs.test, inputs.cohort, job.case.protocol.group_by
     given = [(test.embeddings, False, SIDES), (test.scores, False, SIDES)]
     given += [(cohort.embeddings, True, SIDES), (cohort.scores, True, SIDES)]
@@ -101,7 +118,15 @@ def count_labels(
     def census() -> dict[tuple[str, str], TableCensus]:
         # If one table is both the test set and the cohort, the cohort's entry is kept, which has the overlap.
         keys = [(table.identity, sides[0]) for table, _, sides in tables]
-        return dict(zip(keys, take_census(job.cluster, tables, attributes), strict=True))
+        readers = {
+            number: score_reader(job, table, table.stored.rows)
+            for number, (table, _, sides) in enumerate(tables)
+            if to_load and table.stored and table.has("score") and sides == SIDES
+        }
+        counted, dealt = take_census(job.cluster, tables, attributes, readers)
+        for number, reader in readers.items():
+            job.run.shared[dealt_key(job, tables[number][0])] = reader, dealt[number]
+        return dict(zip(keys, counted, strict=True))
 
     # Two halves pass the same checks whichever of them is the cohort.
     halves = [sorted(table.identity for table, own, _ in tables if own == half) for half in (False, True)]

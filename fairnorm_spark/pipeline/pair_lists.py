@@ -54,7 +54,7 @@ def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw
             )
     judge = replace(judge, protocol=judge.protocol.model_copy(update={"cross_group": False}))
     judging = job.quietly(judge)
-    compared = check_tables(judging, Inputs(replace(judged, pairs=None), Population())).test
+    compared = check_tables(judging, Inputs(replace(judged, pairs=None), Population()), to_load=hardest).test
     if hardest:  # this also checks, on all the scores, that genuine pairs lie on the right side
         compared = load(judging, compared)
     quota = Quota(draw.impostors, draw.genuines, [match_columns(case)[name] for name in draw.match], seed)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
@@ -16,35 +18,59 @@ from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
 from fairnorm_spark.limits import MAX_EMBEDDING_LENGTH
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.chunks import PairChunk
+from fairnorm_spark.pairs.grouping import Described
 from fairnorm_spark.pairs.listed import ListedPairs, address_index
 from fairnorm_spark.pairs.packing import Packing
 from fairnorm_spark.pairs.scores import GivenScores, profile_columns, score_piles
-from fairnorm_spark.pairs.shards import ReadSummary, Shard, ShardChunk, Shards
+from fairnorm_spark.pairs.shards import ReadSummary, Shard, Shards
 from fairnorm_spark.passes.census import Census, TableCensus
 from fairnorm_spark.spark.cluster import Cluster, UnsavedShards
 from fairnorm_spark.spark.tables import Table
+from fairnorm_spark.spark.tasks import Keyed
 from fairnorm_spark.stats.sums import ByKey, total
 
+Dealt = dict[int, tuple[list[Shard], ReadSummary]]  # what the merge of each key returned
 _BUCKET_ROWS = 500_000
 # Up to this size every task holds all the sample ids, which is several times faster than a join.
 MAX_HELD_BYTES = 1 << 27
 
 
 def take_census(
-    cluster: Cluster, tables: Sequence[tuple[Table, bool, Sequence[str]]], attributes: Sequence[str]
-) -> list[TableCensus]:
-    """Count the labels and check the ids of tables, each with whether it is the cohort's, and its sides."""
+    cluster: Cluster,
+    tables: Sequence[tuple[Table, bool, Sequence[str]]],
+    attributes: Sequence[str],
+    readers: Mapping[int, GivenScores],
+) -> tuple[list[TableCensus], dict[int, Dealt]]:
+    """Count the labels and check the ids of tables, each with whether it is the cohort's, and its sides.
+
+    The tables of scores that have one of the `readers`, by their number, are dealt in the same reading.
+    """
     rows = sum(table.stored.rows if table.stored else cluster.slots * _BUCKET_ROWS for table, _, _ in tables)
     buckets = min(math.ceil(rows / _BUCKET_ROWS), cluster.task_count(rows * 1e-6))
     census, inputs = Census(attributes, [in_cohort for _, in_cohort, _ in tables], buckets), []
+
+    # A key's high bits say whose it is: 0 for the census, and a table's number plus 1 for its shards.
+    def both(number: int, batch: pa.Table) -> Keyed:
+        people = Described.of(batch, attributes, [f"{side}_" for side in SIDES])
+        yield from census.count(number, people)
+        yield from ((key + (number + 1 << 32), part) for key, part in readers[number].send(batch, people))
+
+    def merge(key: int, parts: Iterator[Any]) -> Any:
+        owner = round(key / 2**32)
+        return readers[owner - 1].merge(key - (owner << 32), parts) if owner else census.merge(key, parts)
+
     person = ["subject_id", *label_columns(len(attributes))]
     for number, (table, _, sides) in enumerate(tables):
         prefixes = [""] if table.has("sample_id") else [f"{side}_" for side in sides]
-        columns = [prefix + name for prefix in prefixes for name in person]
-        inputs.append(table.rows(["sample_id", *columns], partial(census.send, number, prefixes)))
-    merged = cluster.deal(inputs, census.merge, 2 * buckets, rows * 1e-6)
-    found = sum(merged.values(), ByKey[int, TableCensus]())
-    return [found.get(number, TableCensus()) for number in range(len(tables))]
+        columns = ["sample_id", *(prefix + name for prefix in prefixes for name in person)]
+        send = partial(both, number) if number in readers else partial(census.send, number, prefixes)
+        inputs.append(table.rows(_score_columns(readers[number]) if number in readers else columns, send))
+    keys = 2 * buckets + sum(reader.shards for reader in readers.values())
+    by_owner: list[dict[int, Any]] = [{} for _ in range(len(tables) + 1)]
+    for key, value in cluster.deal(inputs, merge, keys, rows * 1e-6).items():
+        by_owner[owner := round(key / 2**32)][key - (owner << 32)] = value
+    found = sum(by_owner[0].values(), ByKey[int, TableCensus]())
+    return [found.get(n, TableCensus()) for n in range(len(tables))], {n: by_owner[n + 1] for n in readers}
 
 
 def first_length(table: Table) -> tuple[int, str]:
@@ -92,35 +118,47 @@ def score_listed(cluster: Cluster, table: Table, listed: ListedPairs) -> tuple[S
     return Shards.of(shards, listed.groups, blocks), summary
 
 
-def read_scores(
-    cluster: Cluster, table: Table, scores: GivenScores
+def _score_columns(scores: GivenScores) -> list[str]:
+    person = ["id", "subject_id", *label_columns(len(scores.attributes))]
+    return [
+        "score",
+        "genuine",
+        *(f"{s}_{name}" for s in SIDES for name in person),
+        *profile_columns(scores.profiles),
+    ]
+
+
+def deal_scores(cluster: Cluster, table: Table, scores: GivenScores) -> Dealt:
+    rows = table.rows(_score_columns(scores), scores.send)
+    return cluster.deal([rows], scores.merge, scores.shards, scores.rows * 5e-7)
+
+
+def score_shards(
+    table: Table, scores: GivenScores, dealt: Dealt, groups: int, code_of: Mapping[int, int]
 ) -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
     """Return the shards, what reading them found, and any piles of scores that look like placeholders."""
-    people = ["id", "subject_id", *label_columns(len(scores.grouping.attributes))]
-    columns = ["score", "genuine", *(f"{side}_{name}" for side in SIDES for name in people)]
-    rows = table.rows([*columns, *profile_columns(scores.profiles)], scores.send)
-    merged = cluster.deal([rows], scores.merge, scores.shards, scores.rows * 5e-7)
-    shards, summary = _gathered(merged)
-    source = Shards.of(shards, scores.groups)
+    shards, summary = _gathered(dealt)
+    summary = replace(summary, failed=ByKey({code_of[group]: n for group, n in summary.failed.items()}))
+    source = Shards.of(shards, groups, code_of=code_of)
     ends = total([ByKey[float, int](), *(shard.ends for shard in shards)])
     piles = list(score_piles(ends, source.landmarks))
     if scores.folder:
         return source, summary, piles
 
     numbers = iter(range(len(shards)))
-    expected = {key: [(next(numbers), shard.checksum) for shard in own] for key, (own, _) in merged.items()}
+    known = {key: [(next(numbers), s.checksum, s.groups) for s in own] for key, (own, _) in dealt.items()}
     changed = f"{table.name}: its rows changed from one pass to the next. Save it first, and read that."
 
     def chunks(key: int, parts: Iterator[Any]) -> Iterator[PairChunk]:
-        known = iter(expected.get(key, []))
-        for content in scores.contents(parts, ReadSummary.empty(0)) if key >= 0 else ():
-            number, checksum = next(known, (0, None))
-            if content.checksum() != checksum:
+        for place, (names, content) in enumerate(scores.contents(parts, ReadSummary()) if key >= 0 else ()):
+            number, checksum, own = known[key][place] if place < len(known.get(key, [])) else (0, None, names)
+            if content.checksum() != checksum or not np.array_equal(names, own):
                 raise InputError(changed)
-            yield ShardChunk(number, content)
+            yield source.chunk(number, content)
 
+    rows = table.rows(_score_columns(scores), scores.send)
     return UnsavedShards(**vars(source), rows=rows, chunks=chunks), summary, piles
 
 
-def _gathered(merged: dict[int, tuple[list[Shard], ReadSummary]]) -> tuple[list[Shard], ReadSummary]:
+def _gathered(merged: Dealt) -> tuple[list[Shard], ReadSummary]:
     return [shard for shards, _ in merged.values() for shard in shards], total(s for _, s in merged.values())

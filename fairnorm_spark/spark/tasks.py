@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.storage.arrow_files import Saved, decode, encode, one_file_per_folder, save_encoded
+from fairnorm_spark.storage.arrow_files import Saved, as_batch, decode, encode, one_file_per_folder, save
 from fairnorm_spark.storage.files import Location
 
 Batches = Iterable[pa.RecordBatch]
@@ -36,9 +36,9 @@ def run_task(
     task = context.partitionId() if context else 0
 
     def row(key: int, place: int, value: object) -> pa.RecordBatch:
-        content = encode(value)
-        saved = bool(folder) and key > ERROR and content.size > _INLINE_BYTES
-        content = encode(save_encoded(content, folder)) if folder and saved else content
+        batch = as_batch(value)
+        saved = bool(folder) and key > ERROR and batch.nbytes > _INLINE_BYTES
+        content = encode(save(batch, folder) if folder and saved else batch)
         columns = [key], [task << 32 | place], [saved], pa.array([content.to_pybytes()], pa.binary())
         return pa.record_batch(list(columns), ["key", "position", "saved", "value"])
 

@@ -27,15 +27,22 @@ _OWN_CLASS = re.compile(r"(fairnorm_spark(?:\.[a-z]\w*)+):(\w+)")
 _open_files: ContextVar[tuple[ExitStack, dict[Location, Any]] | None] = ContextVar("files", default=None)
 
 
-def encode(value: object) -> pa.Buffer:
+def as_batch(value: object) -> pa.RecordBatch:
     arrays: list[pa.Array] = []
     layout = json.dumps(_flatten(value, arrays))
     columns = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
-    batch = pa.record_batch(columns, [str(n) for n in range(len(columns))], metadata={"layout": layout})
-    sink = pa.BufferOutputStream()
+    return pa.record_batch(columns, [str(n) for n in range(len(columns))], metadata={"layout": layout})
+
+
+def encode(value: object) -> pa.Buffer:
+    _write(value, sink := pa.BufferOutputStream())
+    return sink.getvalue()
+
+
+def _write(value: object, sink: pa.NativeFile) -> None:
+    batch = value if isinstance(value, pa.RecordBatch) else as_batch(value)
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
-    return sink.getvalue()
 
 
 def decode(content: pa.Buffer | bytes) -> Any:
@@ -104,20 +111,19 @@ class Saved:
 
 
 def save(value: object, folder: Location) -> Saved:
-    return save_encoded(encode(value), folder)
-
-
-def save_encoded(content: pa.Buffer, folder: Location) -> Saved:
+    """Save a value, or what `as_batch` made of one."""
     if not (opened := _open_files.get()):
         with one_file_per_folder():
-            return save_encoded(content, folder)
+            return save(value, folder)
     stack, files = opened
     if folder not in files:
         # A new name each time, since another attempt of the same task may be running too.
         file = folder / f"{uuid.uuid4().hex}.arrows"
         files[folder] = file, stack.enter_context(file.create())
     file, stream = files[folder]
-    return Saved(file, stream.tell(), stream.write(content))
+    start = stream.tell()
+    _write(value, stream)
+    return Saved(file, start, stream.tell() - start)
 
 
 @contextmanager

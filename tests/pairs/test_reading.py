@@ -8,11 +8,10 @@ import pytest
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import canonical
 from fairnorm_spark.pairs import scores
-from fairnorm_spark.pairs.shards import Shards
 from fairnorm_spark.pairs.texts import Texts
 from fairnorm_spark.passes.census import Census
 from fairnorm_spark.stats.sums import total
-from tests.local import LocalRunner, merged
+from tests.local import LocalRunner, merged, source_of
 from tests.reference import pairs_of, people
 
 TEST = people(1, 40, length=64)
@@ -64,8 +63,8 @@ def test_an_id_that_was_rounded_as_a_float_stops_the_run(text):
 
 def piles(tmp_path, rows, invalid=()):
     shards, summary = LocalRunner(tmp_path).scores(rows, invalid)
-    found = scores.score_piles(total(shard.ends for shard in shards), Shards.of(shards, 3).landmarks)
-    return list(found), int(summary.failed.sum())
+    found = scores.score_piles(total(shard.ends for shard in shards), source_of(shards).landmarks)
+    return list(found), sum(summary.failed.values())
 
 
 @pytest.mark.parametrize("placeholder", [-1.0, -999.0, 2.0])

@@ -7,7 +7,6 @@ from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.methods.curves import IDENTITY
 from fairnorm_spark.methods.normalizer import GroupNormalizer, SampleNormalizer
 from fairnorm_spark.pairs import listed, scores
-from fairnorm_spark.pairs.shards import Shards
 from fairnorm_spark.passes import counting, thresholds
 from fairnorm_spark.passes.base import Pass
 from fairnorm_spark.passes.cohort import POOLED, DistributionPass, MomentPass, has_closed_form
@@ -18,7 +17,7 @@ from fairnorm_spark.stats.bracket import Search
 from fairnorm_spark.stats.sums import ByKey
 from tests import reference
 from tests.evidence_reference import assert_evidence
-from tests.local import LocalRunner
+from tests.local import LocalRunner, source_of
 from tests.reference import pairs_of, people
 
 TEST, COHORT = people(1, duplicates=40), people(2, prefix="c")
@@ -38,9 +37,7 @@ def source(request, runner, monkeypatch):
     if request.param.endswith("tiles"):
         return runner.all_pairs(TEST, kernel=request.param.split()[0])
     return (
-        runner.listed(TEST, PAIRS)
-        if request.param == "listed pairs"
-        else Shards.of(runner.scores(PAIRS)[0], 3)
+        runner.listed(TEST, PAIRS) if request.param == "listed pairs" else source_of(runner.scores(PAIRS)[0])
     )
 
 

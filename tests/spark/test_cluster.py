@@ -115,7 +115,7 @@ def test_attempts_that_overlap_and_a_loser_that_ends_last_change_no_count(spark,
         assert_matches(result, pairs, test, cohort, {"protocol": protocol})
 
 
-@pytest.mark.parametrize(("as_frame", "most"), [(False, 6), (True, 8)])
+@pytest.mark.parametrize(("as_frame", "most"), [(False, 5), (True, 8)])
 def test_a_small_table_of_scores_takes_few_jobs(spark, as_frame, most):
     scores = pairs_of(people(1, 30))[:1000]
     scores = spark.createDataFrame(scores) if as_frame else scores
