@@ -22,6 +22,13 @@ BATCH = 1 << 19
 FAILED = -np.inf
 
 
+def narrowest(scores: Floats) -> Floats:
+    """Return the scores as float32 if that changes none of them."""
+    with np.errstate(over="ignore"):
+        narrow = scores.astype(np.float32)
+    return narrow if np.array_equal(narrow, scores) else scores
+
+
 @dataclass(frozen=True)
 class Pairs:
     """Pairs as two rows of their chunk's samples, with scores, in which a distance is negated."""
@@ -44,9 +51,9 @@ class Pairs:
         return cls(*map(np.concatenate, zip(*((p.gallery, p.probe, p.score) for p in parts), strict=True)))
 
     def compact(self, samples: int) -> Pairs:
-        """Narrow the rows to the fewest bytes, for storage."""
+        """Narrow the rows and scores to the fewest bytes, for storage."""
         kind = np.min_scalar_type(samples)
-        return Pairs(self.gallery.astype(kind), self.probe.astype(kind), self.score)
+        return Pairs(self.gallery.astype(kind), self.probe.astype(kind), narrowest(self.score))
 
     def widened(self) -> Pairs:
         """Convert to the types that NumPy indexes and compares fastest."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fairnorm_spark.labels import PAIR_IDS, SIDES
 from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.methods.normalizer import Sides
-from fairnorm_spark.pairs.chunks import FAILED, Pairs
+from fairnorm_spark.pairs.chunks import FAILED, Pairs, narrowest
 from fairnorm_spark.pairs.grouping import Described, group_hashes
 from fairnorm_spark.pairs.shards import SHARD_PAIRS, SUMMARY, Content, ReadSummary, Shard, counts_of
 from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
@@ -55,16 +55,20 @@ class GivenScores:
             np.r_[0, group_hashes(people.spellings)].view(np.uint64), return_inverse=True
         )
         groups = groups.view(np.int64)[1:]
-        encoded, summary = self._encode(rows, people, (codes[1:] - 1).astype(np.int32).take(people.labels))
+        encoded, summary = self._encode(
+            rows, people, (codes[1:] - 1).astype(np.min_scalar_type(-len(codes))).take(people.labels)
+        )
         summary.failed = ByKey({int(groups[code]): count for code, count in summary.failed.items()})
         yield SUMMARY, summary
         if "gallery" in encoded:
             # A subject's genuine pairs may be many, and need not lie together.
             own = encoded.get("pair", encoded["hash"])
             together: Any = np.where(encoded["genuine"], own, encoded["gallery"] ^ encoded["probe"])
+            del encoded["hash"], encoded["genuine"]  # quicker to work out again than to write and read
         else:
             encoded = _counted(encoded | {"copies": np.ones(len(encoded["hash"]), np.int64)})
             together = encoded.get("pair", encoded["hash"])
+        encoded["score"] = narrowest(encoded["score"])
         for shard, places in positions_by_code((together >> 32 & 2**32 - 1) * self.shards >> 32):
             yield shard, (groups, _take(encoded, places))
 
@@ -122,11 +126,21 @@ class GivenScores:
             codes = np.searchsorted(groups, own).astype(np.int32)
             batch |= {f"{side}_group": codes.take(batch[f"{side}_group"]) for side in SIDES}
         rows = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        rows["score"] = np.asarray(rows["score"], float)
         if "pair" in rows:
             count = int(rows["copies"].sum()) if "copies" in rows else len(rows["pair"])
-            summary.repeated += count - 1 - int(np.count_nonzero(np.diff(np.sort(rows.pop("pair")))))
+            summary.repeated += count - 1 - int(np.count_nonzero(np.diff(np.sort(rows["pair"]))))
         if "gallery" in rows:
-            yield groups, self._content(rows, np.argsort(rows["hash"]), len(groups))
+            rest = (
+                rows["gallery_group"].astype(np.int64) * len(groups)
+                + rows["probe_group"]
+                + rows.get("pair", 0)
+            )
+            order = np.argsort(mix(rows["score"].view(np.int64), rows["gallery"], rows["probe"], rest))
+            yield (
+                groups,
+                self._content(rows | {"genuine": rows["gallery"] == rows["probe"]}, order, len(groups)),
+            )
             return
         # With no subject ids, each copy of a row gets stand-ins from the row's hash and the copy's number.
         rows = _counted(rows)
