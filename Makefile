@@ -27,7 +27,7 @@ demo: setup
 	$(BIN)/fairnorm demo --overwrite
 
 test: setup
-	$(BIN)/pytest -m "not system" -n 2 --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not system" -n 2 --dist loadgroup
 
 test-system: setup dist oldest
 	$(BIN)/pytest -m system

@@ -45,7 +45,12 @@ class Described:
         found: list[Spelling] = [()]
         for column in label_columns(len(attributes)):
             labels = Texts.of(rows, *(prefix + column for prefix in prefixes))
-            texts, combined = labels.values.to_pylist(), labels.codes
+            # `1` and `1.0` are two of the column's values, and one text.
+            once = labels.values.dictionary_encode(null_encoding="encode")
+            texts, combined = (
+                once.dictionary.to_pylist(),
+                once.indices.to_numpy().astype(np.int64)[labels.codes],
+            )
             combined = codes * len(texts) + combined if len(found) > 1 else combined
             used, codes = distinct(combined, len(found) * len(texts))
             if len(used) > MAX_SPELLINGS:

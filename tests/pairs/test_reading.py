@@ -42,6 +42,12 @@ def test_ids_are_read_by_one_rule(as_categories):
     assert [canonical(text) or None for text in READ_AS] == list(READ_AS.values())
 
 
+def test_spellings_that_read_alike_are_counted_together():
+    rows = pa.table({"gallery_label_0": ["1", "1.0", " ", None], "probe_label_0": [1, 1, 2, None]})
+    ((_, found),) = Census(["group"], [False], 1).send(0, ["gallery_", "probe_"], rows)
+    assert found[0].labels == {("1",): 4, ("2",): 1, (None,): 3}
+
+
 def test_categories_whose_union_outgrows_their_codes():
     sides = {side: pd.Categorical([f"{side}{n}" for n in range(100)]) for side in ("gallery_id", "probe_id")}
     found = Texts.of(pa.table(pd.DataFrame(sides)), *sides).array()
