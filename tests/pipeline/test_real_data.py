@@ -8,7 +8,7 @@ from fairnorm_spark import InputError, audit, load_result
 from fairnorm_spark.cli import main
 from tests.shared_data import LFW, VOXCELEB, needs_shared
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.system]
 
 
 @pytest.mark.parametrize("pairs", [[], ["--pairs", str(LFW / "pairs.parquet")]], ids=["tiles", "listed"])
