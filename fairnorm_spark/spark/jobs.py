@@ -21,6 +21,7 @@ from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
 
+_REPORTING_TASKS = 64  # at most so many, evenly spread, tell of their progress
 _FAN_IN = 64  # tasks whose states one executor adds up
 
 
@@ -76,15 +77,16 @@ class Job:
     def sent(self) -> DataFrame:
         plan, on_pieces, steps = self.plan, self.work.on_pieces, []
         if plan:
+            report = partial(_report, self.done, self._stride) if self.done else None
             numbers = self.spark.range(0, len(plan), 1, len(plan))
             steps.append(
-                self.step(numbers, lambda n: on_pieces(plan[next(tasks.numbers(n))].tolist()), self.done)
+                self.step(numbers, lambda n: on_pieces(plan[next(tasks.numbers(n))].tolist()), report)
             )
         steps += [self.step(frame, send) for frame, send in self.work.frames]
         return reduce(lambda left, right: left.union(right), steps)
 
     def step(
-        self, frame: DataFrame, work: Callable[[Batches], Keyed], done: Location | None = None
+        self, frame: DataFrame, work: Callable[[Batches], Keyed], done: Callable[[int], None] | None = None
     ) -> DataFrame:
         return frame.mapInArrow(partial(tasks.run_task, work, self.folder, done), tasks.SENT)
 
@@ -112,14 +114,21 @@ class Job:
                 self.folder.delete()
         return found
 
+    @property
+    def _stride(self) -> int:
+        return math.ceil(len(self.plan) / _REPORTING_TASKS)
+
     def _share_done(self) -> float:
-        names = [file.name for file in self.done.children()] if self.done else []
-        pieces = [self.plan[int(name)] for name in names if name.isdigit()]
-        return (
-            float(self.work.seconds[np.concatenate(pieces)].sum() / self.work.seconds.sum())
-            if pieces
-            else 0.0
-        )
+        done = {file.name for file in self.done.children()} if self.done else ()
+        seconds = {
+            str(n): self.work.seconds[self.plan[n]].sum() for n in range(0, len(self.plan), self._stride)
+        }
+        return float(sum(seconds.get(name, 0) for name in done) / sum(seconds.values()))
+
+
+def _report(folder: Location, stride: int, task: int) -> None:
+    if task % stride == 0:
+        (folder / str(task)).write_bytes(b"")
 
 
 def shuffled(sent: DataFrame, width: int, route: Column) -> DataFrame:

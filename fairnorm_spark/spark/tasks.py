@@ -29,9 +29,12 @@ _INLINE_BYTES = 1 << 15
 
 
 def run_task(
-    work: Callable[[Batches], Keyed], folder: Location | None, done: Location | None, batches: Batches
+    work: Callable[[Batches], Keyed],
+    folder: Location | None,
+    done: Callable[[int], None] | None,
+    batches: Batches,
 ) -> Iterator[pa.RecordBatch]:
-    """Send what `work` yields. Large values go to `folder`, and a file in `done` tells of the progress."""
+    """Send what `work` yields. Large values go to `folder`, and `done` gets the task's number at the end."""
     context = TaskContext.get()
     task = context.partitionId() if context else 0
 
@@ -51,7 +54,7 @@ def run_task(
             # What an earlier step raised sorts first, since this step's own errors may follow from it.
             yield row(ERROR - isinstance(error, _EarlierError), 0, str(error))
     if done:
-        (done / str(task)).write_bytes(b"")
+        done(task)
     for _ in batches:  # Spark reuses a Python worker only if it has read all its input
         pass
 
