@@ -29,7 +29,7 @@ class TileCache:
     """What one task keeps from tile to tile."""
 
     setting: KernelSetting
-    kernels: dict[tuple[int, int], tuple[Kernel, str]] = field(default_factory=dict)  # by the two groups
+    kernels: dict[tuple[int, ...], tuple[Kernel, str]] = field(default_factory=dict)  # by a tile's groups
     operands: dict[object, tuple[Operand, Ints]] = field(default_factory=dict)  # the latest used is last
 
 
@@ -118,7 +118,9 @@ class Tile(PairChunk):
     def impostors(self, gallery_floor: Floats, probe_floor: Floats) -> Iterator[Pairs]:
         if not self._table.has_roles:
             gallery_floor = probe_floor = np.minimum(gallery_floor, probe_floor)
-        kernels, groups = self._cache.kernels, (self._blocks[0].group, self._blocks[-1].group)
+        # Small tiles share one choice of kernel, since a timing would take as long as one of them.
+        is_large = self._blocks[0].usable * self._blocks[-1].usable > 1 << 22
+        kernels, groups = self._cache.kernels, tuple(block.group for block in self._blocks if is_large)
         for rectangle in self._of_impostors:
             rows, row_order = self._operand(rectangle.rows, gallery_floor, as_columns=False)
             columns, column_order = self._operand(rectangle.columns, probe_floor, as_columns=True)
