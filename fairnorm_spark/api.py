@@ -14,9 +14,9 @@ from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.model_files import load_model
-from fairnorm_spark.pipeline.apply import run_apply
-from fairnorm_spark.pipeline.audit import run_audit
-from fairnorm_spark.pipeline.fit import run_fit
+from fairnorm_spark.pipeline.commands.apply import run_apply
+from fairnorm_spark.pipeline.commands.audit import run_audit
+from fairnorm_spark.pipeline.commands.fit import run_fit
 from fairnorm_spark.pipeline.folders import keep_out_of
 from fairnorm_spark.pipeline.run import SparkSource
 from fairnorm_spark.results.result import AuditResult

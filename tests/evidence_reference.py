@@ -5,7 +5,14 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from fairnorm_spark.stats.evidence import Buckets, Counts, Evidence, Squares, bucket_count, neighbour_factor
+from fairnorm_spark.stats.inference.evidence import (
+    Buckets,
+    Counts,
+    Evidence,
+    Squares,
+    bucket_count,
+    neighbour_factor,
+)
 from fairnorm_spark.stats.threshold import fmr_threshold
 from tests import reference
 

@@ -110,7 +110,7 @@ def audit(
         from fairnorm_spark.config.loading import resolve
 
         settings = resolve(config, given, assignments or (), required=["out"])
-        from fairnorm_spark.pipeline.audit import run_audit
+        from fairnorm_spark.pipeline.commands.audit import run_audit
 
         result = run_audit(settings, lambda: terminal.spark(settings.spark))
     _finish(result)
@@ -140,7 +140,7 @@ def fit(
         from fairnorm_spark.config.commands import fit_config
 
         settings = fit_config(method, given, assignments or (), required=["out"])
-        from fairnorm_spark.pipeline.fit import run_fit
+        from fairnorm_spark.pipeline.commands.fit import run_fit
 
         model = run_fit(settings, lambda: terminal.spark(settings.spark))
     print(f"Saved {method}, fitted for {counted(len(model.groups), 'group')}, in {out}")
@@ -167,7 +167,7 @@ def apply(
 
         loaded = load_model(model)
         settings = apply_config(loaded, given, assignments or ())
-        from fairnorm_spark.pipeline.apply import run_apply
+        from fairnorm_spark.pipeline.commands.apply import run_apply
         from fairnorm_spark.pipeline.folders import keep_out_of
 
         keep_out_of(settings, model)
@@ -207,7 +207,7 @@ def protocol(
             raise InputError("--cohort writes the cohort's side of a split, so it needs --split.")
         given |= {"methods": [], "cohort_pairs" if cohort else "pairs": draw or None}
         settings = resolve(None, given, assignments or (), required=["out"])
-        from fairnorm_spark.pipeline.protocol import run_protocol
+        from fairnorm_spark.pipeline.commands.protocol import run_protocol
 
         written = run_protocol(settings, lambda: terminal.spark(settings.spark), of_cohort=cohort)
     print(f"Wrote {counted(written, 'pair')} to {out}")

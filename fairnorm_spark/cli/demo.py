@@ -5,7 +5,7 @@ from contextlib import suppress
 from fairnorm_spark.cli.terminal import Terminal
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.pipeline.audit import run_audit
+from fairnorm_spark.pipeline.commands.audit import run_audit
 from fairnorm_spark.results.result import AuditResult, read_manifest
 from fairnorm_spark.spark.synthetic import synthetic_population
 from fairnorm_spark.storage.files import Location

@@ -15,7 +15,7 @@ from fairnorm_spark.passes.base import Pass
 from fairnorm_spark.passes.subject_counts import ChunkSubjects, SubjectCounts, SubjectSums
 from fairnorm_spark.passes.tail import Tail
 from fairnorm_spark.stats.arrays import Floats, Ints
-from fairnorm_spark.stats.evidence import Counts
+from fairnorm_spark.stats.inference.evidence import Counts
 from fairnorm_spark.stats.sums import Additive, ByKey
 
 TOTALS, _SUBJECTS = -1, -2

@@ -16,7 +16,7 @@ from fairnorm_spark.passes.sampling import Sampled, SamplePass
 from fairnorm_spark.passes.subject_counts import as_squares
 from fairnorm_spark.passes.thresholds import Fixed, Fmr, Target, find_thresholds
 from fairnorm_spark.stats.bracket import SampledRanks
-from fairnorm_spark.stats.evidence import Evidence
+from fairnorm_spark.stats.inference.evidence import Evidence
 from fairnorm_spark.stats.sums import total
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fairnorm_spark.pairs.chunks import PairChunk, Pairs
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, sum_by_code
-from fairnorm_spark.stats.evidence import Buckets, Squares, bucket_count
+from fairnorm_spark.stats.inference.evidence import Buckets, Squares, bucket_count
 
 
 @dataclass(frozen=True)

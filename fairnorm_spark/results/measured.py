@@ -19,7 +19,7 @@ from fairnorm_spark.results.result import as_arrow
 from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.curves import Columns
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
-from fairnorm_spark.stats.intervals import Point, intervals
+from fairnorm_spark.stats.inference.intervals import Point, intervals
 
 Tables = dict[str, pd.DataFrame]
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Floats, Ints, sum_by_code
-from fairnorm_spark.stats.evidence import neighbour_factor
 from fairnorm_spark.stats.float_order import from_order, to_order
+from fairnorm_spark.stats.inference.evidence import neighbour_factor
 from fairnorm_spark.stats.threshold import just_above
 
 BINS = 1024

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
-from fairnorm_spark.stats.intervals import Point, intervals
+from fairnorm_spark.stats.inference.intervals import Point, intervals
 from fairnorm_spark.stats.threshold import fmr_threshold
 from tests.evidence_reference import evidence_of
 

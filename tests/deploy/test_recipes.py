@@ -30,7 +30,7 @@ def settings_of(monkeypatch):
             main(arguments)
         return accepted.value.args[0]
 
-    monkeypatch.setattr("fairnorm_spark.pipeline.audit.run_audit", stop)
+    monkeypatch.setattr("fairnorm_spark.pipeline.commands.audit.run_audit", stop)
     return parse
 
 

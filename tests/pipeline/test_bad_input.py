@@ -8,7 +8,7 @@ from fairnorm_spark import InputError, audit
 from fairnorm_spark.cli import main
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.errors import examples
-from fairnorm_spark.pipeline.audit import run_audit
+from fairnorm_spark.pipeline.commands.audit import run_audit
 from tests.reference import pairs_of, people
 
 TEST, COHORT = people(1, 12), people(2, 12, prefix="c")

@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import binomtest
 
 from fairnorm_spark.results.schema import TABLES
-from fairnorm_spark.stats.evidence import Buckets, Counts, Evidence, Squares
 from fairnorm_spark.stats.fairness import fairness
-from fairnorm_spark.stats.intervals import Point, intervals
+from fairnorm_spark.stats.inference.evidence import Buckets, Counts, Evidence, Squares
+from fairnorm_spark.stats.inference.intervals import Point, intervals
 from fairnorm_spark.stats.threshold import fmr_threshold
 from tests.benchmarks.coverage import Scenario
 from tests.evidence_reference import evidence_of

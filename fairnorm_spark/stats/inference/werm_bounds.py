@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Bools, Floats
-from fairnorm_spark.stats.rates import TAIL, ErrorRates
-from fairnorm_spark.stats.resampling import TINY, RateDraws, draw_count
+from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates
+from fairnorm_spark.stats.inference.resampling import TINY, RateDraws, draw_count
 
 
 def _upper(draws: Floats) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Bools, Floats
-from fairnorm_spark.stats.rates import ErrorRates, divide_or, wilson_bound
+from fairnorm_spark.stats.inference.rates import ErrorRates, divide_or, wilson_bound
 
 # The weight, in errors, that the slope of all pairs has beside a group's own.
 _BORROWED_ERRORS = 5

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fairnorm_spark.stats.arrays import Floats, Ints
-from fairnorm_spark.stats.evidence import Evidence, Squares
+from fairnorm_spark.stats.inference.evidence import Evidence, Squares
 
 TAIL = 0.025  # the chance left beyond each end of an interval
 Z = 1.959963984540054  # the normal deviate that leaves it

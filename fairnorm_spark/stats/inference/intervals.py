@@ -12,11 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairnorm_spark.stats.arrays import Floats, positions_by_code
-from fairnorm_spark.stats.evidence import Evidence
 from fairnorm_spark.stats.fairness import werm, worst_to_mean
-from fairnorm_spark.stats.rates import TAIL, ErrorRates, error_rates, wilson
-from fairnorm_spark.stats.resampling import Multipliers, fmr_drift, rate_draws, tmr_draws
-from fairnorm_spark.stats.werm_bounds import LogRatio, Resampled, log_ratios, noise_floor, werm_difference
+from fairnorm_spark.stats.inference.evidence import Evidence
+from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, error_rates, wilson
+from fairnorm_spark.stats.inference.resampling import Multipliers, fmr_drift, rate_draws, tmr_draws
+from fairnorm_spark.stats.inference.werm_bounds import (
+    LogRatio,
+    Resampled,
+    log_ratios,
+    noise_floor,
+    werm_difference,
+)
 
 # The "rule of 30": this many independent errors place a rate within about a third of its value.
 SUPPORTING_ERRORS = 30
