@@ -21,6 +21,7 @@ def test_an_output_folder_opens_whole():
         stored = pd.read_parquet(AUDIT / f"{name}.parquet")
         pd.testing.assert_frame_equal(table[stored.columns], stored)
     assert len(result.summary) == 24 and "WERM" in render(result)
+    assert set(result.summary.finding) <= {"gap", "cannot tell"} and not result.groups.too_small.any()
     assert compare(result, result).changes.empty
 
 

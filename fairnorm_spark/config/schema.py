@@ -22,6 +22,7 @@ from fairnorm_spark.storage.uris import without_credentials
 
 CATALOG = "table:"
 DEFAULT_FMR = 1e-3
+GAP_TOLERANCE = 1.25
 
 
 def _listed(value: object) -> object:
@@ -214,6 +215,7 @@ class Config(Section):
     epsilon: Literal["auto"] | Annotated[float, BeforeValidator(typed_rate), Field(ge=0, lt=1)] = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     intervals: bool = True
+    gap_tolerance: Annotated[Finite, Field(gt=1)] = GAP_TOLERANCE
     recommend: bool = False
     recommend_tmr_loss: Proportion = 0.01
     policy: Policy | None = None

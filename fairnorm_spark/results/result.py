@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, TABLES
+from fairnorm_spark.results.migration import from_format_1
+from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, SCHEMAS, TABLES
 from fairnorm_spark.storage.files import Location
 
 
@@ -52,7 +53,7 @@ class AuditResult:
 
 def as_arrow(name: str, rows: pd.DataFrame) -> pa.Table:
     """Convert a result table to its stored schema. A column that it lacks is null."""
-    schema = TABLES[name]
+    schema = SCHEMAS[name]
     unknown = set(rows.columns) - set(schema.names)
     if unknown:
         raise KeyError(f"{name} has no column {sorted(unknown)}")
@@ -92,10 +93,14 @@ def load_result(out: str | Path) -> AuditResult:
     folder = Location.of(out)
     manifest = read_manifest(folder)
     tables = {}
-    for name in TABLES:
+    for name in SCHEMAS:
         file = folder / f"{name}.parquet"
+        if name not in TABLES and file.name not in manifest.get("files", []):
+            continue
         try:
             tables[name] = pq.read_table(pa.BufferReader(file.read_bytes())).to_pandas()
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{file} is missing or damaged. Restore it, or run the audit again.") from error
+    if manifest["format_version"] == 1:
+        tables |= {name: as_arrow(name, rows).to_pandas() for name, rows in from_format_1(tables).items()}
     return AuditResult(tables, manifest, str(folder))

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 EXPORTS = ["tables/summary.*", "tables/groups.*", "tables/table4-*"]  # from `fairnorm report --tables`
@@ -35,6 +35,10 @@ TABLES: dict[str, pa.Schema] = {
             *_typed(pa.float64(), "inequity_rate", "garbe", "epsilon", "werm_noise_floor"),
             *_typed(pa.float64(), "werm_difference", "tmr_difference"),  # this method minus the baseline
             *_intervals("fmr", "tmr", "werm", "fmr_ratio", "fnmr_ratio", "werm_difference", "tmr_difference"),
+            ("finding", pa.string()),  # "gap", "even" or "cannot tell"
+            ("possible_gap", pa.float64()),  # the highest rate over the overall one that the intervals allow
+            ("threshold_given", pa.bool_()),  # whether the threshold came from outside these pairs
+            ("genuines_left_out", pa.int64()),  # never compared, since their samples are in different groups
         ]
     ),
     "groups": pa.schema(
@@ -49,6 +53,12 @@ TABLES: dict[str, pa.Schema] = {
             ("supported", pa.bool_()),  # whether the group has the comparisons to measure this FMR
             ("comparisons_needed", pa.int64()),  # about how many more impostor pairs it would take
             *_intervals("fmr", "fnmr", "fmr_relative", "fnmr_relative"),
+            ("too_small", pa.bool_()),  # under `min_subjects`, and so in no fairness figure
+            *_typed(pa.float64(), "fmr_versus_rest", "fnmr_versus_rest"),  # over the other groups' rate
+            *_intervals("fmr_versus_rest", "fnmr_versus_rest"),
+            *_typed(pa.bool_(), "fmr_gap", "fnmr_gap"),  # above the other groups, beyond the noise
+            ("subjects_needed", pa.int64()),  # about how many more people would settle a `cannot tell`
+            ("genuines_left_out", pa.int64()),  # those of the summary that have a sample in this group
         ]
     ),
     # Only for protocols with pairs across groups.
@@ -82,3 +92,27 @@ TABLES: dict[str, pa.Schema] = {
         ]
     ),
 }
+
+# These are written only by an audit that has them.
+OPTIONAL_TABLES: dict[str, pa.Schema] = {
+    # A system less the `reference_system`, on the pairs that both scored. `group` is null for all pairs.
+    "system_differences": pa.schema(
+        [
+            *_POINT,
+            *_typed(pa.string(), "group", "reference_system"),
+            *_typed(pa.int64(), "impostors", "genuines", "gained", "lost"),
+            *_typed(pa.float64(), "fmr_difference", "fnmr_difference", "werm_difference"),
+            *_intervals("fmr_difference", "fnmr_difference", "werm_difference"),
+        ]
+    ),
+    # The four counts for each bucket of subjects, from which `compare` pairs two audits of the same people.
+    "buckets": pa.schema(
+        [
+            *_POINT,
+            ("group", pa.string()),
+            *_typed(pa.list_(pa.int64()), *COUNTS),
+            *_typed(pa.float64(), "fmr_slope", "fnmr_slope"),  # against the log of the overall FMR
+        ]
+    ),
+}
+SCHEMAS = TABLES | OPTIONAL_TABLES

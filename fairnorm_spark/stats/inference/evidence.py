@@ -70,4 +70,5 @@ def neighbour_factor(false_matches: float) -> float:
 
 
 def bucket_count(groups: int) -> int:
-    return min(4096, max(64, 32_768 // groups))
+    """Return a power of two, so that any two audits' buckets can be merged into the same ones."""
+    return min(4096, max(64, 1 << (32_768 // groups).bit_length() - 1))

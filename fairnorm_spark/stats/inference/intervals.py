@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairnorm_spark.stats.arrays import Floats, positions_by_code
+from fairnorm_spark.stats.arrays import Bools, Floats, positions_by_code
 from fairnorm_spark.stats.fairness import werm, worst_to_mean
 from fairnorm_spark.stats.inference.evidence import Evidence
 from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, error_rates, wilson
@@ -64,7 +64,15 @@ class _Estimates:
             self.figures[name] = Resampled(value, min(low, value), max(high, value), draws)
 
 
-def intervals(evidence: Evidence, points: Sequence[Point], *, alpha: float, seed: int) -> Intervals:
+def intervals(
+    evidence: Evidence,
+    points: Sequence[Point],
+    *,
+    alpha: float,
+    seed: int,
+    tolerance: float = 1.25,
+    too_small: Bools | None = None,
+) -> Intervals:
     """Compute every interval of one system under one protocol. `alpha` is WERM's weight on the FMR."""
     cells = len(evidence.counts.impostors)
     shape = len(points), cells - 1
