@@ -235,7 +235,7 @@ def compare(
 ) -> None:
     """Say what changed beyond the noise. Exits with 3 if something got worse, and 4 if it cannot tell."""
     with command():
-        from fairnorm_spark.report.terminal import print_comparison
+        from fairnorm_spark.report.comparison import print_comparison
         from fairnorm_spark.results.result import load_result
         from fairnorm_spark.verdict import compare as comparing
 

@@ -1,26 +1,18 @@
-"""A result, or a comparison of two, as text for a terminal or a log."""
+"""A result as text for a terminal or a log."""
 
-import math
 from collections.abc import Sequence
 
-import pandas as pd
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from fairnorm_spark.errors import counted
 from fairnorm_spark.report import findings, tables
 from fairnorm_spark.report.cases import CaseView, Row, cases_of
 from fairnorm_spark.report.wording import decimal, hundredths, visible
 from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.results.schema import REPORT
-from fairnorm_spark.verdict.compare import Comparison
 
-MAX_CHANGES = 40  # in each table of a comparison
 MAX_CHECKS = 20
-_CHANGES = {"worse": "Worse, beyond the noise", "better": "Better, beyond the noise", "unknown": "Not judged"}
-_OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
 def print_result(result: AuditResult, console: Console) -> None:
@@ -106,7 +98,7 @@ def _print_grid(console: Console, header: Sequence[str], rows: list[list[Text]])
 
 def _print_verdict(verdict: Row, console: Console, name_cases: bool) -> None:
     console.print()
-    _say(console, f"Verdict: {verdict['outcome'].upper()}", _OUTCOME_STYLES[verdict["outcome"]])
+    _say(console, f"Verdict: {verdict['outcome'].upper()}", OUTCOME_STYLES[verdict["outcome"]])
     _say(console, findings.verdict_sentence(verdict), lead="  ")
     rules = findings.failures_first(verdict)
     for rule in rules[:MAX_CHECKS]:
@@ -114,42 +106,3 @@ def _print_verdict(verdict: Row, console: Console, name_cases: bool) -> None:
         _say(console, visible(f"{rule['outcome']}{where}: {rule['text']}"), lead="- ")
     if len(rules) > MAX_CHECKS:
         _say(console, f"The other {len(rules) - MAX_CHECKS:,} checks are in manifest.json.", lead="  ")
-
-
-def print_comparison(comparison: Comparison, console: Console) -> None:
-    """Print the changes, the notes and the conclusion. All is `Text`, so no name is read as markup."""
-    figures = comparison.figures
-    for change, heading in _CHANGES.items():
-        rows = figures[figures["change"] == change]
-        if len(rows):
-            console.print(Text(heading, "bold"))
-            console.print(_changes_table(rows.head(MAX_CHANGES)))
-            more = len(rows) - MAX_CHANGES
-            console.print(Text(f"... and {more:,} more.\n" if more > 0 else ""))
-    for note in comparison.notes:
-        console.print(Text(visible(note)))
-    worse = (figures["change"] == "worse").sum()
-    how_many = f"{worse:,}" if worse else "None"
-    conclusion = f"{how_many} of {counted(len(figures), 'figure')} got worse beyond the noise."
-    if comparison.outcome == "inconclusive":
-        conclusion = "Cannot tell: not everything in the old run could be compared."
-    console.print(Text(conclusion, _OUTCOME_STYLES[comparison.outcome]))
-
-
-def _changes_table(rows: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in ("System", "Protocol", "Method", "At FMR", "Group", "Figure"):
-        table.add_column(header, overflow="fold")
-    for header in ("Old", "New"):
-        table.add_column(header, justify="right", no_wrap=True)
-    for row in rows.itertuples():
-        point = "fixed" if pd.isna(row.target_fmr) else f"{100 * row.target_fmr:g}%"
-        group = "(overall)" if pd.isna(row.group) else row.group
-        values = (_figure_text(row.figure, value) for value in (row.old, row.new))
-        cells = row.system, row.protocol, row.method, point, group, row.figure.upper(), *values
-        table.add_row(*(Text(visible(cell)) for cell in cells))
-    return table
-
-
-def _figure_text(figure: str, value: float) -> str:
-    return decimal(value) if figure == "werm" or math.isnan(value) else f"{100 * value:.4g}%"

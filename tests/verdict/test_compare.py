@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 from fairnorm_spark.errors import InputError
-from fairnorm_spark.report.terminal import print_comparison
+from fairnorm_spark.report.comparison import print_comparison
 from fairnorm_spark.verdict.compare import compare
 from tests.benchmarks.coverage import ALL_PAIRS, SMALL_LISTED
 from tests.verdict.audits import result, row, simulated
