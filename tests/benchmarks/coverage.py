@@ -15,12 +15,13 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
+from fairnorm_spark.stats.inference.evidence import Squares, bucket_count
 from fairnorm_spark.stats.inference.intervals import Point, intervals
 from fairnorm_spark.stats.threshold import fmr_threshold
-from tests.evidence_reference import evidence_of
+from tests.evidence_reference import evidence_of, neighbours_of
 
-# Shares of a score's variance.
-EACH_IMPOSTOR, COUPLE, GENUINE_SUBJECT = 0.15, 0.2, 0.5
+# Shares of a score's variance: of each impostor, of the two as a couple, and of a genuine pair's subject.
+USUAL, WEAK, STRONG, NONE = (0.15, 0.2, 0.5), (0.04, 0.1, 0.2), (0.22, 0.26, 0.7), (0.0, 0.0, 0.0)
 # The method adds this much noise of its own, so that its errors are not the baseline's.
 METHOD_NOISE = 0.2
 
@@ -38,30 +39,40 @@ class Scenario:
     fnmr: float = 0.08
     gap: float = 1.0  # the first group's FMR over the others'
     fnmr_gap: float = 1.0  # the last group's FNMR over the others'
+    sizes: tuple[int, ...] = ()  # the subjects of the first groups, where they differ from `subjects`
+    uneven: bool = False  # subjects have from 1 to several times `samples` samples
+    effects: tuple[float, float, float] = USUAL
+    ids: bool = True  # whether the audit is told the subjects
+
+    @cached_property
+    def group_of(self):
+        """Each subject's group."""
+        sizes = [*self.sizes, *[self.subjects] * (self.groups - len(self.sizes))]
+        return np.repeat(np.arange(self.groups), sizes)
 
     @cached_property
     def pairs(self):
         """Each pair's two subjects and its cell."""
-        subject = np.repeat(np.arange(self.groups * self.subjects), self.samples)
-        if self.across:
-            gallery, probe = (subject[side] for side in np.triu_indices(len(subject), 1))
-        else:
-            one = subject[: self.subjects * self.samples]
-            gallery, probe = (one[side] for side in np.triu_indices(len(one), 1))
-            if self.listed:
-                random = np.random.default_rng(0)
-                drawn = random.choice(np.flatnonzero(gallery != probe), self.listed, replace=False)
-                kept = np.concatenate([np.flatnonzero(gallery == probe), drawn])
-                gallery, probe = gallery[kept], probe[kept]
-            starts = np.arange(self.groups)[:, None] * self.subjects
-            gallery, probe = (gallery + starts).ravel(), (probe + starts).ravel()
-        same = gallery // self.subjects == probe // self.subjects
-        return gallery, probe, np.where(same, gallery // self.subjects, self.groups)
+        group, samples = self.group_of, self.samples
+        if self.uneven:
+            samples = np.random.default_rng(0).geometric(1 / samples, len(group))
+        subject = np.repeat(np.arange(len(group)), samples)
+        blocks = [subject] if self.across else [subject[group[subject] == g] for g in range(self.groups)]
+        gallery, probe = np.concatenate([self._pairs_among(block) for block in blocks], axis=1)
+        return gallery, probe, np.where(group[gallery] == group[probe], group[gallery], self.groups)
+
+    def _pairs_among(self, subject):
+        pairs = subject[np.array(np.triu_indices(len(subject), 1))]
+        genuine = pairs[0] == pairs[1]
+        if not 0 < self.listed < (~genuine).sum():
+            return pairs
+        drawn = np.random.default_rng(0).choice(np.flatnonzero(~genuine), self.listed, replace=False)
+        return pairs[:, np.concatenate([np.flatnonzero(genuine), drawn])]
 
     @cached_property
     def couples(self):
         gallery, probe, _ = self.pairs
-        return np.unique(gallery * self.groups * self.subjects + probe, return_inverse=True)[1]
+        return np.unique(gallery * len(self.group_of) + probe, return_inverse=True)[1]
 
     @cached_property
     def shares(self):
@@ -100,27 +111,94 @@ class Scenario:
         """The baseline's and the method's scores of new subjects."""
         gallery, probe, cell = self.pairs
         genuine = gallery == probe
-        lamb, goat = random.standard_normal((2, self.groups * self.subjects))
+        of_each, of_couple, of_subject = self.effects
+        lamb, goat = random.standard_normal((2, len(self.group_of)))
         couple = random.standard_normal(self.couples.max() + 1)[self.couples]
         own, added = random.standard_normal((2, len(cell)))
-        impostors = EACH_IMPOSTOR**0.5 * (lamb[gallery] + lamb[probe]) + COUPLE**0.5 * couple
-        impostors += (1 - 2 * EACH_IMPOSTOR - COUPLE) ** 0.5 * own
-        genuines = GENUINE_SUBJECT**0.5 * goat[gallery] + (1 - GENUINE_SUBJECT) ** 0.5 * own
+        impostors = of_each**0.5 * (lamb[gallery] + lamb[probe]) + of_couple**0.5 * couple
+        impostors += (1 - 2 * of_each - of_couple) ** 0.5 * own
+        genuines = of_subject**0.5 * goat[gallery] + (1 - of_subject) ** 0.5 * own
         noise = np.where(genuine, genuines, impostors)
         baseline, method = self.means[:, genuine.astype(int), cell]
         return [baseline + noise, method + noise + METHOD_NOISE * added]
 
-    def audit(self, seed):
-        """The thresholds, the evidence and the intervals of one simulated audit."""
-        gallery, probe, cell = self.pairs
-        scores, impostor = self.scores(np.random.default_rng([1, seed])), gallery != probe
+    @cached_property
+    def counter(self):
+        return Counter(*self.pairs, self.groups, independent=not self.ids)
+
+    def simulate(self, seed):
+        """The thresholds, the evidence and the points of one simulated audit."""
+        scores, impostor = self.scores(np.random.default_rng([1, seed])), self.counter.impostor
         target = float((scores[0][impostor] >= 0).mean()) if self.fixed else self.fmr
         thresholds = [fmr_threshold(values[impostor], target) for values in scores]
         if self.fixed:
             thresholds[0] = 0.0
-        evidence = evidence_of(scores, thresholds, gallery, probe, cell, self.groups)
         points = [Point(0, fixed, target, auto_epsilon(self.fmr)) for fixed in (self.fixed, False)]
+        return thresholds, self.counter.evidence(scores, thresholds), points
+
+    def audit(self, seed):
+        """The thresholds, the evidence and the intervals of one simulated audit."""
+        thresholds, evidence, points = self.simulate(seed)
         return thresholds, evidence, intervals(evidence, points, alpha=0.5, seed=seed)
+
+
+class Counter:
+    """Builds what `evidence_of` does, many times faster, by finding the clusters of fixed pairs only once."""
+
+    def __init__(self, gallery, probe, cell, groups, *, independent):
+        self.impostor, self.cell, self.cells = gallery != probe, cell, groups + 1
+        self.blank = evidence_of([cell * 0.0], [1], gallery, probe, cell, groups, independent=independent)
+        gallery, probe = np.unique([gallery, probe], return_inverse=True)[1].reshape(2, -1)
+        buckets = bucket_count(groups)
+        self.couples = self._clusters(gallery * (probe.max() + 1) + probe)
+        self.subjects = self._clusters(gallery, probe)
+        self.buckets = self._clusters(gallery % buckets, probe % buckets)
+
+    def _clusters(self, *keys):
+        """Each pair's cluster for each key, each cluster's cell, and its impostor and genuine pairs."""
+        found, places = np.unique(np.array(keys) * self.cells + self.cell, return_inverse=True)
+        places = places.reshape(len(keys), -1)
+        sides = places[:, self.impostor].ravel(), places[0, ~self.impostor]
+        return places, found % self.cells, [np.bincount(side, minlength=len(found)) for side in sides]
+
+    def _errors(self, scores, thresholds):
+        """The positions of the false matches and of the false non-matches, [kind][point]."""
+        accepted = [row >= threshold for row, threshold in zip(scores, thresholds, strict=True)]
+        return (
+            [np.flatnonzero(row & self.impostor) for row in accepted],
+            [np.flatnonzero(~(row | self.impostor)) for row in accepted],
+        )
+
+    def _counts(self, errors):
+        totals = [np.array([np.bincount(self.cell[at], minlength=self.cells) for at in of]) for of in errors]
+        return replace(self.blank.counts, false_matches=totals[0], false_non_matches=totals[1])
+
+    def evidence(self, scores, thresholds):
+        errors = self._errors(scores, thresholds)
+
+        def within(clusters, kind):
+            places, cell, _ = clusters
+            sides = places[:1] if kind else places
+            return np.array([np.bincount(sides[:, at].ravel(), minlength=len(cell)) for at in errors[kind]])
+
+        def squares(clusters, kind, blank):
+            (_, cell, pairs), found = clusters, within(clusters, kind)
+            sums = [[np.bincount(cell, row, self.cells) for row in found * by] for by in (found, pairs[kind])]
+            return Squares(*np.array(sums, float), blank.pairs_pairs)
+
+        near = [neighbours_of(row[self.impostor], at) for row, at in zip(scores, thresholds, strict=True)]
+        looser, stricter = (self._counts(self._errors(scores, side)) for side in zip(*near, strict=True))
+        blank, by_bucket = self.blank, [within(self.buckets, kind) for kind in range(2)]
+        return replace(
+            blank,
+            counts=self._counts(errors),
+            looser=looser,
+            stricter=stricter,
+            impostors_by_subject_pair=squares(self.couples, 0, blank.impostors_by_subject_pair),
+            impostors_by_subject=squares(self.subjects, 0, blank.impostors_by_subject),
+            genuines_by_subject=squares(self.subjects, 1, blank.genuines_by_subject),
+            buckets=replace(blank.buckets, false_matches=by_bucket[0], false_non_matches=by_bucket[1]),
+        )
 
 
 def outcomes(scenario, seed):

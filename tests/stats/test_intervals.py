@@ -30,7 +30,9 @@ def textbook_wilson(rate, trials, z=1.959963984540054):
     return (centre - half) / (1 + z**2 / trials), (centre + half) / (1 + z**2 / trials)
 
 
-def audit_of(false_matches, misses, impostors=3000, genuines=3000, point=FIXED, repeats=1, **options):
+def audit_of(
+    false_matches, misses, impostors=3000, genuines=3000, point=FIXED, repeats=1, independent=False, **options
+):
     """Groups with these error counts, in which each pair has its own subjects and comes `repeats` times."""
     groups, rows = len(misses), []
     sizes = np.broadcast_to(impostors, groups), np.broadcast_to(genuines, groups)
@@ -39,20 +41,25 @@ def audit_of(false_matches, misses, impostors=3000, genuines=3000, point=FIXED, 
         rows += [(pair >= misses[group], 0, group) for pair in range(sizes[1][group])]
     score, apart, cell = np.repeat(rows, repeats, axis=0).T
     gallery = 2 * np.repeat(np.arange(len(rows)), repeats)
-    evidence = evidence_of([score * 1.0], [0.5], gallery, gallery + apart, cell, groups, **options)
-    return intervals(evidence, [point], alpha=0.5, seed=0)
+    evidence = evidence_of(
+        [score * 1.0], [0.5], gallery, gallery + apart, cell, groups, independent=independent
+    )
+    return intervals(evidence, [point], alpha=0.5, seed=0, **options)
 
 
 def test_columns_are_those_of_the_schema():
     _, _, found = CROSSED.audit(0)
+    by_group = {"subjects", "supported", "comparisons_needed", "subjects_needed"}
+    by_group |= {f"{kind}_{name}" for kind in ("fmr", "fnmr") for name in ("gap", "versus_rest")}
     for table, columns, more, shape in (
-        ("summary", found.overall, {"werm_noise_floor"}, (2,)),
-        ("groups", found.by_group, {"subjects", "supported", "comparisons_needed"}, (2, 3)),
+        ("summary", found.overall, {"werm_noise_floor", "finding", "possible_gap"}, (2,)),
+        ("groups", found.by_group, by_group, (2, 3)),
     ):
         assert (
             set(columns) == {name for name in TABLES[table].names if name.endswith(("_low", "_high"))} | more
         )
-        assert all(values.shape == shape and np.isfinite(values).all() for values in columns.values())
+        assert all(values.shape == shape for values in columns.values())
+        assert all(np.isfinite(columns[name]).all() for name in set(columns) - {"finding", "subjects_needed"})
     assert (found.by_group["subjects"] == 25).all()
 
 
@@ -175,7 +182,7 @@ def test_alpha_weighs_the_two_ratios(alpha, ratio):
 @pytest.mark.parametrize("seed", range(80))
 def test_tiny_tied_and_lopsided_audits_give_intervals_that_hold_their_estimates(seed):
     random = np.random.default_rng(seed)
-    pairs, groups = random.choice([1, 3, 10, 40, 300]), random.integers(1, 5)
+    pairs, groups = random.choice([1, 3, 10, 40, 300]), int(random.integers(1, 5))
     gallery, probe = random.integers(random.choice([1, 2, 4, 20]), size=(2, pairs))
     cell = random.integers(groups + random.integers(2), size=pairs)
     scores = random.integers(random.choice([1, 3, 1000]), size=(2, pairs)) * 1.0
@@ -202,6 +209,8 @@ def test_tiny_tied_and_lopsided_audits_give_intervals_that_hold_their_estimates(
                 check(found.by_group, name, point, rates[-1])
                 check(found.by_group, f"{name}_relative", point, rates[-1] / (errors.sum() / total.sum()))
             check(found.overall, "tmr", point, (total - errors).sum() / total.sum())
+            for name in ("fmr_versus_rest", "fnmr_versus_rest"):
+                check(found.by_group, name, point, found.by_group[name][point])
             fair = fairness(*rates, 0.5, epsilon)
             for name in ("werm", "fmr_ratio", "fnmr_ratio"):
                 check(found.overall, name, point, getattr(fair, name))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fairnorm_spark.stats.arrays import Bools, Floats, positions_by_code
 from fairnorm_spark.stats.fairness import werm, worst_to_mean
+from fairnorm_spark.stats.inference import gaps
 from fairnorm_spark.stats.inference.evidence import Evidence
 from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, error_rates, wilson
 from fairnorm_spark.stats.inference.resampling import Multipliers, fmr_drift, rate_draws, tmr_draws
@@ -29,6 +30,8 @@ SUPPORTING_ERRORS = 30
 
 _OVERALL = ("fmr", "tmr", "werm", "fmr_ratio", "fnmr_ratio", "werm_difference", "tmr_difference")
 _BY_GROUP = ("fmr", "fnmr", "fmr_relative", "fnmr_relative")
+_VERSUS_REST = ("fmr_versus_rest", "fnmr_versus_rest")
+_SIZES = ("subjects", "comparisons_needed", "subjects_needed")
 _NO_DRAWS = np.empty(0)
 
 
@@ -44,7 +47,10 @@ class Point:
 
 @dataclass(frozen=True)
 class Intervals:
-    """Columns of the result tables. `supported` is boolean; the rest are floats, NaN where undefined."""
+    """Columns of the result tables. Undefined figures are NaN.
+
+    `finding` is text; `supported`, `fmr_gap` and `fnmr_gap` are boolean; the rest are floats.
+    """
 
     overall: dict[str, NDArray[Any]]  # [P]
     by_group: dict[str, NDArray[Any]]  # [P, G]
@@ -73,15 +79,27 @@ def intervals(
     tolerance: float = 1.25,
     too_small: Bools | None = None,
 ) -> Intervals:
-    """Compute every interval of one system under one protocol. `alpha` is WERM's weight on the FMR."""
+    """Compute every interval of one system under one protocol, and its findings.
+
+    `alpha` is WERM's weight on the FMR, and `tolerance` the highest relative rate that is still `even`.
+    Groups that are `too_small` keep their own intervals, but stay out of WERM and of the finding.
+    """
     cells = len(evidence.counts.impostors)
-    shape = len(points), cells - 1
-    overall = {column: np.full(len(points), np.nan) for column in [*_ends(*_OVERALL), "werm_noise_floor"]}
-    by_group: dict[str, NDArray[Any]] = {
-        column: np.full(shape, np.nan) for column in [*_ends(*_BY_GROUP), "subjects", "comparisons_needed"]
+    compared = np.append(np.ones(cells - 1, bool) if too_small is None else ~too_small, False)
+    overall: dict[str, NDArray[Any]] = {
+        column: np.full(len(points), np.nan)
+        for column in [*_ends(*_OVERALL), "werm_noise_floor", "possible_gap"]
     }
+    overall["finding"] = np.full(len(points), gaps.CANNOT_TELL, object)
+    shape = len(points), cells - 1
+    by_group: dict[str, NDArray[Any]] = {
+        column: np.full(shape, np.nan)
+        for column in [*_ends(*_BY_GROUP, *_VERSUS_REST), *_VERSUS_REST, *_SIZES]
+    }
+    by_group |= {column: np.zeros(shape, bool) for column in ("fmr_gap", "fnmr_gap")}
+    subjects = evidence.subjects.astype(float)
     if not evidence.independent:
-        by_group["subjects"][:] = evidence.subjects[:-1]
+        by_group["subjects"][:] = subjects[:-1]
 
     multipliers = Multipliers(int(evidence.buckets.bucket.max(initial=0)) + 1, cells, seed)
     for first, members in positions_by_code(np.array([point.baseline for point in points], np.int64)):
@@ -91,13 +109,22 @@ def intervals(
             z = multipliers.deviates(kinds, baseline=index == first)
             # Beside a fixed threshold, a method aims at the baseline's FMR, which is itself uncertain.
             target_drift = baseline.drift if baseline and points[first].fixed else 0.0
-            found = _estimate(kinds, z, point, target_drift, alpha, seed)
+            found = _estimate(kinds, compared, z, point, target_drift, alpha, seed)
             baseline = baseline or found
             _add_differences(found, baseline)
             for name, figure in found.figures.items():
                 overall[f"{name}_low"][index], overall[f"{name}_high"][index] = figure.low, figure.high
             overall["werm_noise_floor"][index] = found.noise_floor
-            for column, values in _group_columns(kinds, point.operating_fmr).items():
+
+            columns = _group_columns(kinds, compared, point.operating_fmr)
+            highs = columns["fmr_relative_high"], columns["fnmr_relative_high"]
+            possible = gaps.possible_gap(highs, compared)
+            finding = gaps.finding(columns["fmr_gap"] | columns["fnmr_gap"], possible, compared, tolerance)
+            overall["possible_gap"][index], overall["finding"][index] = possible, finding
+            if finding == gaps.CANNOT_TELL:
+                needed = gaps.subjects_needed(kinds, subjects, compared, point.operating_fmr, tolerance)
+                columns["subjects_needed"] = needed
+            for column, values in columns.items():
                 by_group[column][index] = values[:-1]
     by_group["supported"] = by_group["comparisons_needed"] == 0
     return Intervals(overall, by_group)
@@ -107,11 +134,21 @@ def _ends(*names: str) -> list[str]:
     return [f"{name}_{end}" for name in names for end in ("low", "high")]
 
 
-def _group_columns(kinds: Sequence[ErrorRates], operating_fmr: float) -> dict[str, Floats]:
+def _group_columns(
+    kinds: Sequence[ErrorRates], compared: Bools, operating_fmr: float
+) -> dict[str, NDArray[Any]]:
     false_matches, non_matches = kinds
     rates = *false_matches.interval(), *non_matches.interval()
     relatives = *false_matches.relative_interval(), *non_matches.relative_interval()
-    columns = dict(zip(_ends(*_BY_GROUP), rates + relatives, strict=True))
+    columns: dict[str, NDArray[Any]] = dict(zip(_ends(*_BY_GROUP), rates + relatives, strict=True))
+    for name, kind in zip(("fmr", "fnmr"), kinds, strict=True):
+        found = gaps.versus_rest(kind, compared)
+        columns |= {
+            f"{name}_versus_rest": found.ratio,
+            f"{name}_versus_rest_low": found.low,
+            f"{name}_versus_rest_high": found.high,
+            f"{name}_gap": found.gap,
+        }
     if operating_fmr > 0:
         enough = np.rint(SUPPORTING_ERRORS * false_matches.design_effect / operating_fmr)
         columns["comparisons_needed"] = np.maximum(enough - false_matches.pairs, 0)
@@ -125,6 +162,7 @@ def _adjusted_interval(pooled: ErrorRates) -> tuple[float, float]:
 
 def _estimate(
     kinds: Sequence[ErrorRates],
+    compared: Bools,
     z: Floats,
     point: Point,
     target_drift: Floats | float,
@@ -152,8 +190,7 @@ def _estimate(
         # With no false match, the true threshold may lie anywhere above the one found.
         found.record("tmr", tmr, low if found.threshold_known else 0.0, high, tmrs)
 
-    rated = (false_matches.pairs > 0) & (non_matches.pairs > 0)
-    rated[-1] = False
+    rated = compared & (false_matches.pairs > 0) & (non_matches.pairs > 0)
     if rated.sum() < 2 or not all(kind.errors[rated].any() for kind in kinds):
         return found
     values, ratios, logs = [], [], []

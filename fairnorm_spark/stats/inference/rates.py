@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 from fairnorm_spark.stats.inference.evidence import Evidence, Squares
 
 TAIL = 0.025  # the chance left beyond each end of an interval
@@ -48,6 +48,8 @@ class ErrorRates:
     subjects: Floats  # how many the variance rests on
     variance: Floats  # of the error count: N²·V
     cluster_squares: Floats  # the sum of the clusters' squared sizes
+    cluster_variance: Floats  # the part of `variance` from within the clusters: B
+    links: Floats  # ordered pairs of comparisons that share a subject but not a cluster; none for FNMR
     residuals: Floats  # [bucket, cell]: errors − rate·pairs
     independent: bool
 
@@ -74,6 +76,18 @@ class ErrorRates:
     @cached_property
     def _binomial_variance(self) -> Floats:
         return divide_or(self.errors * (self.pairs - self.errors), self.pairs, 0)
+
+    @cached_property
+    def overlaps(self) -> Floats:
+        """[2, cell]: how many others a pair shares its cluster with, and how many just one subject."""
+        counts = np.stack([self.cluster_squares - self.pairs, self.links]) * (not self.independent)
+        return divide_or(counts, self.pairs, 0)
+
+    def correlations(self, cells: Bools) -> Floats:
+        """Estimate, from these cells, the correlation of two pairs' errors for each kind of overlap."""
+        binomial = self._binomial_variance * cells
+        excess = np.stack([self.cluster_variance - binomial, self.variance - self.cluster_variance]) @ cells
+        return np.clip(divide_or(excess, self.overlaps @ binomial, np.array([1.0, 0.0])), 0, 1)
 
     @cached_property
     def design_effect(self) -> Floats:
@@ -128,6 +142,8 @@ class ErrorRates:
             subjects=np.minimum(subjects, satterthwaite),
             variance=variance,
             cluster_squares=total(self.cluster_squares),
+            cluster_variance=total(self.cluster_variance),
+            links=total(self.links),
             residuals=total(self.residuals),
             independent=self.independent,
         )
@@ -168,12 +184,15 @@ def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]
         )
         rate = divide_or(errors, pairs.astype(float), 0)
         residuals = np.bincount(places, bucket_errors - rate[buckets.cell] * bucket_pairs, np.prod(shape))
-        variance, *by_subject = (_squared_residuals(squares, point, rate) for squares in levels)
+        within, *by_subject = (_squared_residuals(squares, point, rate) for squares in levels)
+        variance, links = within, np.zeros_like(within)
         if by_subject:
-            variance = variance + np.maximum(by_subject[0] - 2 * variance, 0)  # B + max(A − 2B, 0)
+            variance = within + np.maximum(by_subject[0] - 2 * within, 0)  # B + max(A − 2B, 0)
+            links = np.maximum(levels[1].pairs_pairs - 2.0 * levels[0].pairs_pairs, 0)
         return ErrorRates(
             errors, pairs.astype(float), looser, stricter, subjects.astype(float), variance,
-            levels[0].pairs_pairs.astype(float), residuals.reshape(shape).astype(float), evidence.independent,
+            levels[0].pairs_pairs.astype(float), within, links, residuals.reshape(shape).astype(float),
+            evidence.independent,
         )  # fmt: skip
 
     impostors = counts.impostors, buckets.impostors, evidence.impostor_subjects

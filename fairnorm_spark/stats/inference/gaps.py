@@ -1,0 +1,200 @@
+"""The finding: whether some group errs more than the others, and how many more people would settle it.
+
+Arrays have an item per cell. `compared` marks the groups that take part, and never the last cell.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainc, betaincinv, ndtr, ndtri
+
+from fairnorm_spark.stats.arrays import Bools, Floats
+from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, Z, divide_or
+
+GAP, EVEN, CANNOT_TELL = "gap", "even", "cannot tell"
+# The chance that a fair system gets a `gap`, from any group and either kind of error. The promise is 5% at
+# most, and the rest is a margin for variances that are themselves estimated.
+FALSE_ALARMS = 0.04
+POWER = 0.8  # the chance that an audit settles, once it has the people that it asks for
+
+# This part of the false alarms is shared equally, so that a small group with a huge gap can be found.
+_EQUAL_PART = 0.1
+
+
+def gap_levels(pairs: Floats) -> Floats:
+    """Share the false alarms of one kind of error among groups that have these numbers of pairs.
+
+    A group with a share s of the pairs tells s·(1 − s) about its gap to the rest, and gets that much.
+    """
+    share = pairs / pairs.sum()
+    information = share * (1 - share)
+    weights = (1 - _EQUAL_PART) * information / information.sum() + _EQUAL_PART / len(pairs)
+    levels: Floats = FALSE_ALARMS / 2 * weights
+    return levels
+
+
+def critical_value(groups: int) -> float:
+    """Return by how many standard errors one of so many equal groups must exceed the rest, for a `gap`."""
+    return float(-ndtri(gap_levels(np.ones(groups))[0]))
+
+
+@dataclass(frozen=True)
+class VersusRest:
+    """Each group's rate over the pooled rate of the other groups, with its 95% interval."""
+
+    ratio: Floats
+    low: Floats
+    high: Floats
+    gap: Bools  # above the rest, beyond the noise
+
+
+def versus_rest(kind: ErrorRates, compared: Bools) -> VersusRest:
+    """Compare each group's rate with the rest's, as two Poisson counts of effective errors."""
+    compared = compared & (kind.pairs > 0)
+    ratio, low, high = np.full((3, len(compared)), np.nan)
+    gap = np.zeros_like(compared)
+    if compared.sum() < 2 or not kind.errors[compared].any():
+        return VersusRest(ratio, low, high, gap)
+
+    errors, pairs = (_beside_rest(values[compared]) for values in (kind.errors, kind.pairs))
+    rates, trials = errors / pairs, _trials(kind, compared)
+    ratio[compared] = divide_or(rates[0], rates[1], np.inf)
+
+    # A binomial count varies as a Poisson count of 1 / (1 − rate) times as many trials.
+    exposure = trials / (1 - rates * trials / (trials + 1))
+    (own, rest), scale = rates * exposure + 0.5, exposure[1] / exposure[0]
+    lowest, highest = (betaincinv(own, rest, tail) for tail in (TAIL, 1 - TAIL))
+    low[compared] = np.minimum(scale * lowest / (1 - lowest), ratio[compared])
+    high[compared] = np.maximum(scale * divide_or(highest, 1 - highest, np.inf), ratio[compared])
+
+    chance = _chance_of_excess(rates, trials, errors[0].sum() / (pairs[0].sum() + 1))
+    gap[compared] = (chance < gap_levels(pairs[0])) & (low[compared] > 1)
+    return VersusRest(ratio, low, high, gap)
+
+
+def _beside_rest(values: Floats) -> Floats:
+    """Stack each group's value on the sum of the other groups'."""
+    return np.stack([values, np.maximum(values.sum() - values, 0)])
+
+
+def _trials(kind: ErrorRates, compared: Bools) -> Floats:
+    """Count the effective trials, [2, group], of each group and of its rest."""
+    pairs, errors = kind.pairs[compared], kind.errors[compared]
+    effect = pairs / kind.adjusted_trials[compared]
+    weights = errors + pairs / pairs.sum()
+    return _beside_rest(pairs) * _beside_rest(weights) / _beside_rest(weights * effect)
+
+
+def _chance_of_excess(rates: Floats, trials: Floats, common: float) -> Floats:
+    """Compute the mid-p value of each group's share of the errors, were all true rates the `common` one."""
+    (own, rest), share = rates * trials / (1 - common), trials[0] / trials.sum(axis=0)
+    as_many = np.where(own > 0, betainc(np.maximum(own, 1e-9), rest + 1, share), 1)
+    more = np.where(rest > 0, betainc(own + 1, np.maximum(rest, 1e-9), share), 0)
+    chance: Floats = (as_many + more) / 2
+    return chance
+
+
+def possible_gap(relative_highs: Sequence[Floats], compared: Bools) -> float:
+    """Return the highest relative rate that the intervals allow, or NaN if one of them has no bound."""
+    highs = np.array(relative_highs)[:, compared]
+    return float(highs.max()) if highs.size and np.isfinite(highs).all() else np.nan
+
+
+def finding(gaps: Bools, possible: float, compared: Bools, tolerance: float) -> str:
+    """Say what an audit shows, from the groups that have a gap and the gap that is still `possible`."""
+    if gaps.any():
+        return GAP
+    return EVEN if compared.sum() >= 2 and possible <= tolerance else CANNOT_TELL
+
+
+@dataclass(frozen=True)
+class _Growth:
+    """How one kind of error would be measured if the compared groups had more people like their own."""
+
+    pairs: Floats
+    relative: Floats  # each group's rate over that of all the compared groups
+    offset: float  # the rate of those over the overall rate, which counts other pairs too
+    by_pairs: Floats  # the part of a rate's squared relative error that falls with the number of pairs
+    by_subjects: Floats  # the part that falls with the number of people
+    squared: Bools  # all meet all, so that pairs grow as the square of the people
+
+    @classmethod
+    def of(cls, kind: ErrorRates, compared: Bools, assumed_rate: float) -> "_Growth":
+        errors, pairs = kind.errors[compared], kind.pairs[compared]
+        seen = errors.sum() / pairs.sum()
+        rate = seen or assumed_rate or 0.5 / pairs.sum()
+        within, linked = kind.correlations(compared)[:, None] * kind.overlaps[:, compared]
+        binomial = (1 - rate) / (rate * pairs)
+        # Effective counts, in which people and couples with many pairs weigh more.
+        links, squares = kind.links[compared], kind.cluster_squares[compared]
+        people, couples = 4 * pairs**2 / (links + 2 * squares), pairs**2 / squares
+        squared = (links > 0) & (couples >= people * (people - 1) / 4)  # half of all couples, or more
+        return cls(
+            pairs,
+            errors / pairs / seen if seen else np.ones_like(pairs),
+            seen / kind.pooled.rate.item() if seen else 1.0,
+            binomial * (1 + within),
+            binomial * linked,
+            squared,
+        )
+
+    def factor(self, variance: float) -> Floats:
+        """Return how many times its people each group needs, for this squared relative error."""
+        root = np.sqrt(self.by_subjects**2 + 4 * self.by_pairs * variance)
+        return (
+            np.where(self.squared, (self.by_subjects + root) / 2, self.by_pairs + self.by_subjects) / variance
+        )
+
+    def errors(self, factor: Floats) -> tuple[Floats, Floats]:
+        """Return each group's share of the pairs and the standard error of its log rate over the rest's."""
+        more_pairs = np.where(self.squared, factor**2, factor)
+        variance, pairs = self.by_pairs / more_pairs + self.by_subjects / factor, self.pairs * more_pairs
+        rest = _beside_rest(variance * pairs**2)[1] / _beside_rest(pairs)[1] ** 2
+        return pairs / pairs.sum(), np.sqrt(variance + rest) + 1e-9
+
+
+def _chance_to_settle(growths: Sequence[_Growth], factor: Floats, tolerance: float) -> float:
+    """Return the chance to settle if the system is fair, or if it is as observed, whichever is lower."""
+    fair, even, gap = 1.0, 1.0, 0.0
+    for growth in growths:
+        share, error = growth.errors(factor)
+        room, relative = np.log(tolerance / growth.offset), np.maximum(growth.relative, 1e-9)
+        fair *= ndtr(room / (error * (1 - share)) - Z).prod()
+        even *= ndtr((room - np.log(relative)) / (error * (1 - share)) - Z).prod()
+        excess = np.log(relative * (1 - share) / np.maximum(1 - share * relative, 1e-9))
+        gap = max(gap, ndtr(excess / error + ndtri(gap_levels(share))).max())
+    return min(fair, even + gap)
+
+
+def subjects_needed(
+    kinds: Sequence[ErrorRates], subjects: Floats, compared: Bools, operating_fmr: float, tolerance: float
+) -> Floats:
+    """Estimate how many more people each group needs before the audit is likely to settle.
+
+    All groups are brought to one precision, so the least precise recruit first. The answer is NaN with no
+    subject ids, and where no number of people would give a fair system an `even`.
+    """
+    needed = np.full(len(compared), np.nan)
+    compared = compared & (kinds[0].pairs > 0) & (kinds[1].pairs > 0)
+    if compared.sum() < 2 or kinds[0].independent:
+        return needed
+    growths = [_Growth.of(kinds[0], compared, operating_fmr), _Growth.of(kinds[1], compared, 0)]
+
+    def factor(log_variance: float) -> Floats:
+        factors: Floats = np.max([growth.factor(np.exp(log_variance)) for growth in growths], axis=0)
+        return np.maximum(factors, 1)
+
+    # This audit did not settle, so its least precise group grows whatever the chances were.
+    present = max((growth.by_pairs + growth.by_subjects).max() for growth in growths)
+    enough, too_loose = np.log(1e-6), np.log(np.clip(0.8 * present, 1e-6, 1))
+    if _chance_to_settle(growths, factor(enough), tolerance) < POWER:
+        return needed
+    for _ in range(9):
+        middle = (enough + too_loose) / 2
+        if _chance_to_settle(growths, factor(middle), tolerance) >= POWER:
+            enough = middle
+        else:
+            too_loose = middle
+    needed[compared] = np.ceil((factor(enough) - 1) * subjects[compared])
+    return needed
