@@ -11,14 +11,18 @@ from typing import Any
 import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.report.wording import point_name, quoted, visible
+from fairnorm_spark.report.harm import harm
+from fairnorm_spark.report.wording import point_name, quoted, visible, without_ids
 from fairnorm_spark.results.result import AuditResult, as_arrow
-from fairnorm_spark.results.schema import TABLES
+from fairnorm_spark.results.schema import SCHEMAS, TABLES
+from fairnorm_spark.verdict.recommendation import DEFAULT_MAX_TMR_LOSS
 
 BASELINE = "baseline"
+DEPLOYED = "deployed"
 UNNAMED_SYSTEM = "system"
 MAX_GROUPS_SHOWN = 40
-LOWEST_WERM = "the normalization with the lowest WERM on this test set; not a recommendation"
+RECOMMENDED = "the recommended method"
+LOWEST_WERM = "of the methods that do no harm here, the one with the lowest WERM; not a recommendation"
 
 Row = dict[str, Any]
 
@@ -52,7 +56,13 @@ class CaseView:
 
     @property
     def point(self) -> str:
-        return point_name(self.target)
+        if self.target is not None or DEPLOYED not in self.methods:
+            return point_name(self.target)
+        return "the thresholds in use" if self.baseline["threshold_given"] else "the model's own threshold"
+
+    @property
+    def config(self) -> Row:
+        return dict(self.result.manifest["config"])
 
     @property
     def methods(self) -> dict[str, Row]:
@@ -62,6 +72,39 @@ class CaseView:
     @property
     def baseline(self) -> Row:
         return self.methods[BASELINE]
+
+    @property
+    def subject(self) -> str:
+        """The method that the finding is about: the shipped model if there is one, else the baseline."""
+        return DEPLOYED if DEPLOYED in self.methods else BASELINE
+
+    @property
+    def own(self) -> Row:
+        """The subject's summary row."""
+        return self.methods[self.subject]
+
+    @property
+    def finding(self) -> str:
+        return str(self.own["finding"]) if self.own["finding"] in ("gap", "even") else "cannot tell"
+
+    @property
+    def has_intervals(self) -> bool:
+        return not (math.isnan(self.own["tmr_low"]) and math.isnan(self.own["fmr_high"]))
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """The subject's rows of `groups`, indexed by group."""
+        return self.rows("groups", self.subject).set_index("group")
+
+    @cached_property
+    def set_aside(self) -> list[str]:
+        """The groups under `min_subjects`."""
+        return list(self.groups.index[self.groups["too_small"].eq(True)])
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        """The subject's rows of the groups that count in the finding."""
+        return self.groups.drop(self.set_aside)
 
     @property
     def record(self) -> Row:
@@ -78,30 +121,70 @@ class CaseView:
     def at(self, target: float | None) -> CaseView:
         return replace(self, target=target)
 
-    def rows(self, table: str, method: str) -> pd.DataFrame:
-        """Select a method's rows of a table at this operating point, with NaN for a null number."""
+    def rows(self, table: str, method: str | None = None) -> pd.DataFrame:
+        """Select a table's rows at this operating point, of one method or all. A null number is NaN."""
         rows = self.tables[table]
-        rows = rows[rows["method"] == method]
+        rows = rows if method is None else rows[rows["method"] == method]
         if "target_fmr" in rows:
             targets = rows["target_fmr"]
             rows = rows[targets.isna() if self.target is None else targets == self.target]
         return as_arrow(table, rows).to_pandas()
 
+    @property
+    def fitted(self) -> list[str]:
+        """The normalizations that this audit tried."""
+        return [method for method in self.methods if method not in (BASELINE, DEPLOYED)]
+
+    @property
+    def allowed_loss(self) -> float:
+        return float(self.config.get("recommend_tmr_loss", DEFAULT_MAX_TMR_LOSS))
+
+    @cached_property
+    def harms(self) -> dict[str, str]:
+        """What harm each harmful method does at this operating point."""
+        by_method: dict[str, dict[str, Row]] = {method: {} for method in self.methods}
+        for row in self.rows("groups").filter(regex="^(method|group|fn?mr(_low|_high)?)$").to_dict("records"):
+            by_method[row["method"]][row["group"]] = row
+        return {
+            method: text
+            for method, row in self.methods.items()
+            if method != BASELINE
+            and (text := harm(row, by_method[BASELINE], by_method[method], self.allowed_loss))
+        }
+
+    @property
+    def _advice(self) -> Row | None:
+        return min(self.recommendations, key=lambda one: one["target_fmr"] != self.target, default=None)
+
+    @property
+    def recommended(self) -> str | None:
+        return self._advice["method"] if self._advice and self._advice["method"] in self.fitted else None
+
+    @property
+    def advised_against(self) -> bool:
+        """Whether the advice is not to normalize. With no method assessed, nothing speaks against it."""
+        return bool(self._advice and not self._advice["method"] and self._advice["candidates"])
+
+    @property
+    def best_harmless(self) -> str | None:
+        """The method that lowers WERM most without doing harm, unless the advice is not to normalize."""
+        werms = {method: self.methods[method]["werm"] for method in self.fitted if method not in self.harms}
+        lower = [method for method, werm in werms.items() if werm < self.baseline["werm"]]
+        return None if self.advised_against else min(lower, key=werms.__getitem__, default=None)
+
     @cached_property
     def after(self) -> tuple[str, str] | None:
         """The method to show beside the baseline, and why that one."""
-        others = {method: row["werm"] for method, row in self.methods.items() if method != BASELINE}
-        advised = sorted(self.recommendations, key=lambda advice: advice["target_fmr"] != self.target)
         verdict = self.result.manifest["verdict"]
-        rated = [method for method, werm in others.items() if not math.isnan(werm)]
         choices = [
             (self.chosen, "as asked for"),
-            (advised[0]["method"] if advised else None, "the recommended method"),
+            (DEPLOYED, "the model as it is shipped"),
+            (self.recommended, RECOMMENDED),
             (verdict["method"] if verdict else None, "the policy's method"),
-            (min(rated, key=others.__getitem__, default=None), LOWEST_WERM),
-            (next(iter(others), None), "the first method that was run; not a recommendation"),
+            (self.best_harmless, LOWEST_WERM),
         ]
-        return next(((method, why) for method, why in choices if method in others), None)
+        others = self.methods.keys() - {BASELINE}
+        return next(((method, why) for method, why in choices if method and method in others), None)
 
     @property
     def compared(self) -> list[str]:
@@ -115,15 +198,26 @@ class CaseView:
 
     @property
     def group_count(self) -> int:
-        return len(self.rates[BASELINE])
+        return len(self.groups)
 
     def worst_served(self, limit: int = MAX_GROUPS_SHOWN) -> list[str]:
-        """List the groups that rank highest in either rate, before or after, by falling baseline FMR."""
+        """List the groups that rank highest in either rate, before or after, by falling baseline FMR.
+
+        Those with a clear gap are never dropped for others, and those set aside come last.
+        """
         rates = pd.concat([rows[["fmr", "fnmr"]] for rows in self.rates.values()], axis=1)
         rank = rates.where(rates > 0).rank(ascending=False, method="first", na_option="bottom").min(axis=1)
-        kept = rank.where(rates.gt(0).any(axis=1)).sort_values(kind="stable").index[:limit]
-        fmr = self.rates[BASELINE]["fmr"]
-        return list(fmr[fmr.index.isin(kept)].sort_values(ascending=False, kind="stable").index)
+        order = pd.DataFrame(
+            {
+                "aside": self.groups["too_small"].eq(True),
+                "unclear": ~self.groups[["fmr_gap", "fnmr_gap"]].eq(True).any(axis=1),
+                "rank": rank.where(rates.gt(0).any(axis=1)),
+                "fmr": -self.rates[BASELINE]["fmr"],
+            },
+            index=self.groups.index,
+        )
+        kept = order.sort_values(["aside", "unclear", "rank"]).index[:limit]
+        return list(order[order.index.isin(kept)].sort_values(["aside", "fmr"]).index)
 
     def omission_note(self, shown: Sequence[str]) -> str:
         """Say that a table or figure shows only these groups; return no text if it shows them all."""
@@ -135,7 +229,10 @@ class CaseView:
 def cases_of(result: AuditResult) -> list[CaseView]:
     """Return a view of every case, in the config's order, at its first operating point."""
     keys = ["system", "protocol"]
-    frames = {name: result.tables.get(name, pd.DataFrame(columns=TABLES[name].names)) for name in TABLES}
+    frames = {
+        name: result.tables.get(name, pd.DataFrame(columns=SCHEMAS[name].names))
+        for name in (*TABLES, "system_differences")
+    }
     places = {name: rows.groupby(keys).indices for name, rows in frames.items()}
     summaries: dict[tuple[str, str], dict[float | None, dict[str, Row]]] = {}
     for row in as_arrow("summary", result.summary).to_pandas().to_dict("records"):
@@ -147,10 +244,20 @@ def cases_of(result: AuditResult) -> list[CaseView]:
             *key,
             tables={name: rows.iloc[places[name].get(key, [])] for name, rows in frames.items()},
             summary=summary,
-            target=next(iter(summary)),
+            target=None if DEPLOYED in summary.get(None, {}) else next(iter(summary)),
         )
         for key, summary in summaries.items()
     ]
+
+
+def safe_message(result: AuditResult, message: str) -> str:
+    """Make a message of the audit fit to show: it may quote ids, and a report holds none."""
+    names = {*result.groups["group"].unique(), *result.summary["method"].unique()}
+    for record in result.manifest["cases"]:
+        names.update(
+            [record["system"], record["protocol"]], record["group_by"], record.get("small_cohorts") or ()
+        )
+    return visible(without_ids(message, names))
 
 
 def select(

@@ -104,6 +104,7 @@ def _summary(result: AuditResult) -> DisplayTable:
     rows = [
         [
             *keys,
+            Cell(row["finding"] if isinstance(row["finding"], str) else ""),
             Cell(percent(row["fmr"])),
             estimate(row, "tmr", hundredths),
             estimate(row, "werm", decimal),
@@ -111,13 +112,17 @@ def _summary(result: AuditResult) -> DisplayTable:
         ]
         for keys, row in _records(result, "summary")
     ]
-    header = ["System", "Protocol", "Method", "Target FMR", "FMR", "TMR %", "WERM", "Noise floor"]
-    return DisplayTable("Accuracy and fairness of each method", header, rows, labels=4)
+    header = ["System", "Protocol", "Method", "Target FMR", "Finding", "FMR", "TMR %", "WERM", "Noise floor"]
+    return DisplayTable("Accuracy and fairness of each method", header, rows, labels=5)
 
 
 def _groups(result: AuditResult) -> DisplayTable:
     rows = [
-        [*keys, Cell(visible(row["group"])), *tables.rate_cells([row])]
+        [
+            *keys,
+            Cell(visible(row["group"]), tables.SET_ASIDE if row["too_small"] else ""),
+            *tables.rate_cells([row]),
+        ]
         for keys, row in _records(result, "groups")
     ]
     header = ["System", "Protocol", "Method", "Target FMR", "Group", "Errors", "FMR", "Errors", "FNMR"]

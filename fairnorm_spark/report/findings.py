@@ -1,239 +1,198 @@
 """What an audit found, in plain sentences that claim no more than the intervals support."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from typing import Literal
 
+from fairnorm_spark.config.schema import GAP_TOLERANCE
 from fairnorm_spark.errors import counted
 from fairnorm_spark.report import wording
-from fairnorm_spark.report.cases import BASELINE, LOWEST_WERM, CaseView, Row
-from fairnorm_spark.report.wording import Format, decimal, listed, percent, quoted, visible
+from fairnorm_spark.report.cases import DEPLOYED, CaseView, Row
+from fairnorm_spark.report.wording import Statement, decimal, listed, percent, quoted, times, with_interval
 
-Gap = Literal["clear", "borderline", "within noise", "not assessed", "not defined"]
-
-HEADLINES: dict[Gap, str] = {
-    "clear": "The groups are served unequally, by more than chance explains.",
-    "borderline": "The groups may be served unequally: the evidence is borderline.",
-    "within noise": "The overall gap between the groups is within what chance alone could produce.",
-    "not assessed": "This audit does not say whether the gap between the groups is more than chance.",
-    "not defined": "No overall figure for fairness can be given.",
-}
-
-_ERRORS = {
-    "fmr": ("false_matches", "False matches (two different people taken for one)"),
-    "fnmr": ("false_non_matches", "False non-matches (a person not recognized)"),
-}
-# Below this, simulation shows that a group's FMR interval can cover less than 90%.
-FEW_SUBJECTS = 100
-_OUTCOMES = ("fail", "inconclusive", "pass")
+RATES = ("fmr", "fnmr")
+ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}
+_MEANINGS = {"fmr": "two different people taken for one", "fnmr": "a person not recognized"}
+_COUNTS = {"fmr": "false_matches", "fnmr": "false_non_matches"}
 
 
-def gap(row: Row) -> Gap:
-    """Classify the gap: it is clear only if WERM is above the noise floor and its interval above 1."""
-    if math.isnan(row["werm"]):
-        return "not defined"
-    if math.isnan(row["werm_noise_floor"]):
-        return "not assessed"
-    signs = [row["werm"] > row["werm_noise_floor"], row["werm_low"] > 1]
-    if all(signs):
-        return "clear"
-    one_rate_differs = row["fmr_ratio_low"] > 1 or row["fnmr_ratio_low"] > 1
-    return "borderline" if any(signs) or one_rate_differs else "within noise"
+def setting(case: CaseView) -> str:
+    """Say which system the finding is about, and where its threshold comes from."""
+    if case.subject == DEPLOYED:
+        return f"The system as shipped, at {case.point}"
+    if case.target is None:
+        return "The system as it is, at its fixed threshold"
+    lead = f"The system as it is, set to accept {percent(case.target)} of pairs of different people"
+    source = case.record.get("threshold_from")
+    if not source or source == case.protocol:
+        return lead
+    return f"{lead} under the protocol {quoted(source)}; here it accepts {percent(case.own['fmr'])}"
 
 
-def _with_interval(row: Row, column: str, write: Format, unit: str = "") -> str:
-    span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], write)
-    return f"{write(row[column])}{unit}" + (f" (95% interval {span})" if span else "")
+def headline(case: CaseView) -> str:
+    if case.finding == "gap":
+        return "The groups are served unequally, by more than chance explains."
+    if case.finding == "cannot tell":
+        return "This audit cannot tell whether the groups are served equally."
+    who = "The groups that are large enough to judge" if case.set_aside else "The groups"
+    where = ", on the pairs that were compared" if case.own["genuines_left_out"] > 0 else ""
+    return f"{who} are served about equally{where}."
 
 
-def _overall(case: CaseView) -> str:
-    row = case.baseline
-    tmr = _with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
-    fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
-    return (
-        f"At {case.point}{fixed}, with no normalization, the system accepts {percent(row['fmr'])} of "
-        f"{counted(row['impostors'], 'pair')} of different people, and {tmr} of "
-        f"{counted(row['genuines'], 'pair')} of the same person."
-    )
+def reach(case: CaseView) -> Statement | None:
+    """Say how large a gap the data rule out, or leave open. A gap that was found needs neither."""
+    if case.finding == "gap":
+        return None
+    bound = case.own["possible_gap"]
+    if case.finding == "even":
+        tolerance = case.config.get("gap_tolerance", GAP_TOLERANCE)
+        text = f"No group's error rate is over {times(bound)} times the overall one"
+        return Statement(f"{text}, allowing for chance. The tolerance is {tolerance:g} times.", f"{text}.")
+    if case.group_count < 2:
+        text = "Everyone is in one group, so there are no groups to compare."
+    elif len(case.judged) < 2:
+        text = "Fewer than two groups are large enough to judge, so a gap of any size could be hidden."
+    elif not case.has_intervals:
+        text = "No intervals were computed, so a gap may be chance, and a real one may be hidden."
+    elif math.isfinite(bound):
+        text = f"A group could have {times(bound)} times the overall error rate, and still go unnoticed here."
+    else:
+        text = "There are so few errors that a gap of any size could be hidden."
+    return Statement(f"That is not a sign of fairness. {text}", text)
+
+
+def drift(case: CaseView) -> str | None:
+    """Tell whether a shipped threshold's FMR is `above` its target, `within` it, or `unsettled`."""
+    target = (case.record.get("deployed") or {}).get("target_fmr")
+    if case.subject != DEPLOYED or target is None or case.target is not None:
+        return None
+    low, high = case.own["fmr_low"], case.own["fmr_high"]
+    return "above" if low > target else "within" if high <= target else "unsettled"
+
+
+def promise(case: CaseView) -> Statement | None:
+    """Say whether a shipped model still meets the FMR that its threshold was made for."""
+    if case.subject != DEPLOYED or case.target is not None:
+        return None
+    achieved = f"accepts {with_interval(case.own, 'fmr', percent)} of pairs of different people"
+    if not (state := drift(case)):
+        text = f"The shipped threshold {achieved}. The model records no target to hold that against."
+        return Statement(text, text)
+    made_for = f"the {percent(case.record['deployed']['target_fmr'])} that it was made for"
+    text = {
+        "above": f"The shipped threshold no longer meets {made_for}: it {achieved}.",
+        "within": f"The shipped threshold still meets {made_for}: it {achieved}.",
+        "unsettled": f"The shipped threshold {achieved}, which may be over or under {made_for}.",
+    }[state]
+    return Statement(text, text)
+
+
+def clearly_worse(case: CaseView, rate: str) -> list[str]:
+    """List the groups whose rate is above the others' beyond the noise, the highest first."""
+    rows = case.judged[case.judged[f"{rate}_gap"].eq(True)]
+    return list(rows.sort_values(rate, ascending=False, kind="stable").index)
 
 
 def highest(case: CaseView, rate: str) -> list[str]:
-    """List the groups that share the highest baseline rate; none if no group has an error."""
-    rates = case.rates[BASELINE][rate]
+    """List the judged groups that share the highest rate; none if no group has an error."""
+    rates = case.judged[rate]
     return list(rates.index[(rates == rates.max()) & (rates > 0)])
 
 
-def _worst_group(case: CaseView, rate: str) -> str:
-    errors, subject = _ERRORS[rate]
-    groups, worst = case.rates[BASELINE], highest(case, rate)
-    if not worst:
-        return f"{subject} were not seen within any group."
-    row, lowest = groups.loc[worst[0]].to_dict(), list(groups.index[groups[rate] == groups[rate].min()])
-    if lowest == worst:
-        return f"{subject} have the same rate, {percent(row[rate])}, in each group where it can be measured."
-    level = percent(row[rate])
-    if len(worst) == 1:
-        level = f"{_with_interval(row, rate, percent)}, from {counted(int(row[errors]), 'error')}"
-    relative = row[f"{rate}_relative"]
-    times = f"That is {decimal(relative, 2)} times the rate over all pairs; the" if relative > 0 else "The"
-    sentences = [
-        f"{subject} are most frequent for {listed(worst)}, at {level}.",
-        f"{times} lowest rate is {percent(groups[rate].min())}, for {listed(lowest)}.",
+def _named(case: CaseView, group: str) -> str:
+    people = case.judged.at[group, "subjects"]
+    return quoted(group) + ("" if math.isnan(people) else f" ({wording.people(people)})")
+
+
+def _contrast(case: CaseView, group: str, rate: str) -> str:
+    """Say how frequent a group's errors are beside the others', to follow "False matches are"."""
+    row: Row = case.judged.loc[group].to_dict()
+    column, others = f"{rate}_versus_rest", "for the other groups"
+    if math.isnan(row[column]):
+        column, others = f"{rate}_relative", "over all pairs"
+    elif len(case.judged) == 2:
+        others = f"for {quoted(case.judged.index.drop(group)[0])}"
+    own, ratio = row[rate], row[column]
+    span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], times)
+    if not 0 < ratio < math.inf:
+        bound = f" (95% interval of the ratio: {span})" if span else ""
+        return f"{percent(own)} for {_named(case, group)}, against none {others}{bound}"
+    return (
+        f"{times(ratio)} times as frequent for {_named(case, group)} as {others}"
+        f"{f' (95% interval {span})' if span else ''}: {percent(own)} against {percent(own / ratio)}"
+    )
+
+
+def _worst_group(case: CaseView, rate: str) -> Statement:
+    errors = ERRORS[rate].capitalize()
+    subject = f"{errors} ({_MEANINGS[rate]})"
+    clear, top, rates = clearly_worse(case, rate), highest(case, rate), case.judged[rate]
+    if not top:
+        return Statement(f"{subject} were not seen within any group.")
+    if len(top) == rates.count():
+        return Statement(f"{subject} have the same rate, {percent(rates.max())}, wherever it is measured.")
+    worst = (clear or top)[0]
+    contrast, remarks = _contrast(case, worst, rate), []
+    if clear[1:]:
+        remarks.append(f"They are also clearly more frequent for {listed(clear[1:])}.")
+    if clear and worst not in top:
+        remarks.append(f"The rate of {_named(case, top[0])} is higher still, but may be chance.")
+    if not clear and top[1:]:
+        remarks.append(f"The rate is as high for {listed(top[1:])}.")
+    # Format 1 did not test each group, so its gap is shown by the worst group's ratio alone.
+    untested = case.judged[f"{rate}_gap"].isna().all()
+    shown = bool(clear) or (untested and case.finding == "gap" and case.own[f"{rate}_ratio_low"] > 1)
+    if not shown:
+        seen = counted(int(case.judged.at[worst, _COUNTS[rate]]), "error")
+        remarks.append(f"That is the highest rate, from {seen}, but it may be chance.")
+    short = f"{errors} are {contrast}{'' if shown else ', which may be chance'}."
+    brief = shown or case.finding == "cannot tell"
+    return Statement(" ".join([f"{subject} are {contrast}.", *remarks]), short if brief else "")
+
+
+def worst_served(case: CaseView) -> list[Statement]:
+    """Name the worst-served group for each kind of error, the kind with a clear gap first."""
+    if len(case.judged) < 2:
+        return []
+    return [
+        _worst_group(case, rate) for rate in sorted(RATES, key=lambda rate: not clearly_worse(case, rate))
     ]
-    # The ratio's bound allows for picking the worst group after looking; the group's interval does not.
-    bound = case.baseline[f"{rate}_ratio_low"]
-    if bound > 1:
-        sentences.append("The groups differ in this rate by more than chance explains.")
-    elif not math.isnan(bound):
-        sentences.append("The data do not establish that the groups differ in this rate.")
-    return " ".join(sentences)
+
+
+def _overall(case: CaseView) -> str:
+    row = case.own
+    tmr = with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
+    fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
+    how = "as shipped" if case.subject == DEPLOYED else "with no normalization"
+    return (
+        f"At {case.point}{fixed}, {how}, the system accepts {percent(row['fmr'])} of "
+        f"{counted(row['impostors'], 'pair')} of different people (the FMR), and {tmr} of "
+        f"{counted(row['genuines'], 'pair')} of the same person (the TMR)."
+    )
 
 
 def _werm(case: CaseView) -> str:
-    row, reading = case.baseline, gap(case.baseline)
-    if reading == "not defined":
-        return "WERM needs two or more groups with both kinds of pair, and some errors of each kind."
-    figure = (
-        "WERM, which sums up both gaps and is about 1 when all groups fare alike, is "
-        f"{_with_interval(row, 'werm', decimal)}."
-    )
-    if reading == "not assessed":
-        return f"{figure} No noise floor was computed, so part or all of the gap may be chance."
-    floor = (
-        f"A perfectly fair system tested on this much data would score up to "
-        f"{decimal(row['werm_noise_floor'])} in 95 of 100 audits: that is the noise floor."
-    )
-    meaning = {
-        "clear": "The gap is clear of the noise.",
-        "borderline": "WERM is above the floor, but its interval does not rule out 1."
-        if row["werm"] > row["werm_noise_floor"]
-        else "WERM is not above the floor, although an interval points to a real gap.",
-        "within noise": "This does not show that the system is fair: a real gap may be hidden in the noise.",
-    }
-    return f"{figure} {floor} {meaning[reading]}"
-
-
-def sentences(case: CaseView) -> list[str]:
-    """State the baseline's worst-served groups, whether the gap is clear of the noise, and its accuracy."""
-    if case.group_count < 2:
-        return [_overall(case), "Everyone is in one group, so there are no groups to compare."]
-    return [_worst_group(case, "fmr"), _worst_group(case, "fnmr"), _werm(case), _overall(case)]
-
-
-def _hidden_gaps(case: CaseView) -> list[str]:
-    """Warn of a gap that a large group shows well, but that tiny groups hide by raising the noise floor."""
-    if gap(case.baseline) != "within noise":
-        return []
-    groups, kinds = case.rates[BASELINE], {"fmr": "false match", "fnmr": "false non-match"}
-    if not case.rows("cross_group", BASELINE).empty:
-        del kinds["fmr"]  # pairs across groups seldom match, which puts every group above the overall FMR
-    above = [
-        f"the {kind} rate of {listed(names)}"
-        for rate, kind in kinds.items()
-        if (names := list(groups.index[groups[f"{rate}_relative_low"] > 1]))
+    row = case.own
+    if math.isnan(row["werm"]):
+        return "WERM, the summary figure for gaps, needs two or more groups with some errors of each kind."
+    parts = [
+        "WERM sums up the gaps in both kinds of error, and is about 1 when all groups fare alike. "
+        f"Here it is {with_interval(row, 'werm', decimal)}."
     ]
-    if not above:
-        return []
-    return [
-        f"Taken one at a time, these are above the rate over all pairs, by their 95% intervals: "
-        f"{'; '.join(above)}. Among many groups that can be chance, but it deserves a closer look."
-    ]
-
-
-def cautions(case: CaseView) -> list[str]:
-    """List what limits the findings: too few pairs, people or errors, or no subject ids."""
-    groups, found = case.rates[BASELINE], _hidden_gaps(case)
-    if unsupported := list(groups.index[groups["supported"].eq(False)]):
-        found.append(
-            f"So low an FMR is not measured well for {listed(unsupported)}: there are too few comparisons, "
-            "or the false matches come from too few people. More people would help."
+    if not math.isnan(floor := row["werm_noise_floor"]):
+        parts.append(
+            f"By chance alone, a fair system would score up to {decimal(floor)} in 95 of 100 such audits: "
+            "that is the noise floor. The finding rests on the groups' own rates, not on WERM."
         )
-    if few := list(groups.index[groups["subjects"] < FEW_SUBJECTS]):
-        found.append(
-            f"The error rates of {listed(few)} rest on fewer than {FEW_SUBJECTS} people, "
-            "so their intervals may be too narrow."
-        )
-    error_free = list(groups.index[(groups["fmr"] == 0) | (groups["fnmr"] == 0)])
-    if error_free and not math.isnan(case.baseline["werm"]):
-        found.append(
+    if error_free := list(case.judged.index[case.judged[list(RATES)].eq(0).any(axis=1)]):
+        parts.append(
             f"No errors of one kind were seen for {listed(error_free)}, so the size of WERM depends on the "
-            "small constant added to each rate. Rely on the groups' own rates."
+            "small constant added to each rate."
         )
-    if case.record["independent"] and not math.isnan(case.baseline["tmr_low"]):
-        found.append(
-            "The input does not say who is in each pair, so the intervals assume that pairs are independent. "
-            "If people appear in several pairs, the intervals are too narrow and the noise floor too low."
-        )
-    return found
-
-
-def change(case: CaseView, method: str) -> str:
-    """Describe what a method does to fairness and accuracy on the test set."""
-    row, parts = case.methods[method], []
-    if not math.isnan(row["werm"] - case.baseline["werm"]):
-        before, after = decimal(case.baseline["werm"]), decimal(row["werm"])
-        parts.append(f"On the test set, {visible(method)} takes WERM from {before} to {after}.")
-        low, high = row["werm_difference_low"], row["werm_difference_high"]
-        if span := wording.interval(low, high, wording.signed):
-            reading = "gain is" if high < 0 else "loss is" if low > 0 else "change is not"
-            parts.append(f"That {reading} clear of the noise (95% interval of the change {span}).")
-    if not math.isnan(row["tmr_difference"]):
-        cost = _with_interval(row, "tmr_difference", wording.points, " percentage points")
-        parts.append(f"The share of same-person pairs accepted (TMR) changes by {cost}.")
     return " ".join(parts)
 
 
-def effect(case: CaseView) -> str:
-    """Say which method is shown as "after", why, and what it changes."""
-    if case.after is None:
-        return "No normalization method was run."
-    method, why = case.after
-    parts = [f'"After" is {visible(method)} ({why}).', change(case, method)]
-    if why == LOWEST_WERM and len(case.methods) > 2:
-        parts.append("A method picked on the data that it is judged on tends to look better than it is.")
-    return " ".join(parts)
-
-
-def advice_headline(advice: Row) -> str:
-    if advice["method"]:
-        return f"Use {visible(advice['method'])}."
-    # With no method assessed, nothing speaks for or against normalizing.
-    return "Do not normalize." if advice["candidates"] else "None could be made."
-
-
-def advice_reasons(advice: Row) -> str:
-    return visible(advice["text"]).removeprefix(advice_headline(advice)).strip()
-
-
-def verdict_sentence(verdict: Row) -> str:
-    policy = f"the policy {quoted(verdict['policy'])}" if verdict["policy"] else "the policy"
-    method = "no normalization" if verdict["method"] == BASELINE else visible(verdict["method"])
-    finding = {
-        "pass": "the results meet",
-        "fail": "the results do not meet",
-        "inconclusive": "the data cannot settle whether the results meet",
-    }
-    outcomes = [rule["outcome"] for rule in verdict["rules"]]
-    failed, unsure, passed = (outcomes.count(outcome) for outcome in _OUTCOMES)
-    return (
-        f"With {method}, {finding[verdict['outcome']]} {policy}. Of {counted(len(outcomes), 'check')}: "
-        f"{failed:,} failed, {unsure:,} inconclusive, {passed:,} passed."
-    )
-
-
-def failures_first(verdict: Row) -> list[Row]:
-    return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))
-
-
-def across_cases(cases: Sequence[CaseView]) -> str:
-    """Sum up many cases in one paragraph, for the head of a page."""
-    readings = Counter(gap(case.baseline) for case in cases)
-    counts = ", ".join(f"{reading} in {readings[reading]:,}" for reading in HEADLINES if readings[reading])
-    return (
-        f"This audit covers {len(cases):,} combinations of a system and a protocol (a way to choose pairs "
-        f"and group people). The gap between the groups is {counts}. A clear gap is more than chance "
-        "explains; one within noise does not show that a system is fair. FMR is how often two different "
-        "people are taken for one, FNMR how often a person is not recognized, and WERM sums up the gaps in "
-        "both: about 1 is equal. The findings for each, and their cautions, follow in detail."
-    )
+def background(case: CaseView) -> list[str]:
+    """Give the figures behind the finding: the overall rates, WERM, and which pairs a group has."""
+    sentences = [_overall(case), *([_werm(case)] if case.group_count > 1 else [])]
+    if (side := case.record.get("group_side", "both")) != "both":
+        sentences.append(f"A pair belongs to the group of its {side} sample, whatever the other sample's.")
+    return sentences

@@ -26,7 +26,7 @@ def _legend(table: DisplayTable) -> str:
     cells = [cell for row in table.rows for cell in row]
     ranked = " Bold: best; italic: runner-up." if any(cell.rank for cell in cells) else ""
     spans = " Ranges are 95% intervals." if any(" to " in cell.detail for cell in cells) else ""
-    return f"{table.caption}.{ranked}{spans}"
+    return f"{table.caption}.{ranked}{spans} {table.note}".rstrip()
 
 
 def _markdown_text(text: str) -> str:

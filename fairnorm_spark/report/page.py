@@ -2,19 +2,19 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairnorm_spark.report import findings, provenance, tables, wording
-from fairnorm_spark.report.cases import by_protocol, cases_of
+from fairnorm_spark.report import advice, caveats, differences, findings, opening, provenance, tables, wording
+from fairnorm_spark.report.cases import by_protocol, cases_of, safe_message
 from fairnorm_spark.report.charts import canvas, groups, methods, scores
 from fairnorm_spark.results.result import AuditResult
 
 MAX_CASES_IN_DETAIL = 30
-MAX_CASES_IN_SENTENCES = 2  # beyond that, the page opens with a table
 SYSTEMS_PER_TABLE = 5
 
 _TEMPLATES = Environment(
@@ -23,16 +23,19 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(visible=wording.visible, thousands=wording.count, point_name=wording.point_name)
+_TEMPLATES.filters.update(visible=wording.visible, thousands=wording.count)
 _TEMPLATES.globals.update(
+    advice=advice,
+    caveats=caveats,
+    differences=differences,
     findings=findings,
+    opening=opening,
     provenance=provenance,
     tables=tables,
     group_charts=groups,
     method_charts=methods,
     score_charts=scores,
     max_in_detail=MAX_CASES_IN_DETAIL,
-    max_in_sentences=MAX_CASES_IN_SENTENCES,
     systems_per_table=SYSTEMS_PER_TABLE,
 )
 
@@ -63,8 +66,11 @@ def _fill(template: str, result: AuditResult, salt: str) -> str:
         manifest=result.manifest,
         title=wording.visible(result.manifest["config"].get("title") or "Demographic fairness audit"),
         cases=cases,
+        conclusions=[opening.conclusion(case) for case in cases],
+        safe_message=partial(safe_message, result),
         points=[case.at(target) for case in cases for target in case.summary],
         protocols=by_protocol(cases),
         has_intervals=bool(result.summary.filter(like="_low").notna().any(axis=None)),
+        has_differences=any(len(case.tables["system_differences"]) for case in cases),
         draw=draw,
     )

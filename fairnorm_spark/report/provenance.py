@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fairnorm_spark.errors import counted
 from fairnorm_spark.methods.registry import METHODS
-from fairnorm_spark.report import findings, wording
-from fairnorm_spark.report.cases import CaseView, Row
+from fairnorm_spark.report import wording
+from fairnorm_spark.report.advice import failures_first
+from fairnorm_spark.report.cases import DEPLOYED, CaseView, Row, safe_message
 from fairnorm_spark.report.tables import Cell, DisplayTable
 from fairnorm_spark.report.wording import count, decimal, percent, quoted, visible
 from fairnorm_spark.results.schema import MANIFEST
@@ -17,7 +18,10 @@ MAX_ROWS = 100
 MAX_RISES = 8
 
 # Named one by one: the rest of a config may hold anything.
-_SETTINGS = ("alpha", "epsilon", "ddof", "platt_l2", "seed", "intervals", "on_invalid", "on_missing_cohort")
+_SETTINGS = (
+    *("alpha", "epsilon", "ddof", "platt_l2", "seed", "intervals", "on_invalid", "on_missing_cohort"),
+    *("gap_tolerance", "recommend_tmr_loss", "threshold_from", "reference_system", "write_models"),
+)
 
 
 def _table(caption: str, header: list[str], rows: Rows, labels: int) -> DisplayTable | None:
@@ -47,7 +51,7 @@ def checks(verdict: Row, cases: Sequence[CaseView]) -> DisplayTable | None:
     where = _case_column(cases)
     rows = [
         [rule["outcome"], *(f"{rule['system']}, {rule['protocol']}" for _ in where), rule["text"]]
-        for rule in findings.failures_first(verdict)
+        for rule in failures_first(verdict)
     ]
     return _table("Each check, the gravest first", ["Outcome", *where, "Finding"], rows, labels=3)
 
@@ -97,8 +101,14 @@ def left_out(cases: Sequence[CaseView]) -> DisplayTable | None:
     return _table("", [*_case_column(cases), "What", "Why"], _merged(cases, rows), labels=3)
 
 
-def warnings(manifest: Row) -> DisplayTable | None:
-    return _table("", ["Warnings"], [[text] for text in manifest["warnings"]], labels=1)
+def warnings(cases: Sequence[CaseView]) -> DisplayTable | None:
+    """Tabulate the audit's warnings, but for those that the page has given in another form."""
+    result = cases[0].result
+    given = [f"left out: {entry['reason']}" for case in cases for entry in case.record["left_out"]]
+    if any(case.record.get("models_with_embeddings") for case in cases):
+        given.append("which are biometric data")
+    new = [text for text in result.manifest["warnings"] if not any(words in text for words in given)]
+    return _table("", ["Warnings"], [[safe_message(result, text)] for text in new], labels=1)
 
 
 def inputs(cases: Sequence[CaseView]) -> DisplayTable | None:
@@ -111,8 +121,10 @@ def inputs(cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def methods(cases: Sequence[CaseView]) -> DisplayTable | None:
+    known = {name: method.description for name, method in METHODS.items()}
+    known[DEPLOYED] = "that of the saved model, as it is shipped"
     rows = [
-        [name, METHODS[name].description if name in METHODS else "not known to this version of fairnorm"]
+        [name, known.get(name, "not known to this version of fairnorm")]
         for name in dict.fromkeys(method for case in cases for method in case.methods)
     ]
     return _table("Methods", ["Method", "Its score"], rows, labels=2)
@@ -123,7 +135,10 @@ def run(manifest: Row) -> DisplayTable | None:
     rows = [
         ["Run", manifest["run_id"]],
         ["Started", manifest["started"]],
-        ["Settings", ", ".join(f"{name}: {config[name]}" for name in _SETTINGS if name in config)],
+        [
+            "Settings",
+            ", ".join(f"{name}: {config[name]}" for name in _SETTINGS if config.get(name) is not None),
+        ],
         ["Software", ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())],
     ]
     return _table("This run", [], rows, labels=2)

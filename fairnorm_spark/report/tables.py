@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from fairnorm_spark.report import findings, wording
+from fairnorm_spark.report import wording
 from fairnorm_spark.report.cases import BASELINE, CaseView, Row
 from fairnorm_spark.report.wording import Format, count, decimal, hundredths, percent, visible
+
+HARM_MARK = "(!)"
+SET_ASIDE = "set aside"
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,32 @@ def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
 
 
 def ranks(case: CaseView, column: str) -> dict[str, int]:
-    """Rank the best method 1, the runner-up 2 and the rest 0, by `tmr` or `werm`. Ties share a rank."""
-    values = {method: row[column] for method, row in case.methods.items() if not math.isnan(row[column])}
+    """Rank the best method 1, the runner-up 2 and the rest 0, by `tmr` or `werm`.
+
+    Ties share a rank, and a harmful method has none.
+    """
+    values = {
+        method: row[column]
+        for method, row in case.methods.items()
+        if not math.isnan(row[column]) and method not in case.harms
+    }
     order = sorted(set(values.values()), reverse=column == "tmr")
     places = dict(zip(order, (1, 2), strict=False)) if len(order) > 1 else {}
     return {method: places.get(values.get(method), 0) for method in case.methods}
+
+
+def harm_note(cases: Sequence[CaseView]) -> str:
+    if not any(case.harms for case in cases):
+        return ""
+    return (
+        f"{HARM_MARK} marks a method that does harm: it lowers TMR by more than "
+        f"{100 * cases[0].allowed_loss:g} in 100, leaves a group worse off, or widens the gap. "
+        "It is never marked as best."
+    )
+
+
+def group_cell(case: CaseView, group: str, *remarks: str) -> Cell:
+    return Cell(visible(group), "; ".join([*remarks, *([SET_ASIDE] if group in case.set_aside else [])]))
 
 
 def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
@@ -63,7 +87,9 @@ def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
             placed = ranks(case, column)
             for method, cells in rows.items():
                 row = case.methods.get(method)
-                cells.append(estimate(row, column, write, placed[method]) if row else Cell("not run"))
+                cell = estimate(row, column, write, placed[method]) if row else Cell("not run")
+                marked = column == "werm" and method in case.harms
+                cells.append(replace(cell, text=f"{cell.text} {HARM_MARK}") if marked else cell)
         floor += [Cell(""), Cell(write_werm(case.baseline["werm_noise_floor"]))]
     has_floor = any(not math.isnan(case.baseline["werm_noise_floor"]) for case in systems)
     return DisplayTable(
@@ -71,40 +97,8 @@ def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
         ["Method", *["TMR %", "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
         spans=[("", 1), *((visible(case.system), 2) for case in systems)] if systems[0].names_system else [],
+        note=harm_note(systems),
     )
-
-
-def overview(cases: Sequence[CaseView]) -> DisplayTable:
-    def worst(case: CaseView, rate: str) -> Cell:
-        names = findings.highest(case, rate)
-        if not names or case.group_count < 2:
-            return Cell(wording.UNDEFINED)
-        tied = f", tied with {len(names) - 1:,} more" if len(names) > 1 else ""
-        return Cell(visible(names[0]), percent(case.rates[BASELINE][rate].max()) + tied)
-
-    def advice(case: CaseView) -> Cell:
-        if not case.recommendations:
-            return Cell("")
-        first = case.recommendations[0]
-        row = case.summary.get(first["target_fmr"], {}).get(first["method"])
-        cost = f"TMR {wording.points(row['tmr_difference'])} points" if row else ""
-        return Cell(findings.advice_headline(first), cost)
-
-    rows = [
-        [
-            Cell(case.name, case.point),
-            worst(case, "fmr"),
-            worst(case, "fnmr"),
-            Cell(findings.gap(case.baseline)),
-            advice(case),
-            estimate(case.baseline, "werm", decimal),
-            Cell(decimal(case.baseline["werm_noise_floor"])),
-        ]
-        for case in cases
-    ]
-    header = ["System, protocol", "Highest FMR", "Highest FNMR", "Gap", "Advice", "WERM", "Noise floor"]
-    caption = "Each system as it is, under each protocol"
-    return _drop_empty_columns(DisplayTable(caption, header, rows, labels=5))
 
 
 def rate_cells(stages: Sequence[Row]) -> list[Cell]:
@@ -125,12 +119,13 @@ def group_rates(case: CaseView) -> DisplayTable:
     rows = []
     for group in shown:
         before = stages[0][group]
-        remarks = [] if math.isnan(before["subjects"]) else [f"{count(before['subjects'])} people"]
-        if before["comparisons_needed"] > 0:
+        remarks = [] if math.isnan(before["subjects"]) else [wording.people(before["subjects"])]
+        clear = [rate.upper() for rate in ("fmr", "fnmr") if case.groups[f"{rate}_gap"].eq(True)[group]]
+        if clear:
+            remarks.append(f"clearly higher {' and '.join(clear)}")
+        if before["comparisons_needed"] > 0 and group not in case.set_aside:
             remarks.append(f"needs about {count(before['comparisons_needed'])} more pairs")
-        rows.append(
-            [Cell(visible(group), "; ".join(remarks)), *rate_cells([stage[group] for stage in stages])]
-        )
+        rows.append([group_cell(case, group, *remarks), *rate_cells([stage[group] for stage in stages])])
     columns = ["Errors before", "Before", "After"] if case.after else ["Errors", "Rate"]
     return DisplayTable(
         f"Error rates by group, at {case.point}",
@@ -152,6 +147,7 @@ def changes(case: CaseView) -> DisplayTable:
         [
             Cell(visible(method)),
             Cell(effect(row)),
+            Cell(case.harms.get(method, "")),
             Cell("") if method == BASELINE else estimate(row, "werm_difference", wording.signed),
             Cell("") if method == BASELINE else estimate(row, "tmr_difference", wording.points),
             estimate(row, "fmr_ratio", decimal),
@@ -163,15 +159,18 @@ def changes(case: CaseView) -> DisplayTable:
     header = [
         "Method",
         "Effect on the gap",
+        "Harm",
         "WERM change",
         "TMR change, points",
         "FMR ratio",
         "FNMR ratio",
         "Accepts scores",
     ]
-    caption = "Each method against the baseline" if case.after else "The threshold and the two parts of WERM"
+    caption = (
+        "Each method against the baseline" if len(rows) > 1 else "The threshold and the two parts of WERM"
+    )
     note = "A ratio is the worst group's rate over the geometric mean of all groups' rates."
-    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
+    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=3, note=note))
 
 
 def separation(case: CaseView) -> DisplayTable | None:
@@ -191,7 +190,7 @@ def separation(case: CaseView) -> DisplayTable | None:
     used = stages[0][["impostor_sample", "genuine_sample"]]
     rows = [
         [
-            Cell(visible(group)),
+            group_cell(case, group),
             *(Cell(count(pairs)) for pairs in used.loc[group]),
             *(Cell(write(stage.at[group, column])) for stage, column, _, write in columns),
         ]

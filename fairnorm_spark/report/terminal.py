@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fairnorm_spark.report import findings, tables
-from fairnorm_spark.report.cases import CaseView, Row, cases_of
+from fairnorm_spark.report import advice, caveats, differences, findings, opening, tables
+from fairnorm_spark.report.cases import CaseView, Row, cases_of, safe_message
 from fairnorm_spark.report.wording import decimal, hundredths, visible
 from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.results.schema import REPORT
@@ -16,22 +16,31 @@ OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bol
 
 
 def print_result(result: AuditResult, console: Console) -> None:
-    """Print the findings, then what should stay on the screen: the tables, the verdict and the advice."""
-    cases = cases_of(result)
+    """Print the detail, and then what should stay on the screen: the finding, and what to do about it."""
+    cases, verdict = cases_of(result), result.manifest["verdict"]
+    conclusions = [opening.conclusion(case) for case in cases]
     if title := result.manifest["config"].get("title"):
         _say(console, visible(title), "bold")
     for case in cases:
-        _print_findings(case, console, name_case=len(cases) > 1)
-    for case in cases:
-        _print_tables(case, console)
-    if verdict := result.manifest["verdict"]:
-        _print_verdict(verdict, console, name_cases=len(cases) > 1)
-    for case in cases:
-        for advice in case.recommendations:
-            subject = f" for {case.name}" if len(cases) > 1 else ""
-            console.print()
-            _say(console, f"Recommendation{subject}: {findings.advice_headline(advice)}", "bold")
-            _say(console, findings.advice_reasons(advice), lead="  ")
+        _print_detail(case, console)
+    if note := tables.harm_note([case.at(target) for case in cases for target in case.summary]):
+        console.print()
+        _say(console, note)
+    if verdict:
+        _print_checks(verdict, console, name_cases=len(cases) > 1)
+    if len(cases) == 1:
+        _print_conclusion(conclusions[0], console)
+    else:
+        for conclusion in conclusions:
+            _print_conclusion(conclusion, console, lead=f"{conclusion.case.name}: ")
+        _print_digests(conclusions, console)
+    if verdict:
+        console.print()
+        _say(console, f"Verdict: {verdict['outcome'].upper()}", OUTCOME_STYLES[verdict["outcome"]])
+        _say(console, advice.verdict_sentence(verdict))
+    if warning := caveats.biometric_data(cases):
+        console.print()
+        _say(console, warning)
     if result.out:
         console.print()
         console.print(Text(f"Report: {visible(result.out.rstrip('/'))}/{REPORT}"), soft_wrap=True)
@@ -49,17 +58,29 @@ def _print_line(console: Console, line: Text) -> None:
     console.print(line, soft_wrap=True)
 
 
-def _print_findings(case: CaseView, console: Console, name_case: bool) -> None:
+def _print_conclusion(conclusion: opening.Conclusion, console: Console, lead: str = "") -> None:
     console.print()
-    if name_case:
-        _say(console, case.heading, "bold")
-    if case.group_count > 1:
-        _say(console, findings.HEADLINES[findings.gap(case.baseline)], "bold")
-    for sentence in [*findings.sentences(case), *findings.cautions(case)]:
-        _say(console, sentence, lead="- ")
+    _say(console, lead + conclusion.headline, "bold")
+    _say(console, " ".join([*(one.text for one in conclusion.lead), f"({conclusion.setting}.)"]))
+    for title, sentences in conclusion.sections.items():
+        _say(console, f"{title}:", "bold")
+        for sentence in sentences:
+            _say(console, sentence, lead="- ")
 
 
-def _print_tables(case: CaseView, console: Console) -> None:
+def _print_digests(conclusions: Sequence[opening.Conclusion], console: Console) -> None:
+    cases = [conclusion.case for conclusion in conclusions]
+    console.print()
+    _say(console, opening.headline(cases), "bold")
+    for paragraph in opening.preamble(cases):
+        _say(console, paragraph)
+    for conclusion in opening.gravest_first(conclusions):
+        _say(console, f"{conclusion.case.name}: {conclusion.headline}", "bold", lead="- ")
+        for line in conclusion.digest:
+            _say(console, line, lead="  ")
+
+
+def _print_detail(case: CaseView, console: Console) -> None:
     for target in case.summary:
         point = case.at(target)
         console.print()
@@ -68,13 +89,29 @@ def _print_tables(case: CaseView, console: Console) -> None:
         if repeats := tables.repeats(point):
             _say(console, repeats.caption)
             _print_grid(console, repeats.header, [[Text(cell.text) for cell in row] for row in repeats.rows])
+    for table in differences.tables(case):
+        console.print()
+        _say(console, table.caption, "bold")
+        _print_with_details(table, console)
+        _say(console, table.note)
+    console.print()
+    for sentence in findings.background(case):
+        _say(console, sentence)
+    for entry in case.recommendations:
+        _say(console, f"Recommendation: {safe_message(case.result, entry['text'])}")
+
+
+def _print_with_details(table: tables.DisplayTable, console: Console) -> None:
+    """Print a table with each row's intervals on a line under it, which keeps it narrow."""
+    lines = [line for row in table.rows for line in ([c.text for c in row], [c.detail for c in row])]
+    _print_grid(console, table.header, [[Text(text) for text in line] for line in lines if any(line)])
 
 
 def _print_methods(case: CaseView, console: Console) -> None:
     best = {column: tables.ranks(case, column) for column in ("tmr", "werm")}
     rows = []
     for method, row in case.methods.items():
-        cells = [Text(visible(method))]
+        cells = [Text(visible(method) + (f" {tables.HARM_MARK}" if method in case.harms else ""))]
         for column, write in (("tmr", hundredths), ("werm", decimal)):
             cell = tables.estimate(row, column, write)
             cells += [Text(cell.text, "bold" if best[column][method] == 1 else ""), Text(cell.detail)]
@@ -96,11 +133,10 @@ def _print_grid(console: Console, header: Sequence[str], rows: list[list[Text]])
         _print_line(console, text)
 
 
-def _print_verdict(verdict: Row, console: Console, name_cases: bool) -> None:
+def _print_checks(verdict: Row, console: Console, name_cases: bool) -> None:
     console.print()
-    _say(console, f"Verdict: {verdict['outcome'].upper()}", OUTCOME_STYLES[verdict["outcome"]])
-    _say(console, findings.verdict_sentence(verdict), lead="  ")
-    rules = findings.failures_first(verdict)
+    _say(console, "The policy's checks", "bold")
+    rules = advice.failures_first(verdict)
     for rule in rules[:MAX_CHECKS]:
         where = f" ({rule['system']}, {rule['protocol']})" if name_cases else ""
         _say(console, visible(f"{rule['outcome']}{where}: {rule['text']}"), lead="- ")

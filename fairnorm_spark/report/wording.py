@@ -3,9 +3,12 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+
+from fairnorm_spark.errors import examples
 
 Format = Callable[[float], str]
 
@@ -15,6 +18,16 @@ NAMES_LISTED = 4
 # Control characters, line separators, overrides of the writing direction, and what XML or UTF-8 forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LEFT_TO_RIGHT_MARK = "\u200e"
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_EXAMPLES = re.compile(rf"(?P<lead>, such as )?(?<!\w)(?P<values>{_QUOTED}(?:, {_QUOTED})*(?:, \.\.\.)?)")
+
+
+@dataclass(frozen=True)
+class Statement:
+    """Something that the reader must know, in full, and in short where an audit has several cases."""
+
+    text: str
+    short: str = ""
 
 
 def visible(text: object) -> str:
@@ -28,11 +41,27 @@ def quoted(name: str) -> str:
     return f'"{visible(name)}"{_LEFT_TO_RIGHT_MARK if backwards else ""}'
 
 
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 def listed(names: Sequence[str]) -> str:
     shown = [quoted(name) for name in names[:NAMES_LISTED]]
     if len(names) > NAMES_LISTED:
         shown.append(f"{len(names) - NAMES_LISTED:,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return joined(shown)
+
+
+def without_ids(message: str, names: Collection[str]) -> str:
+    """Remove what a message quotes, unless it is among `names`: any other value may be an id."""
+    allowed = {examples([name]) for name in names}
+
+    def kept(found: re.Match[str]) -> str:
+        if found["lead"]:
+            return ""
+        return found[0] if allowed.issuperset(re.findall(_QUOTED, found["values"])) else "(see manifest.json)"
+
+    return _EXAMPLES.sub(kept, message)
 
 
 def significant(value: float, digits: int = 3) -> str:
@@ -56,6 +85,15 @@ def signed(value: float, places: int = 3) -> str:
 
 def count(value: float) -> str:
     return UNDEFINED if math.isnan(value) else f"{int(value):,}"
+
+
+def people(number: float, kind: str = "") -> str:
+    return " ".join(filter(None, [count(number), kind, "person" if number == 1 else "people"]))
+
+
+def times(ratio: float) -> str:
+    """Write a ratio with as many places as matter at its size."""
+    return UNDEFINED if math.isnan(ratio) else f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}"
 
 
 def hundredths(share: float) -> str:
@@ -85,6 +123,11 @@ def interval(low: float, high: float, write: Format) -> str:
     if not math.isfinite(high):
         return f"at least {write(low)}" if math.isfinite(low) else "unbounded"
     return f"{write(low)} to {write(high)}" if math.isfinite(low) else f"at most {write(high)}"
+
+
+def with_interval(row: Mapping[str, float], column: str, write: Format, unit: str = "") -> str:
+    span = interval(row[f"{column}_low"], row[f"{column}_high"], write)
+    return f"{write(row[column])}{unit}" + (f" (95% interval {span})" if span else "")
 
 
 def point_name(target_fmr: float | None) -> str:

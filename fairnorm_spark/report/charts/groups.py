@@ -7,7 +7,17 @@ from matplotlib.colors import LogNorm
 
 from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.charts import names
-from fairnorm_spark.report.charts.canvas import INK, MUTED, NOISE, Chart, as_rows, key, label_rows, panels
+from fairnorm_spark.report.charts.canvas import (
+    FAINT,
+    INK,
+    MUTED,
+    NOISE,
+    Chart,
+    as_rows,
+    key,
+    label_rows,
+    panels,
+)
 from fairnorm_spark.report.charts.scales import bars, log_axis, log_limits
 from fairnorm_spark.report.wording import significant
 
@@ -17,7 +27,8 @@ MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
 def group_rates(case: CaseView) -> Chart:
     """Draw each group's FMR and FNMR with their intervals, before and after normalization."""
     shown, styles = case.worst_served(), names.styles(case)
-    labels, colours = names.short(shown), [styles[group]["color"] for group in shown]
+    labels = names.of_groups(case, shown)
+    colours = [FAINT if group in case.set_aside else styles[group]["color"] for group in shown]
     stages = [rates.loc[shown] for rates in case.rates.values()]
     titles = names.stage_titles(case)
     legend = [key(titles[0], marker="o", markerfacecolor="white")]
@@ -30,7 +41,7 @@ def group_rates(case: CaseView) -> Chart:
         max(0.7, len(shown) * (0.42 if len(shown) <= 8 else 0.21)),
         left=names.margin(labels),
         legend=legend,
-        note=case.omission_note(shown),
+        note=names.note(case, shown),
     )
     overall = {"fmr": case.baseline["fmr"], "fnmr": 1 - case.baseline["tmr"]}
     for axes, rate in zip(row, overall, strict=True):
@@ -78,7 +89,7 @@ def cross_group(case: CaseView) -> Chart | None:
     if stages[0].empty:
         return None
     shown = case.worst_served(MATRIX_GROUPS)
-    labels = names.short(shown)
+    labels = names.of_groups(case, shown)
     grids = [
         stage[stage["gallery_group"].isin(shown) & stage["probe_group"].isin(shown)]
         .pivot(index="gallery_group", columns="probe_group", values="fmr")
@@ -99,7 +110,7 @@ def cross_group(case: CaseView) -> Chart | None:
         left=names.margin(labels) + 0.15,
         right=0.95 if case.after else 3.0,
         gap=0.2,
-        note=" ".join([*legend, case.omission_note(shown)]),
+        note=" ".join([*legend, names.note(case, shown)]),
     )
     limits = log_limits(grids)
     scale = LogNorm(*limits)

@@ -59,6 +59,22 @@ def short(names: Sequence[str]) -> list[str]:
     ]
 
 
+def of_groups(case: CaseView, groups: Sequence[str]) -> list[str]:
+    """Label groups, with a mark on those that are set aside."""
+    aside = set(case.set_aside)
+    return [
+        f"{label} *" if group in aside else label for group, label in zip(groups, short(groups), strict=True)
+    ]
+
+
+def note(case: CaseView, shown: Sequence[str]) -> str:
+    """Explain the mark of `of_groups`, and say if groups are not shown."""
+    mark = (
+        "* Too few people: set aside, and in no fairness figure." if set(shown) & set(case.set_aside) else ""
+    )
+    return f"{mark} {case.omission_note(shown)}".strip()
+
+
 def margin(labels: Sequence[str]) -> float:
     """Return the inches that labels need beside an axis."""
     return 0.25 + _LETTER * max(map(_width, labels), default=0)

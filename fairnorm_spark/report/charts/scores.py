@@ -25,7 +25,7 @@ def score_distributions(case: CaseView) -> Chart | None:
     stages = [case.rows("histograms", method) for method in case.compared]
     if stages[0].empty:
         return None
-    labels = names.short(shown)
+    labels = names.of_groups(case, shown)
     figure, row = panels(
         names.stage_titles(case),
         max(0.9, len(shown) * (0.55 if len(shown) <= 6 else 0.36 if len(shown) <= 16 else 0.21)),
@@ -36,7 +36,7 @@ def score_distributions(case: CaseView) -> Chart | None:
             key("Middle 99.8% of scores", MUTED, linestyle="-", linewidth=1),
             key("Threshold", linestyle="--", linewidth=1),
         ],
-        note=case.omission_note(shown),
+        note=names.note(case, shown),
     )
     colours = {group: styles[group]["color"] for group in shown}
     for axes, method, bins in zip(row, case.compared, stages, strict=True):
@@ -96,10 +96,10 @@ def det_curves(case: CaseView) -> Chart | None:
     stages = [rows[rows["group"].isin(shown) & (rows["fmr"] > 0) & (rows["fnmr"] > 0)] for rows in stages]
     if all(rows.empty for rows in stages):
         return None
-    styles, labels = names.styles(case), names.short(named)
+    styles, labels = names.styles(case), names.of_groups(case, named)
     # Where the shared threshold puts each group on its curve.
     points = [rates.loc[named].query("fmr > 0 and fnmr > 0") for rates in case.rates.values()]
-    notes = [case.omission_note(shown)]
+    notes = [names.note(case, shown)]
     if len(named) < len(shown):
         notes.append(f"The {len(named)} worst-served groups are in colour, the others in grey.")
     if any(rows["exact"].eq(False).any() for rows in stages):

@@ -1,0 +1,188 @@
+"""What to do about a finding: the next steps, what a method would change, and the policy's verdict."""
+
+import math
+from collections.abc import Iterator
+
+from fairnorm_spark.errors import counted
+from fairnorm_spark.report import caveats, findings, wording
+from fairnorm_spark.report.cases import BASELINE, DEPLOYED, LOWEST_WERM, RECOMMENDED, CaseView, Row
+from fairnorm_spark.report.wording import (
+    NAMES_LISTED,
+    Statement,
+    decimal,
+    joined,
+    listed,
+    people,
+    percent,
+    quoted,
+    visible,
+    with_interval,
+)
+
+_OUTCOMES = ("fail", "inconclusive", "pass")
+_NORMALIZING = "Normalizing adjusts the scores so that one threshold suits all groups."
+
+
+def next_steps(case: CaseView) -> list[Statement]:
+    """List what to do about the finding, the most pressing first."""
+    steps = []
+    if findings.drift(case) == "above":
+        text = "Set the shipped threshold anew, on current data."
+        steps.append(Statement(text, text))
+    if case.finding == "gap":
+        steps += _close_the_gap(case)
+    elif case.finding == "cannot tell":
+        steps.append(_settle(case))
+    else:
+        text = "The groups need no correction."
+        steps.append(Statement(f"{text} Audit again when the system or its users change.", text))
+    if case.finding != "gap" and case.subject == BASELINE and (method := case.recommended):
+        steps.append(_adopt(case, method))
+    return [*steps, *filter(None, [caveats.tiny_groups_step(case)])]
+
+
+def _settle(case: CaseView) -> Statement:
+    needed = case.judged["subjects_needed"]
+    needed = needed[needed > 0].sort_values(ascending=False, kind="stable")
+    if case.group_count < 2:
+        text = "Run again with --group-by and an attribute that has two or more values."
+    elif len(case.judged) < 2:
+        text = "Test more people in the groups that were set aside, or lower min_subjects."
+    elif not case.has_intervals:
+        text = "Run again with intervals: true."
+    elif needed.empty:
+        text = "Test more people. To learn how many, run fairnorm plan with this audit's folder as --pilot."
+    else:
+        total = f"Test about {people(needed.sum(), 'more')}"
+        if len(needed) == 1:
+            return Statement(f"{total} in {quoted(needed.index[0])}, to settle it.", f"{total}.")
+        shares = [f"{wording.count(n)} in {quoted(group)}" for group, n in needed[:NAMES_LISTED].items()]
+        if len(rest := needed[NAMES_LISTED:]):
+            shares.append(f"{wording.count(rest.sum())} in {counted(len(rest), 'other group')}")
+        return Statement(f"{total}, to settle it: {joined(shares)}.", f"{total}.")
+    return Statement(text, text)
+
+
+def _close_the_gap(case: CaseView) -> Iterator[Statement]:
+    method = case.recommended or case.best_harmless
+    if case.subject == DEPLOYED:
+        text = "Fit the model again on a current cohort, and audit the new one."
+        yield Statement(text, text)
+        if method and not case.methods[method]["werm"] < case.own["werm"]:
+            method = None
+    if method:
+        yield _adopt(case, method)
+        return
+    if case.subject == BASELINE:
+        yield _no_method(case)
+    worst = list(dict.fromkeys(g for rate in findings.RATES for g in findings.clearly_worse(case, rate)))
+    whom = listed(worst) if worst else "the worst-served group"
+    yield Statement(f"Look for the cause: check the labels and the quality of the samples of {whom}.")
+
+
+def _adopt(case: CaseView, method: str) -> Statement:
+    name = visible(method)
+    if method == case.recommended:
+        if harm := case.harms.get(method):
+            short = f"Do not adopt the normalization {name} yet."
+            return Statement(f"{short} The cohort speaks for it, but on the test set it {harm}.", short)
+        short, basis = f"Normalize the scores with {name}.", "It was chosen on other people than these."
+    else:
+        short = f"Try normalizing the scores with {name}."
+        confirm = "more data" if case.recommendations else "--recommend"
+        basis = f"It was picked on these same pairs, so confirm it with {confirm}."
+    parts = [short, _NORMALIZING, _outcome(case, method), basis, caveats.small_cohorts(case)]
+    return Statement(" ".join(filter(None, parts)), short)
+
+
+def _outcome(case: CaseView, method: str) -> str:
+    """Say in plain words what a method does for the worst-served group, and what it costs."""
+    row, after, effects = case.methods[method], case.rows("groups", method).set_index("group"), []
+    for rate in findings.RATES:
+        for group in findings.clearly_worse(case, rate)[:1]:
+            old, new = percent(case.groups.at[group, rate]), percent(after.at[group, rate])
+            effects.append(f"{findings.ERRORS[rate]} for {quoted(group)} from {old} to {new}")
+    if not math.isnan(row["tmr"]):
+        old, new = percent(1 - case.own["tmr"]), percent(1 - row["tmr"])
+        effects.append(f"false non-matches overall from {old} to {new}")
+    remains = {
+        "gap": "A clear gap remains.",
+        "even": "The groups are then served about equally.",
+    }.get(row["finding"], "No clear gap is then left, though one may be hidden.")
+    return f"Here it takes {joined(effects)}. {remains}" if effects else remains
+
+
+def _no_method(case: CaseView) -> Statement:
+    if not case.fitted:
+        short = "Test whether normalizing narrows the gap."
+        how = "It needs methods to try, and a cohort of other people to fit them on, as from --split 0.5."
+        return Statement(f"{short} {_NORMALIZING} {how}", short)
+    short = "Do not normalize the scores."
+    return Statement(f"{short} {_NORMALIZING} {_why_none(case)}", short)
+
+
+def _why_none(case: CaseView) -> str:
+    """Say why no method is put forward."""
+    if case.advised_against:
+        return "But in cross-validation, no method clearly narrowed the gap at an acceptable cost."
+    lower = [method for method in case.fitted if case.methods[method]["werm"] < case.baseline["werm"]]
+    if not lower:
+        return "But no method that was tried narrows the gap."
+    best = min(lower, key=lambda method: case.methods[method]["werm"])
+    return (
+        f"But each method that narrows the gap does harm: {visible(best)}, which narrows it most, "
+        f"{case.harms[best]}."
+    )
+
+
+def change(case: CaseView, method: str) -> str:
+    """Describe what a method does to WERM and TMR on the test set."""
+    row, parts = case.methods[method], []
+    if not math.isnan(row["werm"] - case.baseline["werm"]):
+        before, after = decimal(case.baseline["werm"]), decimal(row["werm"])
+        parts.append(f"On the test set, {visible(method)} takes WERM from {before} to {after}.")
+        low, high = row["werm_difference_low"], row["werm_difference_high"]
+        if span := wording.interval(low, high, wording.signed):
+            reading = "gain is" if high < 0 else "loss is" if low > 0 else "change is not"
+            parts.append(f"That {reading} clear of the noise (95% interval of the change {span}).")
+    if not math.isnan(row["tmr_difference"]):
+        cost = with_interval(row, "tmr_difference", wording.points, " percentage points")
+        parts.append(f"The share of same-person pairs accepted (TMR) changes by {cost}.")
+    return " ".join(parts)
+
+
+def effect(case: CaseView) -> str:
+    """Say which method is shown as "after" and what it changes, or why there is none."""
+    if case.after is None:
+        if not case.fitted:
+            return "No normalization method was run."
+        return f"Methods were tried. {_why_none(case)} So none is put forward."
+    method, why = case.after
+    parts = [f'"After" is {visible(method)} ({why}).']
+    if method == DEPLOYED and (shipped := case.record.get("deployed")):
+        parts.append(f"It is the method {visible(shipped['method'])}, from {visible(shipped['source'])}.")
+    parts.append(change(case, method))
+    if why not in (LOWEST_WERM, RECOMMENDED) and (harm := case.harms.get(method)):
+        parts.append(f"Beside no normalization, it does harm: it {harm}.")
+    return " ".join(parts)
+
+
+def verdict_sentence(verdict: Row) -> str:
+    policy = f"the policy {quoted(verdict['policy'])}" if verdict["policy"] else "the policy"
+    methods = {BASELINE: "no normalization", DEPLOYED: "the shipped model"}
+    method = methods.get(verdict["method"], visible(verdict["method"]))
+    finding = {
+        "pass": "the results meet",
+        "fail": "the results do not meet",
+        "inconclusive": "the data cannot settle whether the results meet",
+    }
+    outcomes = [rule["outcome"] for rule in verdict["rules"]]
+    failed, unsure, passed = (outcomes.count(outcome) for outcome in _OUTCOMES)
+    return (
+        f"With {method}, {finding[verdict['outcome']]} {policy}. Of {counted(len(outcomes), 'check')}: "
+        f"{failed:,} failed, {unsure:,} inconclusive, {passed:,} passed."
+    )
+
+
+def failures_first(verdict: Row) -> list[Row]:
+    return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))
