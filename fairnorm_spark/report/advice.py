@@ -29,21 +29,45 @@ def next_steps(case: CaseView) -> list[Statement]:
     if findings.drift(case) == "above":
         text = "Set the shipped threshold anew, on current data."
         steps.append(Statement(text, text))
+    tiny = caveats.tiny_groups(case)
+    if tiny:
+        steps.append(_set_aside(case, tiny))
     if case.finding == "gap":
-        steps += _close_the_gap(case)
+        steps += _close_the_gap(case, werm_misleads=bool(tiny and tiny.inflate_werm))
     elif case.finding == "cannot tell":
         steps.append(_settle(case))
+    elif case.own["genuines_left_out"] > 0:
+        text = "Compare the pairs that were left out before you rely on this."
+        steps.append(Statement(text, text))
     else:
-        text = "The groups need no correction."
+        text = "The groups that were judged need no correction."
         steps.append(Statement(f"{text} Audit again when the system or its users change.", text))
     if case.finding != "gap" and case.subject == BASELINE and (method := case.recommended):
         steps.append(_adopt(case, method))
-    return [*steps, *filter(None, [caveats.tiny_groups_step(case)])]
+    return steps
+
+
+def _set_aside(case: CaseView, tiny: caveats.TinyGroups) -> Statement:
+    effects = ["prevent a conclusion"] if tiny.prevent_conclusion else []
+    if tiny.inflate_werm:
+        without, werm = decimal(tiny.werm_without, 2), decimal(case.own["werm"], 2)
+        effects.append(f"inflate WERM, the summary figure for gaps, from {without} to {werm}")
+    short = f"Run again with min_subjects: {tiny.min_subjects}, to judge the larger groups alone."
+    text = f"{short} Groups of fewer people ({listed(tiny.names)}) {joined(effects)}."
+    if hidden := [group for group in findings.with_gap(case) if group in tiny.names]:
+        text += f" That run will not show the gap of {listed(hidden)}, which stands."
+    return Statement(text, short)
+
+
+def _rounded_up(number: float) -> int:
+    """Round an estimate up to two significant digits."""
+    step = 10 ** max(len(str(int(number))) - 2, 0)
+    return int(math.ceil(number / step) * step)
 
 
 def _settle(case: CaseView) -> Statement:
     needed = case.judged["subjects_needed"]
-    needed = needed[needed > 0].sort_values(ascending=False, kind="stable")
+    needed = needed[needed > 0].sort_values(ascending=False, kind="stable").map(_rounded_up)
     if case.group_count < 2:
         text = "Run again with --group-by and an attribute that has two or more values."
     elif len(case.judged) < 2:
@@ -63,8 +87,8 @@ def _settle(case: CaseView) -> Statement:
     return Statement(text, text)
 
 
-def _close_the_gap(case: CaseView) -> Iterator[Statement]:
-    method = case.recommended or case.best_harmless
+def _close_the_gap(case: CaseView, werm_misleads: bool) -> Iterator[Statement]:
+    method = case.recommended or (None if werm_misleads else case.best_harmless)
     if case.subject == DEPLOYED:
         text = "Fit the model again on a current cohort, and audit the new one."
         yield Statement(text, text)
@@ -73,9 +97,13 @@ def _close_the_gap(case: CaseView) -> Iterator[Statement]:
     if method:
         yield _adopt(case, method)
         return
-    if case.subject == BASELINE:
+    if werm_misleads and case.fitted:
+        yield Statement(
+            "Decide on normalizing the scores only after that run, as its methods are ranked by WERM."
+        )
+    elif case.subject == BASELINE:
         yield _no_method(case)
-    worst = list(dict.fromkeys(g for rate in findings.RATES for g in findings.clearly_worse(case, rate)))
+    worst = findings.with_gap(case)
     whom = listed(worst) if worst else "the worst-served group"
     yield Statement(f"Look for the cause: check the labels and the quality of the samples of {whom}.")
 
@@ -86,11 +114,16 @@ def _adopt(case: CaseView, method: str) -> Statement:
         if harm := case.harms.get(method):
             short = f"Do not adopt the normalization {name} yet."
             return Statement(f"{short} The cohort speaks for it, but on the test set it {harm}.", short)
-        short, basis = f"Normalize the scores with {name}.", "It was chosen on other people than these."
+        short, basis = (
+            f"Normalize the scores with {name}.",
+            "It was chosen on other people, by cross-validation.",
+        )
     else:
         short = f"Try normalizing the scores with {name}."
         confirm = "more data" if case.recommendations else "--recommend"
-        basis = f"It was picked on these same pairs, so confirm it with {confirm}."
+        clear = case.methods[method]["werm_difference_high"] < 0
+        doubt = "" if clear else ", and its gain may be chance"
+        basis = f"It was picked on these same pairs{doubt}, so confirm it with {confirm}."
     parts = [short, _NORMALIZING, _outcome(case, method), basis, caveats.small_cohorts(case)]
     return Statement(" ".join(filter(None, parts)), short)
 

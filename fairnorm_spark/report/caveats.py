@@ -10,7 +10,7 @@ import pandas as pd
 from fairnorm_spark.errors import counted
 from fairnorm_spark.report import findings
 from fairnorm_spark.report.cases import CaseView
-from fairnorm_spark.report.wording import Statement, decimal, joined, listed, people, percent, quoted, visible
+from fairnorm_spark.report.wording import Statement, joined, listed, people, percent, quoted, visible
 from fairnorm_spark.stats.fairness import fairness
 
 FEW_SUBJECTS = 12  # from here up, simulation shows that a group's intervals cover at least 92%
@@ -28,22 +28,32 @@ class TinyGroups:
     werm_without: float  # NaN unless they inflate WERM
     prevent_conclusion: bool
 
+    @property
+    def inflate_werm(self) -> bool:
+        return not math.isnan(self.werm_without)
+
 
 def tiny_groups(case: CaseView) -> TinyGroups | None:
     """Find groups so small beside the others that they inflate WERM or prevent a conclusion."""
     sizes = case.judged["subjects"].dropna()
     if len(sizes) < 3:
         return None
-    # Two groups must remain, well above the value, and so must each group that is clearly served worse.
-    flagged = [group for rate in findings.RATES for group in findings.clearly_worse(case, rate)]
-    most = min([sizes.nlargest(2).iloc[1] / 2, *sizes[sizes.index.isin(flagged)]])
-    value = next((value for value in _MIN_SUBJECTS if value <= most), 0)
+    # Two groups must remain, well above the value. If it can be, so does each group with a clear gap.
+    most = sizes.nlargest(2).iloc[1] / 2
+    smallest_with_gap = sizes[sizes.index.isin(findings.with_gap(case))].min()
+    values = [value for value in _MIN_SUBJECTS if value <= most]
+    values.sort(key=lambda value: value > smallest_with_gap)
+    return next(filter(None, (_under(case, value) for value in values)), None)
+
+
+def _under(case: CaseView, value: int) -> TinyGroups | None:
+    sizes = case.judged["subjects"]
     names = list(sizes.index[sizes < value])
     if not names:
         return None
     rest = case.judged.drop(names)
-    rates = (rest[rate].to_numpy(float) for rate in findings.RATES)
-    without = fairness(next(rates), next(rates), case.config["alpha"], case.own["epsilon"]).werm
+    fmr, fnmr = (rest[rate].to_numpy(float) for rate in findings.RATES)
+    without = fairness(fmr, fnmr, case.config["alpha"], case.own["epsilon"]).werm
     inflate = case.own["werm"] > _INFLATED * without
     prevent = case.finding == "cannot tell" and _widest(case.judged.loc[names]) > _widest(rest)
     return TinyGroups(names, value, without if inflate else math.nan, prevent) if inflate or prevent else None
@@ -51,23 +61,6 @@ def tiny_groups(case: CaseView) -> TinyGroups | None:
 
 def _widest(groups: pd.DataFrame) -> float:
     return float(groups[["fmr_relative_high", "fnmr_relative_high"]].fillna(math.inf).max(axis=None))
-
-
-def tiny_groups_step(case: CaseView) -> Statement | None:
-    if not (tiny := tiny_groups(case)):
-        return None
-    effects = ["prevent a conclusion"] if tiny.prevent_conclusion else []
-    if not math.isnan(tiny.werm_without):
-        effects.append(
-            f"inflate WERM, the summary figure for gaps, from {decimal(tiny.werm_without, 2)} to "
-            f"{decimal(case.own['werm'], 2)}"
-        )
-    setting = f"Run again with min_subjects: {tiny.min_subjects}"
-    return Statement(
-        f"{setting}. Groups of under {tiny.min_subjects} people ({listed(tiny.names)}) {joined(effects)}. "
-        "The setting judges the larger groups alone; the small ones need more people.",
-        f"{setting}, to judge the larger groups alone.",
-    )
 
 
 def _genuines_left_out(case: CaseView) -> Iterator[Statement]:

@@ -120,7 +120,7 @@ def _table(found: _Differences) -> DisplayTable:
     note = (
         "Changes are in percentage points, with 95% intervals. Lost and gained are same-person pairs that "
         "only one system accepts. A group's reading allows for the number of groups, so it asks for more "
-        f"than its interval alone. {case.omission_note(shown)}"
+        f"than its interval alone. {case.omission_note(shown) * (len(shown) < len(found.groups))}"
     )
     return DisplayTable(
         f"{case.heading}: against {quoted(found.overall['reference_system'])}, {how}, at {case.point}",

@@ -91,6 +91,11 @@ def clearly_worse(case: CaseView, rate: str) -> list[str]:
     return list(rows.sort_values(rate, ascending=False, kind="stable").index)
 
 
+def with_gap(case: CaseView) -> list[str]:
+    """List the groups that are clearly served worse in either rate."""
+    return list(dict.fromkeys(group for rate in RATES for group in clearly_worse(case, rate)))
+
+
 def highest(case: CaseView, rate: str) -> list[str]:
     """List the judged groups that share the highest rate; none if no group has an error."""
     rates = case.judged[rate]
@@ -142,7 +147,8 @@ def _worst_group(case: CaseView, rate: str) -> Statement:
     shown = bool(clear) or (untested and case.finding == "gap" and case.own[f"{rate}_ratio_low"] > 1)
     if not shown:
         seen = counted(int(case.judged.at[worst, _COUNTS[rate]]), "error")
-        remarks.append(f"That is the highest rate, from {seen}, but it may be chance.")
+        why = ", as some group must come last" if case.judged.at[worst, f"{rate}_versus_rest_low"] > 1 else ""
+        remarks.append(f"That rests on {seen}, and may be chance{why}.")
     short = f"{errors} are {contrast}{'' if shown else ', which may be chance'}."
     brief = shown or case.finding == "cannot tell"
     return Statement(" ".join([f"{subject} are {contrast}.", *remarks]), short if brief else "")

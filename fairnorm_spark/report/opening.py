@@ -8,7 +8,8 @@ from fairnorm_spark.report import advice, caveats, differences, findings
 from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.wording import Statement
 
-_GRAVEST_FIRST = ("gap", "cannot tell", "even")
+_FINDINGS = ("gap", "cannot tell", "even")
+_TONES = ("fail", "inconclusive", "pass")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Conclusion:
     @property
     def headline(self) -> str:
         return findings.headline(self.case)
+
+    @property
+    def tone(self) -> str:
+        """The colour of the finding, named as a verdict's is. Only a finding with no reservation is green."""
+        if self.case.finding == "gap" or findings.drift(self.case) == "above":
+            return "fail"
+        complete = not self.case.set_aside and not self.case.own["genuines_left_out"] > 0
+        return "pass" if self.case.finding == "even" and complete else "inconclusive"
 
     @property
     def sections(self) -> dict[str, list[str]]:
@@ -54,7 +63,7 @@ def conclusion(case: CaseView) -> Conclusion:
 
 
 def gravest_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
-    return sorted(conclusions, key=lambda one: _GRAVEST_FIRST.index(one.case.finding))
+    return sorted(conclusions, key=lambda one: (_TONES.index(one.tone), _FINDINGS.index(one.case.finding)))
 
 
 def headline(cases: Sequence[CaseView]) -> str:

@@ -36,13 +36,53 @@ def wilson(name, errors, pairs):
     return {name: rate, f"{name}_low": low, f"{name}_high": min((centre + half) / (1 + z2), 1.0)}
 
 
-def draw_scores(rng, groups, methods, impostors, genuines, bias):
+def ratio(name, errors, pairs, other_errors, other_pairs):
+    if not errors + other_errors or not other_pairs:
+        return {}
+    value = errors / pairs * other_pairs / other_errors if other_errors else np.inf
+    centre = (errors + 0.5) / pairs * other_pairs / (other_errors + 0.5)
+    spread = np.exp(1.96 * np.sqrt(1 / (errors + 0.5) + 1 / (other_errors + 0.5)))
+    return {
+        name: value,
+        f"{name}_low": min(centre / spread, value),
+        f"{name}_high": max(centre * spread, value),
+    }
+
+
+def judge(groups, min_subjects):
+    """Fill in the groups' rows that a finding rests on, and return the summary's columns."""
+    for row in groups:
+        row["too_small"] = row["subjects"] < min_subjects
+    judged = [row for row in groups if not row["too_small"]]
+    for rate, columns in (
+        ("fmr", ["false_matches", "impostors"]),
+        ("fnmr", ["false_non_matches", "genuines"]),
+    ):
+        totals = np.sum([[row[column] for column in columns] for row in judged], axis=0)
+        for row in judged:
+            own = np.array([row[column] for column in columns])
+            row |= ratio(f"{rate}_versus_rest", *own, *(totals - own))
+            row[f"{rate}_gap"] = row.get(f"{rate}_versus_rest_low", 0) > 1.2
+    possible = np.max([row[f"{rate}_relative_high"] for row in judged for rate in ("fmr", "fnmr")])
+    if any(row["fmr_gap"] or row["fnmr_gap"] for row in judged):
+        return {"finding": "gap", "possible_gap": possible}
+    if possible <= 1.25 and len(judged) > 1:
+        return {"finding": "even", "possible_gap": possible}
+    for row in judged if len(judged) > 1 else ():
+        row["subjects_needed"] = max(5000 - row["subjects"], 0)
+    return {"finding": "cannot tell", "possible_gap": possible}
+
+
+def draw_scores(rng, groups, methods, impostors, genuines, bias, tiny):
     """{method: {group: (impostor scores, genuine scores)}}. Each method removes a part of the bias."""
     shifts = dict(zip(groups, bias * rng.permutation(np.linspace(-1, 1, len(groups))), strict=True))
     raw = {
         group: (rng.normal(0.1 + shift, 0.08, impostors), rng.normal(0.55 + shift, 0.12, genuines))
         for group, shift in shifts.items()
     }
+    for group, people in tiny.items():
+        shifts[group] = 0
+        raw[group] = rng.normal(0.1, 0.08, people**2), rng.normal(0.55, 0.12, 4 * people)
     scores = {"baseline": raw}
     for method in methods[1:]:
         removed, noise = (1.0, 0.0) if method == "M3" else (rng.uniform(0, 0.9), rng.uniform(0, 0.04))
@@ -57,7 +97,7 @@ def draw_scores(rng, groups, methods, impostors, genuines, bias):
     return scores
 
 
-def measure_point(rng, keys, by_group, target, threshold, rows):
+def measure_point(rng, keys, by_group, target, threshold, min_subjects, rows):
     counts = np.array(
         [(len(i), len(g), (i >= threshold).sum(), (g < threshold).sum()) for i, g in by_group.values()]
     )
@@ -66,12 +106,16 @@ def measure_point(rng, keys, by_group, target, threshold, rows):
     for group, own in zip(by_group, counts, strict=True):
         row = {**keys, "group": group, **dict(zip(names, own, strict=True))}
         row |= wilson("fmr", own[2], own[0]) | wilson("fnmr", own[3], own[1])
-        row["fmr_relative"] = row["fmr"] * impostors / matches if matches else np.nan
-        row["fnmr_relative"] = row["fnmr"] * genuines / misses if misses else np.nan
+        for rate, errors, pairs in (("fmr", matches, impostors), ("fnmr", misses, genuines)):
+            for end in ("", "_low", "_high"):
+                row[f"{rate}_relative{end}"] = row[rate + end] * pairs / errors if errors else np.nan
         needed = max(round(10 / target) - own[0], 0)
         rows["groups"].append(
             row | {"subjects": own[1] // 4, "supported": not needed, "comparisons_needed": needed}
         )
+    groups = rows["groups"][-len(by_group) :]
+    finding = judge(groups, min_subjects)
+    totals, counts = counts.sum(axis=0), counts[[not row["too_small"] for row in groups]]
 
     def figures(false_matches, false_non_matches):
         return fairness(
@@ -79,7 +123,8 @@ def measure_point(rng, keys, by_group, target, threshold, rows):
         )
 
     row = {**keys, "threshold": threshold, "accept": ">=", "epsilon": auto_epsilon(target)}
-    row |= dict(zip(names, counts.sum(axis=0), strict=True)) | vars(figures(counts[:, 2], counts[:, 3]))
+    row |= finding | {"threshold_given": False, "genuines_left_out": 0}
+    row |= dict(zip(names, totals, strict=True)) | vars(figures(counts[:, 2], counts[:, 3]))
     row |= wilson("fmr", matches, impostors) | wilson("tmr", genuines - misses, genuines)
     if not np.isnan(row["werm"]):
         fair = [
@@ -120,7 +165,7 @@ def measure_curves(keys, by_group, rows):
             )
 
 
-def measure_case(rng, case, scores, targets, cross_group, rows):
+def measure_case(rng, case, scores, targets, cross_group, min_subjects, rows):
     baselines = {}
     for method, by_group in scores.items():
         pooled = np.concatenate([impostor for impostor, _ in by_group.values()])
@@ -130,7 +175,7 @@ def measure_case(rng, case, scores, targets, cross_group, rows):
             threshold = (
                 0.35 if (method, target) == ("baseline", None) else fmr_threshold(pooled, target or fixed)
             )
-            row = measure_point(rng, keys, by_group, target or fixed, threshold, rows)
+            row = measure_point(rng, keys, by_group, target or fixed, threshold, min_subjects, rows)
             before = baselines.setdefault(target, row)
             for name in ("werm", "tmr") if method != "baseline" else ():
                 change, half = row[name] - before[name], row[name] - row.get(f"{name}_low", np.nan)
@@ -152,8 +197,10 @@ def as_frame(name, rows, intervals):
     if arrays := [column for column in frame if isinstance(rows[0].get(column), np.ndarray)]:
         frame = frame.explode(arrays).infer_objects()
     if not intervals:
-        extra = ("werm_noise_floor", "subjects", "supported", "comparisons_needed")
-        frame = frame.drop(columns=[c for c in frame if c.endswith(("_low", "_high")) or c in extra])
+        extra = ("werm_noise_floor", "subjects", "supported")
+        ends = ("_low", "_high", "_gap", "_rest", "_needed")
+        frame = frame.drop(columns=[c for c in frame if c.endswith(ends) or c in extra])
+        frame = frame.assign(finding="cannot tell") if name == "summary" else frame
     return as_arrow(name, frame).to_pandas()
 
 
@@ -169,13 +216,16 @@ def simulate(
     intervals=True,
     cross_group=False,
     title=None,
+    tiny=None,
+    min_subjects=0,
 ):
+    """An audit of equal groups of `genuines / 4` people, and of `tiny` ones: {group: people}."""
     rng = np.random.default_rng(0)
     rows = {name: [] for name in TABLES}
     cases = [{"system": system, "protocol": protocol} for system in systems for protocol in protocols]
     for case in cases:
-        scores = draw_scores(rng, groups, methods, impostors, genuines, bias)
-        measure_case(rng, case, scores, targets, cross_group, rows)
+        scores = draw_scores(rng, groups, methods, impostors, genuines, bias, tiny or {})
+        measure_case(rng, case, scores, targets, cross_group, min_subjects, rows)
     facts = {
         "comparison": "all-against-all",
         "score_type": "cosine",
@@ -184,6 +234,7 @@ def simulate(
         "impostors": impostors * len(groups),
         "genuines": genuines * len(groups),
         "independent": False,
+        "min_subjects": min_subjects,
         "inputs": [
             {"table": "embeddings", "source": "data/test.parquet", "rows": 9164, "fingerprint": "5be1" * 8}
         ],
@@ -195,7 +246,7 @@ def simulate(
         "timings": {},
     }
     manifest = {
-        "format_version": 1,
+        "format_version": 2,
         "run_id": "0f3a" * 4,
         "started": "2026-01-05T10:00:00+00:00",
         "finished": "2026-01-05T10:01:00+00:00",
@@ -213,6 +264,46 @@ def simulate(
 
 def amended(result, tables=None, **manifest):
     return AuditResult(result.tables | (tables or {}), result.manifest | manifest)
+
+
+def with_record(result, **facts):
+    return amended(result, cases=[case | facts for case in result.manifest["cases"]])
+
+
+def with_values(result, table, where, **values):
+    """The same audit, with these values in the rows of a table that the query `where` selects."""
+    rows = result.tables[table].copy()
+    chosen = rows.query(where).index
+    assert len(chosen)
+    for column, value in values.items():
+        rows.loc[chosen, column] = value
+    return amended(result, {table: rows})
+
+
+def with_deployed(result, method, target_fmr):
+    """The same audit, had `method` been a shipped model whose threshold was made for `target_fmr`."""
+    tables = {name: rows.replace({"method": {method: "deployed"}}) for name, rows in result.tables.items()}
+    summary = tables["summary"]
+    summary["threshold_given"] = summary["target_fmr"].isna() & (summary["method"] == "deployed")
+    shipped = {"source": "models/shipped", "method": method, "target_fmr": target_fmr}
+    return with_record(amended(result, tables), deployed=shipped)
+
+
+def with_differences(result, changes):
+    """Add the second system less the first: {group or None: (FMR change, FNMR change)}, each ± 0.01."""
+    reference, system = result.summary["system"].unique()
+    keys = result.summary.iloc[0][["protocol", "method", "target_fmr"]].to_dict()
+    rows = [
+        keys
+        | {"system": system, "reference_system": reference, "group": group, "lost": 55, "gained": 7}
+        | {
+            f"{rate}_difference{end}": change + shift
+            for rate, change in zip(("fmr", "fnmr"), pair, strict=True)
+            for end, shift in (("", 0), ("_low", -0.01), ("_high", 0.01))
+        }
+        for group, pair in changes.items()
+    ]
+    return amended(result, {"system_differences": as_frame("system_differences", rows, True)})
 
 
 def with_verdict(result, method="baseline", limit=1.25):
@@ -246,7 +337,7 @@ def with_advice(result, method):
         "protocol": first["protocol"],
         "target_fmr": first["target_fmr"] if first["target_fmr"] > 0 else None,
         "method": method,
-        "text": f"{method} costs 0.1 points of TMR." if method else "No gain is clear of the noise.",
+        "text": f"Use {method}. It costs 0.1 points of TMR." if method else "No gain is clear of the noise.",
         "candidates": [candidate | {"tmr_difference": -0.001, "eligible": bool(method), "reason": None}],
         "worse_groups": {"M3": [{"group": group, "rate": "fnmr", "before": 0.02, "after": 0.04}]},
     }

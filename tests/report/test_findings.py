@@ -1,127 +1,225 @@
+"""The words of the first screen."""
+
 import math
 
 import pytest
 
-from fairnorm_spark.errors import InputError
-from fairnorm_spark.report import findings, tables, wording
-from fairnorm_spark.report.cases import cases_of, select
-from tests.report.results import amended, simulate, with_advice, with_verdict
+from fairnorm_spark.report import findings, opening, wording
+from fairnorm_spark.report.cases import cases_of
+from tests.report.results import amended, simulate, with_deployed, with_record, with_values
 
-RESULT = simulate()
-
-
-def first(result):
-    return cases_of(result)[0]
+GAP = simulate()
+UNSURE = simulate(bias=0)
+EVEN = simulate(groups=("f", "m"), methods=("baseline",), bias=0, impostors=400_000, genuines=40_000)
+BASELINE = "method == 'baseline'"
 
 
-def with_baseline(**values):
-    summary = RESULT.summary.copy()
-    summary.loc[0, list(values)] = list(values.values())
-    return first(amended(RESULT, {"summary": summary}))
+def conclusion(result):
+    return opening.conclusion(cases_of(result)[0])
+
+
+def said(result, part):
+    return " ".join(statement.text for statement in getattr(conclusion(result), part))
+
+
+@pytest.mark.parametrize(
+    ("finding", "words"),
+    [("gap", "served unequally"), ("even", "served about equally"), ("cannot tell", "cannot tell")],
+)
+@pytest.mark.parametrize("floor", [1.0, 300.0])
+def test_the_headline_follows_the_finding_wherever_the_noise_floor_is(finding, words, floor):
+    result = with_values(GAP, "summary", BASELINE, finding=finding, werm_noise_floor=floor)
+    assert words in conclusion(result).headline
 
 
 @pytest.mark.parametrize(("place", "rate"), [(0, "fmr"), (1, "fnmr")])
 def test_names_the_worst_served_group_with_its_own_figures(place, rate):
-    worst = RESULT.groups.query("method == 'baseline'").nlargest(1, rate).iloc[0]
-    sentence = findings.sentences(first(RESULT))[place]
-    assert f'most frequent for "{worst["group"]}", at {100 * worst[rate]:.3g}%' in sentence
-    assert f"{100 * worst[f'{rate}_low']:.3g}% to {100 * worst[f'{rate}_high']:.3g}%" in sentence
-    assert f"{worst[f'{rate}_relative']:.2f} times" in sentence
+    rows = GAP.groups.query(BASELINE)
+    worst = rows.nlargest(1, rate).iloc[0]
+    ratio, low, high = (wording.times(worst[f"{rate}_versus_rest{end}"]) for end in ("", "_low", "_high"))
+    rest = rows.drop(worst.name)[rate].mean()
+    assert (
+        f'{ratio} times as frequent for "{worst["group"]}" (500 people) as for the other groups '
+        f"(95% interval {low} to {high}): {100 * worst[rate]:.3g}% against {100 * rest:.3g}%."
+    ) in conclusion(GAP).worst_served[place].text
+    assert "may be chance" not in said(GAP, "worst_served")
+
+
+def test_a_clear_gap_outranks_a_higher_rate_that_may_be_chance():
+    result = with_values(GAP, "groups", "group == 'Asian'", fmr=0.5, fmr_gap=False, subjects=3)
+    result = with_values(result, "groups", "group == 'African'", fmr_gap=True)
+    text = conclusion(result).worst_served[0].text
+    assert 'as frequent for "Indian"' in text
+    assert 'also clearly more frequent for "African"' in text
+    assert '"Asian" (3 people) is higher still, but may be chance' in text
+
+
+def test_the_kind_of_error_with_the_gap_comes_first():
+    first, second = conclusion(with_values(GAP, "groups", BASELINE, fmr_gap=False)).worst_served
+    assert first.text.startswith("False non-matches") and "may be chance" in second.text
+
+
+def test_errors_in_one_group_alone_give_a_bound_and_no_infinity():
+    endless = {"fmr_versus_rest": math.inf, "fmr_versus_rest_low": 7.0, "fmr_versus_rest_high": math.inf}
+    text = said(with_values(GAP, "groups", "group == 'Indian'", **endless), "worst_served")
+    assert "against none for the other groups (95% interval of the ratio: at least 7.0)" in text
+
+
+def test_a_group_that_is_set_aside_is_named_as_such_and_never_as_the_worst():
+    result = simulate(bias=0, tiny={"few": 3}, min_subjects=30)
+    result = with_values(result, "groups", "group == 'few'", fmr=0.9, fnmr=0.9)
+    assert '"few"' not in said(result, "worst_served")
+    assert '1 group with fewer than 30 people, set aside by min_subjects: "few"' in said(result, "caveats")
+    assert cases_of(result)[0].worst_served()[-1] == "few"
+
+
+def test_cannot_tell_gives_the_gap_that_could_hide_and_the_people_needed():
+    result = with_values(UNSURE, "summary", BASELINE, possible_gap=3.21)
+    result = with_values(result, "groups", BASELINE, subjects_needed=0)
+    result = with_values(result, "groups", "group == 'Asian'", subjects_needed=1234)
+    result = with_values(result, "groups", "group == 'Indian'", subjects_needed=45)
+    assert said(result, "lead").startswith("That is not a sign of fairness. A group could have 3.2 times")
+    assert '1,345 more people, to settle it: 1,300 in "Asian" and 45 in "Indian"' in said(
+        result, "next_steps"
+    )
+    assert "Who is served worst" not in conclusion(result).sections
 
 
 @pytest.mark.parametrize(
-    ("werm", "low", "floor", "ratio_low", "reading"),
+    ("result", "why", "step"),
     [
-        (2.0, 1.4, 1.3, 1.5, "clear"),
-        (2.0, 0.99, 1.3, 0.99, "borderline"),
-        (1.2, 1.05, 1.3, 0.99, "borderline"),
-        (1.2, 0.99, 1.3, 1.05, "borderline"),
-        (1.2, 0.99, 1.3, 0.99, "within noise"),
-        (2.0, math.nan, math.nan, math.nan, "not assessed"),
-        (math.nan, math.nan, math.nan, math.nan, "not defined"),
+        (with_values(UNSURE, "summary", BASELINE, possible_gap=math.nan), "a gap of any size", "more people"),
+        (with_values(UNSURE, "groups", BASELINE, subjects_needed=math.nan), "could have", "fairnorm plan"),
+        (simulate(intervals=False), "No intervals", "intervals: true"),
+        (simulate(groups=("all",)), "no groups to compare", "--group-by"),
+        (simulate(groups=("a",), tiny={"b": 3}, min_subjects=5), "Fewer than two", "lower min_subjects"),
     ],
 )
-def test_claims_a_gap_only_when_floor_and_interval_agree(werm, low, floor, ratio_low, reading):
-    case = with_baseline(
-        werm=werm, werm_low=low, werm_noise_floor=floor, fmr_ratio_low=ratio_low, fnmr_ratio_low=0.9
+def test_each_cause_of_cannot_tell_has_its_own_remedy(result, why, step):
+    assert conclusion(result).tone == "inconclusive"
+    assert why in said(result, "lead") and step in said(result, "next_steps")
+
+
+def test_even_gives_its_bound_and_is_green_only_with_nothing_left_unjudged():
+    result = amended(EVEN, config=EVEN.manifest["config"] | {"gap_tolerance": 1.4})
+    assert f"over {result.summary['possible_gap'].item():.2f} times" in said(result, "lead")
+    assert "tolerance is 1.4 times" in said(result, "lead")
+    assert conclusion(result).tone == "pass"
+    for partial, words in [
+        (with_values(EVEN, "summary", BASELINE, genuines_left_out=5), "on the pairs that were compared"),
+        (with_values(EVEN, "groups", "group == 'f'", too_small=True), "large enough to judge"),
+    ]:
+        assert words in conclusion(partial).headline and conclusion(partial).tone == "inconclusive"
+
+
+def test_tiny_groups_that_prevent_a_conclusion_or_inflate_werm_draw_a_value_for_min_subjects():
+    tiny = {"x": 3, "y": 4}
+    unsure = with_values(simulate(bias=0, tiny=tiny), "summary", BASELINE, finding="cannot tell")
+    step = conclusion(unsure).next_steps[0].text
+    without = simulate(bias=0, tiny=tiny, min_subjects=30)
+    assert "min_subjects: 30" in step and '("x" and "y") prevent a conclusion' in step
+    assert f"from {without.summary['werm'][0]:.2f} to {unsure.summary['werm'][0]:.2f}" in step
+    assert "min_subjects" not in said(without, "next_steps")
+
+
+def test_no_method_is_advised_on_a_werm_that_tiny_groups_inflate():
+    steps = said(simulate(tiny={"x": 3, "y": 4}), "next_steps")
+    assert "only after that run" in steps and "prevent a conclusion" not in steps
+    assert "Try normalizing" not in steps and "Do not normalize" not in steps
+
+
+def test_the_suggested_min_subjects_does_not_hide_a_gap_in_silence():
+    result = with_values(simulate(tiny={"x": 3, "y": 25}), "groups", "subjects < 30", fnmr_gap=False)
+    assert "min_subjects: 30" in said(result, "next_steps")
+    assert "min_subjects: 20" in said(
+        with_values(result, "groups", "group == 'y'", fmr_gap=True), "next_steps"
     )
-    text = " ".join(findings.sentences(case))
-    assert findings.gap(case.baseline) == reading
-    assert ("The gap is clear of the noise" in text) == (reading == "clear")
-    assert ("does not show that the system is fair" in text) == (reading == "within noise")
-    assert ("by more than chance explains" in text) == (ratio_low > 1)
+    steps = said(with_values(result, "groups", "group == 'x'", fmr_gap=True), "next_steps")
+    assert 'will not show the gap of "x"' in steps
 
 
-def test_after_is_the_advice_then_the_policy_then_the_lowest_werm():
-    assert first(with_advice(with_verdict(RESULT, "M3"), "M1.1")).after == ("M1.1", "the recommended method")
-    assert first(with_advice(with_verdict(RESULT, "M1.1"), None)).after == ("M1.1", "the policy's method")
-    method, why = first(with_verdict(RESULT)).after
-    assert method == RESULT.summary.nsmallest(1, "werm")["method"].item()
-    assert "not a recommendation" in why
+def test_groups_that_are_all_small_are_not_set_aside():
+    result = simulate(groups=(), tiny={"a": 14, "b": 13, "c": 9}, methods=("baseline",))
+    assert "min_subjects" not in said(result, "next_steps")
+
+
+def test_genuine_pairs_never_compared_are_counted_as_if_they_failed():
+    row = GAP.summary.iloc[0]
+    text = said(with_values(GAP, "summary", BASELINE, genuines_left_out=4000), "caveats")
+    worst = (row["false_non_matches"] + 4000) / (row["genuines"] + 4000)
+    assert "never compared 4,000 same-person pairs" in text and "cross_group: true" in text
+    assert f"would be {100 * worst:.3g}%, not {100 * (1 - row['tmr']):.3g}%" in text
+
+
+def test_genuine_pairs_across_groups_get_a_rate_of_their_own():
+    row = GAP.summary.iloc[0]
+    more = {"genuines": row["genuines"] + 200, "false_non_matches": row["false_non_matches"] + 90}
+    text = said(with_values(GAP, "summary", BASELINE, **more), "caveats")
+    assert "the 200 same-person pairs" in text
+    assert f"is 45%, against {100 * (1 - row['tmr']):.3g}% within groups" in text
+
+
+def test_rows_left_out_of_the_test_set_are_summed_by_reason():
+    entry = {"table": "embeddings", "reason": "outside `keep`", "unit": "sample", "count": 20}
+    entries = [entry | {"group": "a"}, entry | {"group": "b"}, entry | {"table": "cohort_embeddings"}]
+    assert (
+        said(with_record(GAP, left_out=entries), "caveats")
+        == "The audit left out 40 samples (outside `keep`)."
+    )
+    assert "What could change this" not in conclusion(with_record(GAP, left_out=[])).sections
+
+
+def test_thin_evidence_is_named():
+    thin = with_record(simulate(impostors=500, genuines=200), independent=True)
+    assert all(words in said(thin, "caveats") for words in ("too few comparisons", "are independent"))
+    assert "No errors of one kind" in " ".join(findings.background(cases_of(thin)[0]))
+    few = with_values(
+        with_values(GAP, "groups", BASELINE, subjects=12), "groups", "group == 'Asian'", subjects=11
+    )
+    assert 'of "Asian" rest on fewer than 12 people' in said(few, "caveats")
+
+
+def test_another_finding_at_another_threshold_is_not_passed_over():
+    result = simulate(targets=(1e-3, 1e-2))
+    assert "depends on the threshold" not in said(result, "caveats")
+    result = with_values(result, "summary", "target_fmr == 1e-3", finding="even")
+    assert "at target FMR 1% there is a clear gap" in said(result, "caveats")
+
+
+def test_a_threshold_from_another_protocol_comes_with_the_fmr_that_it_gives_here():
+    result = with_values(with_record(GAP, threshold_from="all"), "summary", BASELINE, fmr=0.004)
+    assert conclusion(result).setting.endswith('under the protocol "all"; here it accepts 0.4%')
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "words"),
-    [(-0.9, -0.1, "gain is clear"), (-0.9, 0.1, "change is not clear"), (0.1, math.inf, "loss is clear")],
+    ("made_for", "words"),
+    [
+        (1e-3, "no longer meets the 0.1%"),
+        (1e-2, "still meets the 1%"),
+        (1.4e-3, "may be over or under the 0.14%"),
+        (None, "records no target"),
+    ],
 )
-def test_a_change_is_read_from_its_interval(low, high, words):
-    summary = RESULT.summary.assign(werm_difference_low=low, werm_difference_high=high)
-    assert words in findings.change(first(amended(RESULT, {"summary": summary})), "M3")
+def test_a_shipped_model_is_the_subject_at_its_own_threshold(made_for, words):
+    result = with_deployed(simulate(targets=(1e-3, None)), "M3", made_for)
+    assert set(result.summary.query(BASELINE)["finding"]) == {"gap"}
+    found = conclusion(result)
+    assert "cannot tell" in found.headline
+    assert found.setting == "The system as shipped, at the model's own threshold"
+    assert words in said(result, "lead") and "accepts 0.14% (95% interval" in said(result, "lead")
+    assert ("threshold anew" in said(result, "next_steps")) == (found.tone == "fail") == (made_for == 1e-3)
 
 
-def test_having_no_recommendation_is_not_advice_against_normalizing():
-    (advice,) = with_advice(RESULT, None).manifest["recommendations"]
-    assert findings.advice_headline(advice) == "Do not normalize."
-    assert findings.advice_headline(advice | {"candidates": []}) == "None could be made."
-    assert findings.advice_reasons(advice | {"text": "Do not normalize. It costs."}) == "It costs."
-
-
-def test_cautions_cover_thin_data_missing_errors_and_assumed_independence():
-    thin = simulate(impostors=500, genuines=200)
-    thin = amended(thin, cases=[thin.manifest["cases"][0] | {"independent": True}])
-    text = " ".join(findings.cautions(first(thin)))
-    assert all(words in text for words in ("too few comparisons", "No errors of one kind", "are independent"))
-    assert findings.cautions(first(RESULT)) == []
-
-
-def test_a_group_of_few_people_is_named():
-    groups = RESULT.groups.assign(subjects=100)
-    groups.loc[0, "subjects"] = 99
-    (text,) = findings.cautions(first(amended(RESULT, {"groups": groups})))
-    assert f'of "{groups.loc[0, "group"]}" rest on fewer than 100 people' in text
-
-
-def test_a_group_above_the_overall_rate_is_named_when_the_overall_gap_is_within_noise():
-    quiet = with_baseline(werm_noise_floor=50.0, werm_low=0.9, fmr_ratio_low=0.9, fnmr_ratio_low=0.9).result
-    groups = quiet.groups.assign(fmr_relative_low=0.9, fnmr_relative_low=0.9)
-    assert findings.cautions(first(amended(quiet, {"groups": groups}))) == []
-    groups.loc[0, "fnmr_relative_low"] = 1.1
-    (text,) = findings.cautions(first(amended(quiet, {"groups": groups})))
-    assert f'intervals: the false non-match rate of "{groups.loc[0, "group"]}".' in text
-
-
-def test_a_short_list_of_groups_keeps_the_worst_of_each_rate_before_and_after():
-    result = simulate(
-        groups=[f"g{n}" for n in range(60)], methods=("baseline", "M1"), impostors=2000, genuines=200
-    )
-    shown = first(result).worst_served(4)
-    for _, rows in result.groups.groupby("method"):
-        for rate in ("fmr", "fnmr"):
-            assert rows[rows["group"].isin(shown)][rate].max() == rows[rate].max()
-
-
-def test_equal_values_share_a_place_and_an_undefined_one_has_none():
-    summary = RESULT.summary.assign(tmr=[0.9, 0.95, 0.95], werm=[1.5, math.nan, 1.2])
-    case = first(amended(RESULT, {"summary": summary}))
-    assert tables.ranks(case, "tmr") == {"baseline": 2, "M1.1": 1, "M3": 1}
-    assert tables.ranks(case, "werm") == {"baseline": 2, "M1.1": 0, "M3": 1}
-
-
-def test_an_unknown_choice_lists_the_known_ones():
-    with pytest.raises(InputError, match=r"no method 'M9'.*'M1\.1'"):
-        select(RESULT, None, None, "M9", None)
-    with pytest.raises(InputError, match=r"no target FMR 0\.5.*0\.001"):
-        select(RESULT, None, None, None, 0.5)
+def test_several_cases_open_with_the_gravest():
+    result = simulate(systems=("a", "b", "c"), impostors=3000, genuines=200)
+    for system, finding in zip("abc", ("even", "cannot tell", "gap"), strict=True):
+        result = with_values(result, "summary", f"system == '{system}'", finding=finding)
+    cases = cases_of(result)
+    assert opening.headline(cases).startswith("The groups are served unequally in 1 of 3 cases. In 1 more")
+    assert opening.headline(cases[:2]).startswith("In 1 of 2 cases, this audit cannot tell")
+    ordered = opening.gravest_first([opening.conclusion(case) for case in cases])
+    assert [one.case.system for one in ordered] == ["c", "b", "a"]
+    assert "could have" in ordered[1].digest[0] and "12 samples" in ordered[1].digest[-1]
 
 
 def test_rounding_never_turns_some_into_none_or_all():

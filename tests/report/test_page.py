@@ -1,18 +1,22 @@
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from fairnorm_spark.errors import examples
 from fairnorm_spark.report import page
 from fairnorm_spark.report.wording import visible
-from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.results.result import AuditResult, load_result
 from tests.report.results import (
     HOSTILE,
     amended,
     as_distances,
     simulate,
     with_advice,
+    with_differences,
+    with_record,
     with_repeats,
     with_verdict,
 )
@@ -50,16 +54,15 @@ def test_a_full_report_has_every_part_in_order():
     case = result.manifest["cases"][0] | {"skipped_methods": {"M1": "needs embeddings"}}
     result = amended(result, cases=[case], warnings=["3 pairs are repeated."])
     report = read(with_repeats(with_advice(with_verdict(result), "M3")))
-    parts = [
-        "Synthetic",
-        "Verdict: fail",
-        "most frequent",
-        "clear of the noise",
-        "Use M3",
-        "costs 0.1",
+    parts = ["Synthetic", "served unequally", "Verdict: fail", "Who is served worst", "What to do next"]
+    parts += ["Normalize the scores with M3", "What could change this", "Methods compared TMR"]
+    parts += ["clear of the noise", "0.137", "costs 0.1", "makes worse", "12 samples of embeddings"]
+    parts += [
+        "needs embeddings",
+        "3 pairs are",
+        "not known to this version",
+        case["inputs"][0]["fingerprint"],
     ]
-    parts += ["Methods compared TMR", "0.137", "makes worse", "12 samples", "needs embeddings", "3 pairs are"]
-    parts += ["not known to this version", case["inputs"][0]["fingerprint"]]
     places = [report.text.index(part) for part in parts]
     assert places == sorted(places)
     assert report.tags.count("svg") == 7
@@ -92,7 +95,7 @@ def test_baseline_only_on_distances_at_a_fixed_threshold_without_intervals():
 def test_one_group_gets_rates_but_no_claim_about_fairness():
     text = read(simulate(groups=("all",), **SMALL)).text
     assert "no groups to compare" in text
-    assert "most frequent" not in text
+    assert "as frequent" not in text
 
 
 def test_no_errors_at_all_and_no_curves():
@@ -120,12 +123,56 @@ def test_a_thousand_groups_give_a_bounded_page_that_says_so():
     assert len(html) < 300_000
 
 
-def test_many_cases_open_with_a_table_and_own_up_to_those_not_detailed(monkeypatch):
+def test_many_cases_open_with_a_digest_of_each_and_own_up_to_those_not_detailed(monkeypatch):
     monkeypatch.setitem(page._TEMPLATES.globals, "max_in_detail", 1)
-    text = read(with_advice(simulate(systems=("a", "b", "c"), **SMALL), "M3")).text
-    assert "covers 3 combinations" in text
+    text = read(with_advice(simulate(systems=("a", "b", "c")), "M3")).text
+    assert "unequally in all 3 cases" in text
+    assert text.count("Next:") == 3
     assert "Only the first 1 of 3" in text
     assert text.count("In detail:") == 1
+
+
+def test_no_id_in_a_message_reaches_the_page():
+    ids = examples(["s0042_0001", "O'Neil, Asian", 'a "b" \\', "s0043", "s0044", "s0045"])
+    warnings = [
+        "2 samples have the very embedding of another subject's sample, such as 'Asian'. Check them.",
+        f"exclude: 6 ids matched no sample and no subject: {ids}.",
+        f"no false matches in {examples(['Asian', 'Indian'])}, under {examples(['M3'])}.",
+    ]
+    result = with_advice(amended(simulate(**SMALL), warnings=warnings), None)
+    result.manifest["recommendations"][0]["text"] = f"The scores of {ids} have no variance."
+    for html in (page.render(result), page.notebook_html(result)):
+        text = Page(html).text
+        assert not re.search('s004|Neil|"b"', text)
+        assert "another subject's sample. Check them." in text
+        assert "no subject: (see manifest.json)." in text
+        assert warnings[2] in text
+
+
+def test_embeddings_and_omissions_are_each_warned_of_once():
+    warnings = ["the M1 model holds the cohort's embeddings, which are biometric data: protect it as such."]
+    result = amended(simulate(**SMALL), warnings=[*warnings, "embeddings: 12 samples left out: no label."])
+    assert "--write-models" not in read(result).text and warnings[0] in read(result).text
+    text = read(with_record(result, models_with_embeddings=["M1"])).text
+    assert text.count("biometric data") == 1 and "left out: no label" not in text
+    assert text.index("--write-models no-embeddings") < text.index("Figure 1")
+
+
+def test_groups_set_aside_are_marked_in_tables_and_figures():
+    text = read(simulate(tiny={"few": 3}, min_subjects=10, **SMALL)).text
+    assert "few 3 people; set aside" in text
+    assert text.count("few *") == text.count("* Too few people") == 3
+
+
+def test_the_systems_differences_are_on_the_first_screen_and_in_a_table():
+    result = with_differences(simulate(systems=("old", "new"), **SMALL), {None: (0, 0.04)})
+    for text in (read(result).text, Page(page.notebook_html(result)).text):
+        assert text.index('"new" is worse overall') < text.index("Next:") < text.index("All pairs worse")
+
+
+def test_a_folder_of_format_1_names_its_worst_group_against_the_overall_rate():
+    text = read(load_result(Path(__file__).parents[1] / "fixtures" / "format-1" / "audit")).text
+    assert re.search(r"times as frequent for .{1,40} as over all pairs \(95% interval", text)
 
 
 def test_the_notebook_view_styles_nothing_outside_itself():

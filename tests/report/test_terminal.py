@@ -8,7 +8,15 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from fairnorm_spark.report.terminal import print_result
-from tests.report.results import HOSTILE, simulate, with_advice, with_repeats, with_verdict
+from tests.report.results import (
+    HOSTILE,
+    simulate,
+    with_advice,
+    with_differences,
+    with_record,
+    with_repeats,
+    with_verdict,
+)
 
 RESULT = with_repeats(with_advice(with_verdict(simulate(targets=(1e-3, 1e-2), title="Synthetic")), "M3"))
 
@@ -28,17 +36,28 @@ def test_every_number_is_whole_at_any_width(width):
         assert f"{row.method} {tmr} {werm}".split() in lines
 
 
-def test_fits_80_columns_and_ends_with_the_verdict_and_the_advice():
+def test_fits_80_columns_and_ends_with_the_finding_and_the_verdict():
     text = printed(RESULT)
     assert max(map(cell_len, text.splitlines())) <= 80
-    order = [text.index(part) for part in ("Synthetic", "Noise floor", "0.137", "Verdict: FAIL", "Use M3.")]
+    parts = ["Synthetic", "Noise floor", "0.137", "Use M3.", "- fail:", "served unequally", "served worst"]
+    order = [text.index(part) for part in [*parts, "do next", "could change this", "Verdict: FAIL"]]
     assert order == sorted(order)
+    assert "WERM" not in text[text.index("served unequally") :]
 
 
-def test_findings_come_first_and_the_reports_path_last_on_one_line():
+def test_several_cases_end_with_their_differences_a_digest_of_each_and_the_embeddings():
+    result = with_differences(simulate(systems=("old", "new")), {None: (0, 0.04), "Asian": (0, 0.05)})
+    assert "biometric" not in printed(result)
+    text = printed(with_record(result, models_with_embeddings=["M1.1"]), 400)
+    detail, end = text.split("The groups are served unequally in both cases.")
+    assert ["Asian", "worse", "0", "+5", "55", "7"] in [line.split() for line in detail.splitlines()]
+    assert '"new" is worse overall than "old"' in end and end.count("Next:") == 2
+    assert "biometric data (for M1.1). --write-models no-embeddings" in end.splitlines()[-1]
+
+
+def test_the_reports_path_comes_last_on_one_line():
     out = "/audits/" + "long name " * 20 + "[red]"
     text = printed(replace(RESULT, out=out))
-    assert text.index("False matches") < text.index("Noise floor")
     assert text.splitlines()[-1] == f"Report: {out}/report.html"
     assert all(line == line.rstrip() for line in text.splitlines())
     assert "Report:" not in printed(replace(RESULT, out=None))
