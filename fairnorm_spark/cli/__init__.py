@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from fairnorm_spark.cli.commands import app
+from fairnorm_spark.cli.plan import plan
+
+app.command(no_args_is_help=True)(plan)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

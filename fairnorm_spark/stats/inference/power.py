@@ -1,0 +1,113 @@
+"""How many subjects an all-against-all audit needs to find a gap. docs/planning.md gives the method.
+
+Clustering is held as correlations of normal scores, which change far less with the rate than those of errors.
+"""
+
+import math
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import kl_div, ndtr, ndtri, owens_t, stdtrit
+
+from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.inference.gaps import POWER, critical_value
+from fairnorm_spark.stats.inference.rates import TAIL, Z
+
+FEWEST_SUBJECTS, MOST_SUBJECTS = 12, 10**9
+_STRONGEST = 8
+
+
+class Clustering(NamedTuple):
+    """The correlation between the scores of two pairs, by what they share."""
+
+    one_subject: float  # impostor pairs
+    both_subjects: float  # impostor pairs
+    genuine: float  # genuine pairs of one subject
+
+
+def faces(fmr: float, strength: float = 1) -> Clustering:
+    """Return the clustering of two face matchers on LFW, or a weaker or stronger one. 0 is independence."""
+    # The stricter the threshold, the more of the false matches come from a few subjects.
+    one = float(np.interp(math.log10(fmr), [-4, -3, -2], [0.16, 0.12, 0.07]))
+    both, genuine = (1 - (1 - usual) ** strength for usual in (0.7, 0.45))
+    return Clustering(min(one * strength, both / 2), both, genuine)
+
+
+def error_correlation(rate: Floats, correlation: float) -> Floats:
+    """Convert the correlation of two normal scores to that of their errors, by Owen's T function."""
+    apart = 2 * owens_t(ndtri(rate), math.sqrt((1 - correlation) / (1 + correlation)))
+    found: Floats = np.maximum(1 - apart / (rate * (1 - rate)), 0)
+    return found
+
+
+def pair_counts(subjects: int, samples: int) -> tuple[int, int]:
+    """Count a group's impostor pairs and genuine pairs, all against all."""
+    return math.comb(subjects, 2) * samples**2, subjects * math.comb(samples, 2)
+
+
+def design_effect(
+    kind: str, rate: Floats, pairs: Floats | float, subjects: Floats | float, clustering: Clustering
+) -> Floats:
+    """Compute a rate's variance over that of independent pairs, for pairs spread evenly over the subjects."""
+    if kind == "fnmr":
+        return 1 + np.maximum(pairs / subjects - 1, 0) * error_correlation(rate, clustering.genuine)
+    # How many pairs have both of a given pair's subjects, and how many have just one of them.
+    both = np.maximum(2 * pairs / (subjects * np.maximum(subjects - 1, 1)), 1)
+    one = 2 * np.maximum(2 * pairs / subjects - both, 0)
+    by_couple = (both - 1) * error_correlation(rate, clustering.both_subjects)
+    effect: Floats = 1 + by_couple + one * error_correlation(rate, clustering.one_subject)
+    return effect
+
+
+def group_rates(overall: float, ratio: float, groups: int) -> Floats:
+    """Split an overall rate into that of the group with the gap and that of each other group."""
+    return np.array([ratio, 1]) * overall * groups / (ratio + groups - 1)
+
+
+def power(
+    kind: str, rates: Floats, groups: int, subjects: int, samples: int, clustering: Clustering
+) -> float:
+    """Compute the chance that the `gap` test finds the first of the two rates to be above the second."""
+    pairs = float(pair_counts(subjects, samples)[kind == "fnmr"])
+    student = Z / stdtrit(subjects - 1, 1 - TAIL)
+
+    def trials(seen: Floats) -> Floats:
+        return np.array([1, groups - 1]) * pairs / design_effect(kind, seen, pairs, subjects, clustering)
+
+    def statistic(seen: Floats) -> float:
+        """Approximate the test's normal deviate by the root of the binomial deviance."""
+        effective = trials(seen)
+        common = seen @ effective / effective.sum()
+        deviance = 2 * effective @ (kl_div(seen, common) + kl_div(1 - seen, 1 - common))
+        return float(student * math.sqrt(max(deviance, 0)))
+
+    # A rate that comes out high also looks more clustered, so the statistic varies by less than 1.
+    steps = 0.01 * np.diag(np.sqrt(rates * (1 - rates) / trials(rates)))
+    expected = statistic(rates)
+    spread = math.hypot(*(statistic(rates + step) - expected for step in steps)) / 0.01
+    return float(ndtr((expected - critical_value(groups)) / spread)) if spread > 0 else 0.0
+
+
+def subjects_for(kind: str, rates: Floats, groups: int, samples: int, clustering: Clustering) -> int:
+    """Find the fewest subjects in each group that give the power, or else `MOST_SUBJECTS`."""
+
+    def enough(subjects: int) -> bool:
+        return power(kind, rates, groups, subjects, samples, clustering) >= POWER
+
+    return bisect_left(range(MOST_SUBJECTS), True, FEWEST_SUBJECTS, key=enough)
+
+
+def fit_strength(
+    kind: str, errors: Floats, pairs: Floats, subjects: Floats, effects: Floats, fmr: float
+) -> float:
+    """Find the strength of clustering that gives a pilot's groups their design effects, on average."""
+    # Add one standard error of a variance: too small a plan loses more power than too large a one gains.
+    cautious = effects * (1 + math.sqrt(2 / subjects.sum()))
+
+    def excess(strength: float) -> float:
+        expected = design_effect(kind, errors / pairs, pairs, subjects, faces(fmr, strength))
+        return float(errors @ (expected - cautious))
+
+    return 0 if excess(0) >= 0 else _STRONGEST if excess(_STRONGEST) <= 0 else brentq(excess, 0, _STRONGEST)
