@@ -143,7 +143,8 @@ def _design_effects(rows: pd.DataFrame, kind: str, operating_fmr: float) -> Floa
     needed = rows.comparisons_needed.to_numpy(float) * (kind == "fmr")
     with np.errstate(invalid="ignore", divide="ignore"):
         by_interval = pairs * (rate - low) ** 2 / (Z**2 * low * (1 - low))
-    return np.where(needed > 0, (needed + pairs) * operating_fmr / SUPPORTING_ERRORS, by_interval)
+    effects: Floats = np.where(needed > 0, (needed + pairs) * operating_fmr / SUPPORTING_ERRORS, by_interval)
+    return effects
 
 
 def _too_little(kind: str, errors: Floats, pairs: Floats, subjects: Floats, fmr: float) -> str:

@@ -52,7 +52,8 @@ def design_effect(
 ) -> Floats:
     """Compute a rate's variance over that of independent pairs, for pairs spread evenly over the subjects."""
     if kind == "fnmr":
-        return 1 + np.maximum(pairs / subjects - 1, 0) * error_correlation(rate, clustering.genuine)
+        others: Floats = np.maximum(pairs / subjects - 1, 0)
+        return 1 + others * error_correlation(rate, clustering.genuine)
     # How many pairs have both of a given pair's subjects, and how many have just one of them.
     both = np.maximum(2 * pairs / (subjects * np.maximum(subjects - 1, 1)), 1)
     one = 2 * np.maximum(2 * pairs / subjects - both, 0)
@@ -63,7 +64,8 @@ def design_effect(
 
 def group_rates(overall: float, ratio: float, groups: int) -> Floats:
     """Split an overall rate into that of the group with the gap and that of each other group."""
-    return np.array([ratio, 1]) * overall * groups / (ratio + groups - 1)
+    others = overall * groups / (ratio + groups - 1)
+    return np.array([ratio * others, others])
 
 
 def power(
