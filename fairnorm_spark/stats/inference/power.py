@@ -65,7 +65,8 @@ def design_effect(
 def group_rates(overall: float, ratio: float, groups: int) -> Floats:
     """Split an overall rate into that of the group with the gap and that of each other group."""
     others = overall * groups / (ratio + groups - 1)
-    return np.array([ratio * others, others])
+    rates: Floats = np.array([ratio * others, others])
+    return rates
 
 
 def power(
@@ -73,10 +74,11 @@ def power(
 ) -> float:
     """Compute the chance that the `gap` test finds the first of the two rates to be above the second."""
     pairs = float(pair_counts(subjects, samples)[kind == "fnmr"])
+    own_and_rest: Floats = np.array([pairs, (groups - 1) * pairs])
     student = Z / stdtrit(subjects - 1, 1 - TAIL)
 
     def trials(seen: Floats) -> Floats:
-        return np.array([1, groups - 1]) * pairs / design_effect(kind, seen, pairs, subjects, clustering)
+        return own_and_rest / design_effect(kind, seen, pairs, subjects, clustering)
 
     def statistic(seen: Floats) -> float:
         """Approximate the test's normal deviate by the root of the binomial deviance."""
