@@ -1,8 +1,12 @@
 """The one rule by which ids and labels are read, and how labels become groups."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 EVERYONE = "all"
 SEPARATOR = " / "
@@ -35,3 +39,17 @@ def group_name(labels: Iterable[str]) -> str:
 def label_columns(attributes: int, prefix: str = "") -> list[str]:
     """Name the columns that hold a table's labels inside fairnorm: `label_0`, `label_1` and so on."""
     return [f"{prefix}label_{index}" for index in range(attributes)]
+
+
+def band_names(edges: Sequence[float]) -> list[str]:
+    """Name the bands that rising edges cut a number into. An edge belongs to the band above it."""
+    ends = [f"{edge:.15g}" for edge in edges]
+    return [f"under {ends[0]}", *(f"{a} to under {b}" for a, b in pairwise(ends)), f"{ends[-1]} or more"]
+
+
+def banded(label: str, edges: Sequence[float]) -> str:
+    """Return the band of a label that is a number, and any other label as it is."""
+    with suppress(ValueError):
+        if edges and not math.isnan(number := float(label)):
+            return band_names(edges)[bisect_right(edges, number)]
+    return label

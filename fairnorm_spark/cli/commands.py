@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` answers at once."""
 
 import logging
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,10 +45,30 @@ def _about(
 def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
     """Pick the settings out of a command's arguments. A switch that is off leaves the config alone."""
     return {
-        key: ",".join(value) if isinstance(value, list) else value
+        key: _rules(key, value)
+        if key in ("bands", "keep")
+        else ",".join(value)
+        if isinstance(value, list)
+        else value
         for key, value in arguments.items()
         if key not in ("assignments", "json_logs", *others) and value not in (None, []) and value is not False
     }
+
+
+def _rules(key: str, texts: list[str]) -> dict[str, Any]:
+    """Read `name=a,b`, `name>=x` and `name<=x` as a config's mapping."""
+    rules: dict[str, Any] = {}
+    for text in texts:
+        name, sign, value = (part.strip() for part in (*re.split("([<>]?=)", text, maxsplit=1), "", "")[:3])
+        if not (name and value) or (name in rules and not (sign != "=" and isinstance(rules[name], dict))):
+            forms = "age=30,45,60" if key == "bands" else "country=UK,USA, quality>=0.3 or quality<=0.9"
+            raise typer.BadParameter(
+                f"takes one rule for each attribute, such as {forms}, not {text!r}.", param_hint=f"--{key}"
+            )
+        rules[name] = (
+            value if sign == "=" else rules.get(name, {}) | {"min" if sign == ">=" else "max": value}
+        )
+    return rules
 
 
 def _finish(result: "AuditResult") -> None:
@@ -89,14 +110,26 @@ def audit(
     gallery_cohort_scores: o.GalleryCohortScores = None,
     probe_cohort_scores: o.ProbeCohortScores = None,
     split: o.Split = None,
+    min_cohort_subjects: o.MinCohortSubjects = None,
     group_by: o.GroupBy = None,
+    group_side: o.GroupSide = None,
+    bands: o.Bands = None,
+    keep: o.Keep = None,
+    min_subjects: o.MinSubjects = None,
     methods: o.Methods = None,
     fmr: o.Fmr = None,
     threshold: o.Threshold = None,
+    model: o.Model = None,
+    threshold_from: o.ThresholdFrom = None,
+    reference_system: o.ReferenceSystem = None,
+    gap_tolerance: o.GapTolerance = None,
     policy: o.Policy = None,
+    max_group_fmr: o.MaxGroupFmr = None,
+    max_group_fnmr: o.MaxGroupFnmr = None,
     recommend: o.Recommend = False,
     out: o.Out = None,
     write_scores: o.WriteScores = False,
+    write_models: o.WriteModels = None,
     overwrite: o.Overwrite = False,
     json_logs: o.JsonLogs = False,
     assignments: o.Assignments = None,
@@ -106,10 +139,11 @@ def audit(
     A TABLE is a Parquet file or folder, a CSV file, or table:catalog.schema.name.
     """
     given = _given(locals(), "config")
+    limits = [f"policy.{key}={given.pop(key)}" for key in ("max_group_fmr", "max_group_fnmr") if key in given]
     with command(json_logs) as terminal:
         from fairnorm_spark.config.loading import resolve
 
-        settings = resolve(config, given, assignments or (), required=["out"])
+        settings = resolve(config, given, [*limits, *(assignments or ())], required=["out"])
         from fairnorm_spark.pipeline.commands.audit import run_audit
 
         result = run_audit(settings, lambda: terminal.spark(settings.spark))
@@ -127,7 +161,11 @@ def fit(
     kernel: o.Kernel = None,
     score_type: o.ScoreType = None,
     invalid_scores: o.InvalidScores = None,
+    min_cohort_subjects: o.MinCohortSubjects = None,
     group_by: o.GroupBy = None,
+    group_side: o.GroupSide = None,
+    bands: o.Bands = None,
+    keep: o.Keep = None,
     fmr: o.Fmr = None,
     out: o.Out = None,
     overwrite: o.Overwrite = False,

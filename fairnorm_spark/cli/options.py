@@ -60,6 +60,29 @@ Recommend = Annotated[
     bool, _switch("--recommend", "Choose a method by cross-validation in the cohort.", "Audit")
 ]
 
+GroupSide = Annotated[
+    Text, _option("Whose group a pair has: both (default), probe or gallery.", "Groups", "SIDE")
+]
+Bands = Annotated[
+    list[str] | None, _option("Cut a number into groups at these edges.", "Groups", "age=30,45,60")
+]
+Keep = Annotated[
+    list[str] | None, _option("Only these samples, as in country=UK,USA or 'quality>=0.3'.", "Groups", "RULE")
+]
+MinSubjects = Annotated[int | None, _option("Keep groups of fewer people out of WERM.", "Groups", "N")]
+MinCohortSubjects = Annotated[
+    int | None, _option("A group of fewer people counts as missing.", "Cohort", "N")
+]
+Model = Annotated[Text, _option("Also audit this saved model, as the method `deployed`.", "Audit", "DIR")]
+ThresholdFrom = Annotated[
+    Text, _option("Use this protocol's thresholds for all others.", "Audit", "PROTOCOL")
+]
+ReferenceSystem = Annotated[Text, _option("Compare each other system with this one.", "Audit", "SYSTEM")]
+GapTolerance = Annotated[Text, _option("The highest relative rate that is even: 1.25.", "Audit", "RATIO")]
+MaxGroupFmr = Annotated[Text, _option("A policy's limit on each group's FMR.", "Audit", "RATE")]
+MaxGroupFnmr = Annotated[Text, _option("A policy's limit on each group's FNMR.", "Audit", "RATE")]
+WriteModels = Annotated[Text, _option("Which models to save: all, no-embeddings or none.", "Output", "WHICH")]
+
 Enrolment = Annotated[int | None, _count("One gallery sample and N probes for each subject.")]
 MaxSamples = Annotated[int | None, _count("At most N samples of each subject.")]
 Random = Annotated[int | None, _count("N genuine and N impostor pairs in each group.")]

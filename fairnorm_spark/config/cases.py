@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairnorm_spark.config.policy import DEPLOYED
 from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Protocol, System, SystemTables
 from fairnorm_spark.errors import examples
 from fairnorm_spark.limits import MAX_CASES
@@ -69,6 +70,17 @@ class Case:
             alpha=config.alpha,
             max_tmr_loss=config.max_tmr_loss,
         )
+
+    @property
+    def threshold_from(self) -> str | None:
+        """The protocol whose thresholds this case takes, unless it finds its own."""
+        return None if self.config.threshold_from == self.protocol_name else self.config.threshold_from
+
+    @property
+    def operating_points(self) -> list[float | None]:
+        """The target FMRs, after None if a threshold is given."""
+        given = self.system.threshold is not None or self.system.model is not None
+        return [*[None] * given, *self.config.targets(self.system)]
 
     @property
     def has_cohort_pairs(self) -> bool:
@@ -146,13 +158,16 @@ def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
     for case in all_cases:
         where = f"{case.label}: " if case.label else ""
         found += [where + problem for problem in _case_problems(case, needs_test_set)]
+    found += [*_problems_between(config, all_cases), *_unused_bands(config)]
     if config.recommend and not config.intervals:
         found.append("recommend: gains are judged by their intervals. Remove `intervals: false`.")
     if config.policy:
+        deployed = [DEPLOYED] * all(case.system.model is not None for case in all_cases)
+        unfixed = [name for name, system in config.systems.items() if system.threshold is None]
         found += config.policy.problems(
-            methods=[name for name in METHODS if all(name in case.methods for case in all_cases)],
+            methods=[name for name in METHODS if all(name in case.methods for case in all_cases)] + deployed,
             targets=min((config.targets(system) for system in config.systems.values()), key=len),
-            systems_without_threshold=[name for name, s in config.systems.items() if s.threshold is None],
+            systems_without_threshold=[] if config.policy.method == DEPLOYED else unfixed,
             intervals=config.intervals,
         )
     return list(dict.fromkeys(found))
@@ -170,6 +185,13 @@ def _unknown_names(config: Config) -> Iterator[str]:
         yield from unknown_methods(f"systems.{name}.fuse", list(system.fuse.values()))
         if invalid := [member for member in system.fuse if member not in plain]:
             yield f"systems.{name}.fuse: {examples(invalid)} must be among the systems that fuse none."
+    for key, kind, known in (
+        ("threshold_from", "protocol", list(config.protocols)),
+        ("reference_system", "system", list(config.systems)),
+    ):
+        if (wanted := getattr(config, key)) is not None and wanted not in known:
+            hint = suggestion(wanted, known) or f" The {kind}s are {examples(known)}."
+            yield f"{key}: there is no {kind} {wanted!r}.{hint}"
     for where, holder in pair_lists.items():
         for draw in (holder.pairs, holder.cohort_pairs):
             if isinstance(draw, Draw) and draw.system and draw.system not in plain:
@@ -177,8 +199,53 @@ def _unknown_names(config: Config) -> Iterator[str]:
                 yield f"{where}: there is no system {draw.system!r} to rank pairs.{hint}"
 
 
+def _problems_between(config: Config, all_cases: list[Case]) -> Iterator[str]:
+    """Find what keeps a case from taking another's thresholds, or from being compared with another."""
+    known = {(case.system_name, case.protocol_name): case for case in all_cases}
+    if config.reference_system and len(config.systems) < 2:
+        yield "reference_system: there is no other system to compare with it."
+    for (system, protocol), case in known.items():
+        if case.threshold_from:
+            if not (source := known.get((system, case.threshold_from))):
+                yield f"threshold_from: system {system!r} skips the protocol {case.threshold_from!r}."
+            elif lacking := _audited(case) - _audited(source):
+                yield (
+                    f"threshold_from: {examples(sorted(lacking))} must run under {case.threshold_from!r} "
+                    f"too, to serve {protocol!r}. Give the first a cohort, or set `methods`."
+                )
+        reference = known.get((config.reference_system or "", protocol))
+        if reference and not {*case.operating_points} & {*reference.operating_points}:
+            yield f"reference_system: it shares no operating point with system {system!r}. Set `fmr`."
+
+
+def _unused_bands(config: Config) -> Iterator[str]:
+    """Name each banded attribute that no protocol uses, since that is most likely a slip."""
+    used = {name for protocol in config.protocols.values() for name in protocol.attributes}
+    for name in {name: None for protocol in config.protocols.values() for name in protocol.bands}:
+        if name not in used:
+            yield f"bands.{name}: it is not in group_by, keep or adjust_for.{suggestion(name, [*used])}"
+
+
+def _audited(case: Case) -> set[str]:
+    return {*case.methods, *[DEPLOYED] * (case.system.model is not None)}
+
+
+def _protocol_problems(case: Case) -> Iterator[str]:
+    protocol = case.protocol
+    if protocol.group_side != "both":
+        if not protocol.group_by:
+            yield "group_side needs group_by."
+        if any(draw.system for draw in protocol.draws):
+            yield "group_side cannot be used with pairs that another system ranks."
+    if twice := [name for name in protocol.adjust_for if name in protocol.group_by]:
+        yield f"adjust_for: {examples(twice)} makes the groups, so no stratum would hold two of them."
+    if protocol.adjust_for and case.system.fuse:
+        yield "adjust_for cannot be used with a fused system. Write its scores, and audit those."
+
+
 def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
     system, protocol = case.system, case.protocol
+    yield from _protocol_problems(case)
     given = [key for key in ("embeddings", "scores", "fuse") if getattr(system, key)]
     if needs_test_set and len(given) != 1:
         instead = f", not {' and '.join(given)}" if given else ""

@@ -30,9 +30,9 @@ def fit_config(
         None, {**given, "methods": [method]}, assignments, needs_test_set=False, required=required
     )
     case, *others = cases(config)
-    if others or case.system.embeddings or case.system.scores or case.system.threshold is not None:
+    if others or case.system.embeddings or case.system.scores or None in case.operating_points:
         raise InputError(
-            "Fitting takes one cohort, and no test set or fixed threshold. An audit saves its models too."
+            "Fitting takes one cohort, and no test set, model or threshold. An audit saves its models too."
         )
     return config
 
@@ -42,10 +42,9 @@ def apply_config(model: Model, given: Mapping[str, Any], assignments: Sequence[s
     if given.get("embeddings") is not None:
         if given.get("pairs") is None:
             raise InputError("To apply a model to embeddings, give the pairs too (--pairs).")
-        fixed |= {
-            "similarity": model.similarity,
-            "group_by": list(model.group_by) if model.needs_group else [],
-        }
+        fixed["similarity"] = model.similarity
+        if model.needs_group:
+            fixed |= {"group_by": list(model.group_by), "group_side": model.group_side, "bands": model.bands}
     elif given.get("pairs") is not None:
         raise InputError("--pairs goes with --embeddings. A table of scores is normalized whole.")
     return resolve(None, {**given, **fixed}, assignments, required=["out"])

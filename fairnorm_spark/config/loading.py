@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from fairnorm_spark.config.cases import problems, suggestion, unknown_methods
 from fairnorm_spark.config.policy import Policy
-from fairnorm_spark.config.schema import CATALOG, Config, Draw, Override, Protocol, System, TableRef
+from fairnorm_spark.config.schema import CATALOG, Config, Draw, Keep, Override, Protocol, System, TableRef
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import EVERYONE
 from fairnorm_spark.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES
@@ -27,8 +27,11 @@ _SECTION_KEYS = {
     "systems": [key for key in System.model_fields if key not in Config.model_fields],
     "protocols": list(Protocol.model_fields),
 }
-_PATH_KEYS = {*Override.model_fields, "out", "scratch", "history", "policy", "path", "metadata"} - {"skip"}
-_KNOWN = [key for model in (Config, System, Protocol, Draw, TableRef, Policy) for key in model.model_fields]
+_PATH_KEYS = {*Override.model_fields} - {"skip"}
+_PATH_KEYS |= {"out", "scratch", "history", "policy", "exclude", "path", "metadata"}
+_KNOWN = [
+    key for model in (Config, System, Protocol, Draw, Keep, TableRef, Policy) for key in model.model_fields
+]
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _DATE = re.compile(r"\{date(?::([^}]*))?\}")
 # Pydantic adds the name of a union's branch to an error's keys.
@@ -137,7 +140,7 @@ def _with_paths(settings: Mapping[str, Any], base: str) -> Settings:
     def resolved(key: str, value: Any) -> Any:
         if isinstance(value, dict) and key in _SECTION_KEYS:
             return {name: resolved("", entry) for name, entry in value.items()}
-        if isinstance(value, dict) and key not in ("columns", "fuse", "spark"):
+        if isinstance(value, dict) and key not in ("columns", "fuse", "spark", "bands", "keep"):
             return _with_paths(value, base)
         is_path = key in _PATH_KEYS and isinstance(value, str | os.PathLike)
         return absolute(os.fspath(value)) if is_path else value

@@ -12,6 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from fairnorm_spark.errors import examples
 
+DEPLOYED = "deployed"  # the method that a system's `model` is audited as
+
 
 def typed_rate(value: object) -> object:
     """Read `0.1%`, `1/1000` or `1:1000` as the float that `1e-3` gives."""
@@ -30,6 +32,8 @@ FIGURES = {
     "max_fmr": ("fmr", "FMR"),
     "max_fnmr": ("fnmr", "FNMR"),
     "max_werm": ("werm", "WERM"),
+    "max_group_fmr": ("fmr", "FMR"),
+    "max_group_fnmr": ("fnmr", "FNMR"),
     "max_group_fmr_ratio": ("fmr_relative", "FMR relative to the overall FMR"),
     "max_group_fnmr_ratio": ("fnmr_relative", "FNMR relative to the overall FNMR"),
 }
@@ -47,6 +51,8 @@ class Policy(BaseModel):
     max_fmr: Rate | None = None
     max_fnmr: Rate | None = None
     max_werm: Ratio | None = None
+    max_group_fmr: Rate | None = None
+    max_group_fnmr: Rate | None = None
     max_group_fmr_ratio: Ratio | None = None
     max_group_fnmr_ratio: Ratio | None = None
 
@@ -78,17 +84,18 @@ class Policy(BaseModel):
         if not intervals:
             found.append("policy: rules are judged by their intervals. Remove `intervals: false`.")
         if methods is not None and self.method not in ("baseline", *methods):
-            found.append(f"policy.method: the audit does not run {self.method!r}. Add it to `methods`.")
+            fix = "Give every system a `model`" if self.method == DEPLOYED else "Add it to `methods`"
+            found.append(f"policy.method: the audit does not run {self.method!r}. {fix}.")
         if self.needs_fixed_threshold and systems_without_threshold:
             why = ", since a fitted one sits on its target FMR" if self.max_fmr is not None else ""
             found.append(
                 f"policy.{demand}: needs a fixed threshold{why}. "
                 f"Set `threshold` for {examples(systems_without_threshold)}."
             )
-        if self.max_fmr is not None and self.method != "baseline":
+        if self.max_fmr is not None and self.method not in ("baseline", DEPLOYED):
             found.append(
-                f"policy.max_fmr: only the baseline has a fixed threshold; that of {self.method!r} is "
-                "fitted. Remove max_fmr, or audit the normalized scores as a system of their own."
+                f"policy.max_fmr: only the baseline and a deployed model have a fixed threshold; that of "
+                f"{self.method!r} is fitted. Remove max_fmr, or audit its saved `model`."
             )
         if self.fmr is not None and self.needs_fixed_threshold:
             found.append(f"policy.fmr: names a fitted threshold, but {demand} needs a fixed one. Remove one.")

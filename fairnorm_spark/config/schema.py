@@ -32,8 +32,18 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
+def _switch(value: object) -> object:
+    return {"true": "all", "false": "none"}.get(str(value).lower(), value)
+
+
 def _distinct(values: list[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
+
+
+def _rising(edges: list[float]) -> list[float]:
+    if edges != sorted(set(edges)):
+        raise ValueError("the edges must rise")
+    return edges
 
 
 def _as_text(value: object) -> object:
@@ -150,6 +160,21 @@ class SystemTables(Section):
     samples: TableRef | None = None
 
 
+def _model(value: object) -> object:
+    if not (type(value).__name__ == "Model" or (isinstance(value, str | os.PathLike) and value)):
+        raise ValueError("must be a model's folder, or a Model")
+    return _as_text(value)
+
+
+def _model_for_manifest(value: object) -> object:
+    return without_credentials(value) if isinstance(value, str) else value and "Model"
+
+
+ModelRef = Annotated[
+    Any, AfterValidator(lambda v: v if v is None else _model(v)), PlainSerializer(_model_for_manifest)
+]
+
+
 class PairTables(Section):
     pairs: PairList | None = None
     cohort_pairs: PairList | None = None
@@ -158,6 +183,7 @@ class PairTables(Section):
 class Override(SystemTables, PairTables):
     """Other tables for one system under one protocol."""
 
+    model: ModelRef = None
     skip: bool = False
 
     @model_validator(mode="before")
@@ -174,17 +200,67 @@ class System(SystemTables):
     ) = None
     threshold: Annotated[float, Field(ge=-1e100, le=1e100)] | None = None
     invalid_scores: Annotated[list[Finite], BeforeValidator(_listed), Field(max_length=100)] = []
+    model: ModelRef = None
     fuse: dict[str, str] = {}
     columns: dict[str, str] = {}
     protocols: dict[str, Override] = {}
 
 
+class Keep(Section):
+    """The values of one attribute that take part: some labels, or a range with its ends."""
+
+    labels: Names = []
+    min: Finite | None = None
+    max: Finite | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_labels(cls, value: object) -> object:
+        if isinstance(value, dict | Keep):
+            return value
+        labels = _listed(value)
+        return {"labels": list(map(str, labels)) if isinstance(labels, list | tuple | set) else labels}
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Keep:
+        if bool(self.labels) == (self.min is not None or self.max is not None):
+            raise ValueError("needs either a list of labels, or `min` or `max`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` must not be above `max`")
+        return self
+
+
+Edges = Annotated[
+    list[Finite], BeforeValidator(_listed), AfterValidator(_rising), Field(min_length=1, max_length=100)
+]
+
+
 class Protocol(PairTables):
     group_by: Names = []
+    group_side: Literal["both", "gallery", "probe"] = "both"
+    bands: dict[str, Edges] = {}
+    keep: dict[str, Keep] = {}
+    exclude: TableRef | None = None
+    adjust_for: Names = []
+    min_subjects: Annotated[int, Field(ge=0)] = 0
     cross_group: bool = False
     split: Rate | None = None
     enrolment: Count | None = None
     max_samples: Count | None = None
+
+    @property
+    def draws(self) -> list[Draw]:
+        return [draw for draw in (self.pairs, self.cohort_pairs) if isinstance(draw, Draw)]
+
+    @property
+    def matched(self) -> list[str]:
+        """The attributes that its draws match on."""
+        return _distinct([attribute for draw in self.draws for attribute in draw.match])
+
+    @property
+    def attributes(self) -> list[str]:
+        """Every attribute that it reads."""
+        return [*self.group_by, *self.matched, *self.keep, *self.adjust_for]
 
 
 class Config(Section):
@@ -195,6 +271,7 @@ class Config(Section):
     out: Place | None = None
     overwrite: bool = False
     write_scores: bool = False
+    write_models: Annotated[Literal["all", "no-embeddings", "none"], BeforeValidator(_switch)] = "all"
     scratch: Place | None = None
     history: Place | None = None
     out_tables: str | None = None
@@ -203,6 +280,9 @@ class Config(Section):
     on_invalid: Literal["error", "drop", "reject"] = "error"
     on_missing_cohort: Literal["error", "pooled"] = "error"
 
+    min_cohort_subjects: Annotated[int, Field(ge=0)] = 0
+    threshold_from: str | None = None
+    reference_system: str | None = None
     ddof: Annotated[int, Field(ge=0, le=1)] = 0
     platt_l2: Annotated[Finite, Field(ge=0)] = 0.0
     prior_log_odds: Finite = 0.0
@@ -216,6 +296,8 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     intervals: bool = True
     gap_tolerance: Annotated[Finite, Field(gt=1)] = GAP_TOLERANCE
+    explain: bool = False
+    explain_top: Annotated[int, Field(ge=1, le=10_000)] = 100
     recommend: bool = False
     recommend_tmr_loss: Proportion = 0.01
     policy: Policy | None = None

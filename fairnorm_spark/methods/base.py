@@ -18,6 +18,7 @@ from fairnorm_spark.stats.moments import Moments
 
 ScoreType = Literal["similarity", "distance", "probability", "tanh", "correlation", "llr", "margin"]
 Role = Literal["gallery", "probe"]
+ROLES: tuple[Role, Role] = ("gallery", "probe")
 Need = Literal["nothing", "moments", "distributions", "gallery_profiles", "probe_profiles"]
 
 
@@ -118,14 +119,28 @@ class Profile:
 
     `cohort`: from its scores against the cohort's samples of the other role; `group`: against those of
     its own group; `top`: from the highest of the former; `cluster`: from the cluster that it lies in.
+    Under the kinds in `TAGS`, the centre is the code of a label, which thus travels with the sample too.
     """
 
-    kind: Literal["cohort", "group", "top", "cluster"]
+    kind: Literal["cohort", "group", "top", "cluster", "model", "stratum"]
     role: Role
 
     @property
     def key(self) -> str:
         return f"{self.role}_{self.kind}"
+
+
+# A sample's group under a deployed model, and its stratum under `adjust_for`.
+TAGS: tuple[Literal["model", "stratum"], ...] = ("model", "stratum")
+
+
+@dataclass(frozen=True)
+class DeployedProfile(Profile):
+    """A profile against a deployed model's cohort, and not against the audit's own."""
+
+    @property
+    def key(self) -> str:
+        return f"deployed_{super().key}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Fit a method to every group of a cohort, and check that each group has the scores that a fit needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from fairnorm_spark.errors import InputError, Warn, examples
@@ -19,12 +19,13 @@ def fit_curves(
     *,
     fall_back: bool,
     warn: Warn,
+    too_small: Collection[str] = (),
 ) -> dict[str | None, Curve]:
     """Fit a curve to each group that the cohort supports.
 
     The curve under the key None serves all other groups. It exists for a method that needs no cohort, and
     with `fall_back`, which fits it on the whole cohort. Without it, a `required` group that gets no curve
-    raises `InputError`.
+    raises `InputError`. A group whose cohort is `too_small` gets none.
     """
     # A fixed order, so that sums round in the same way however the groups arrive.
     cohort = {group: cohort[group] for group in sorted(cohort)}
@@ -41,6 +42,8 @@ def fit_curves(
     causes = {group: "is missing" for group in required if group not in cohort}
     for group, scores in cohort.items():
         try:
+            if group in too_small:
+                raise UnfitError("has fewer people than min_cohort_subjects")
             curves[group] = method.fit(scores, context(f", group {group!r}", warns=group in required))
         except UnfitError as error:
             causes[group] = str(error)

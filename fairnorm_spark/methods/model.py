@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.labels import SEPARATOR, fold
+from fairnorm_spark.labels import SEPARATOR, banded, fold
 from fairnorm_spark.limits import MAX_NORM, MIN_NORM
-from fairnorm_spark.methods.base import Curve, Profile, ScoreType, score_range
+from fairnorm_spark.methods.base import Curve, Profile, Role, ScoreType, score_range
 from fairnorm_spark.methods.normalizer import SampleNormalizer, Sides
 from fairnorm_spark.methods.references import Reference, SampleReference, profile_of
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
 from fairnorm_spark.stats.similarity import Similarity, as_float64, exact_scores, prepared, squared_norms
 
 Value = TypeVar("Value")
-Groups = str | Sequence[str] | None
+Groups = str | float | Sequence[Any] | None
 # A reference may be large, so a model holds the means to get it.
 Fetch = Callable[[], Reference]
 
@@ -50,8 +50,8 @@ class Model:
     """A fitted normalizer. Get one from `fit` or `load_model`.
 
     Scores are in the system's own units, and a normalized score is higher for a more alike pair. A group
-    is its name, such as `female` or `female / Asian`, in any letter case. Each argument is one value, for
-    one pair, or one for each pair of a batch.
+    is its name, such as `female` or `female / Asian`, in any letter case. A number stands for its band.
+    Each argument is one value, for one pair, or one for each pair of a batch.
     """
 
     method: str
@@ -66,6 +66,9 @@ class Model:
     # By group. What stands under None serves every other group.
     _curves: Mapping[str | None, Curve] = field(default_factory=dict, repr=False)
     _references: Mapping[Profile, Mapping[str | None, Fetch]] = field(default_factory=dict, repr=False)
+    bands: Mapping[str, Sequence[float]] = field(default_factory=dict)  # the edges of numeric attributes
+    group_side: str = "both"  # or the one side whose group stands for a pair
+    warnings: tuple[str, ...] = ()  # about the cohort that it was fitted on
 
     @property
     def needs_embeddings(self) -> bool:
@@ -102,7 +105,8 @@ class Model:
         """Return the normalized score: a float for one pair, an array for a batch.
 
         Give the `score`, or the `gallery` and `probe` embeddings, which the per-sample methods need.
-        `group` is the gallery's, and also the probe's unless `probe_group` is given.
+        `group` is the gallery's, and also the probe's unless `probe_group` is given. Under a `group_side`,
+        it is that side's.
         """
         decisions, single = self._decide(score, group, gallery, probe, probe_group)
         outputs = next(iter(self._curves.values())).output(decisions) if self._curves else decisions
@@ -140,12 +144,25 @@ class Model:
     def _names(self) -> dict[str, str]:
         return {_group_key(name): name for name in self.groups}
 
+    @property
+    def _role(self) -> Role:
+        """The side whose group picks a pair's curve."""
+        return "probe" if self.group_side == "probe" else "gallery"
+
+    def _name_of(self, group: str) -> str | None:
+        labels = str(group).split(SEPARATOR)
+        if len(labels) == len(self.group_by):
+            labels = [
+                banded(own, self.bands.get(a, ())) for a, own in zip(self.group_by, labels, strict=True)
+            ]
+        return self._names.get(_group_key(SEPARATOR.join(labels)))
+
     def _for_group(self, by_group: Mapping[str | None, Value], group: str | None) -> Value:
         if not self.group_by:
             group = self.groups[0] if self.groups else None
         elif group is None and set(by_group) != {None}:
             raise InputError(f"Method {self.method} needs each pair's group: one of {examples(self.groups)}.")
-        name = group if group is None or group in self.groups else self._names.get(_group_key(group))
+        name = group if group is None or group in self.groups else self._name_of(group)
         found = by_group.get(name) or by_group.get(None)
         if found is None:
             known = examples(name for name in by_group if name)
@@ -160,6 +177,11 @@ class Model:
         probe: ArrayLike | None,
         probe_group: Groups,
     ) -> tuple[Floats, bool]:
+        if self.group_side != "both":
+            group, probe_group = (
+                probe_group if self._role == "probe" and probe_group is not None else group,
+                None,
+            )
         if (score is None or self._references) and (gallery is None or probe is None):
             wanted = "" if self._references else "a score, or "
             raise InputError(f"Method {self.method} needs {wanted}the gallery's and the probe's embeddings.")
@@ -247,7 +269,7 @@ def _split(group: Groups, pairs: int) -> list[tuple[str | None, Ints | slice]]:
     """List each distinct group, with the pairs that have it."""
     if group is None or isinstance(group, str):
         return [(group, slice(None))]
-    if np.ndim(group) == 0:
+    if isinstance(group, int | float) or np.ndim(group) == 0:
         return [(str(group), slice(None))]
     if len(group) != pairs:
         raise InputError(f"There are {len(group)} groups for {pairs} pairs.")

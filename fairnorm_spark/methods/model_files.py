@@ -27,7 +27,7 @@ from fairnorm_spark.storage.output import claim
 Value = TypeVar("Value")
 Stored = TypeVar("Stored")
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_FILE = "model.json"
 _PLAIN = ("method", "similarity", "score_type", "embedding_length", "cohort_fingerprint", "settings")
 
@@ -58,7 +58,10 @@ def write_model(model: Model, folder: Location, warn: Warn) -> None:
     content = {
         "format_version": MODEL_FORMAT,
         "fairnorm_version": __version__,
-        **{name: getattr(model, name) for name in (*_PLAIN, "group_by", "groups")},
+        **{
+            name: getattr(model, name)
+            for name in (*_PLAIN, "group_by", "groups", "bands", "group_side", "warnings")
+        },
         "thresholds": [asdict(threshold) for threshold in model.thresholds],
         "curves": _by_group(model._curves, _curve_entry),
         "profiles": [
@@ -112,6 +115,9 @@ def load_model(path: str | Path | Location) -> Model:
         **{name: content[name] for name in _PLAIN},
         group_by=tuple(content["group_by"]),
         groups=tuple(content["groups"]),
+        bands=content.get("bands", {}),  # format 1 has none of these three
+        group_side=content.get("group_side", "both"),
+        warnings=tuple(content.get("warnings", ())),
         thresholds=tuple(Threshold(**entry) for entry in content["thresholds"]),
         _curves=_from_groups(content["curves"], curve),
         _references={Profile(p["kind"], p["role"]): _from_groups(p, reference) for p in content["profiles"]},

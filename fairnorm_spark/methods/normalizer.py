@@ -33,6 +33,10 @@ class Sides:
         """The group of all the samples, if they share one, which saves a look-up for each pair."""
         return int(self.group[0]) if len(self.group) and not np.ptp(self.group) else None
 
+    def codes(self, tag: Profile | None) -> Ints:
+        """Return each sample's code under a tag or, with none, its group."""
+        return self.profiles[tag.key][0].astype(np.int32) if tag else self.group
+
     def take(self, samples: Ints) -> Sides:
         return Sides(self.group[samples], {key: values[:, samples] for key, values in self.profiles.items()})
 
@@ -55,6 +59,10 @@ class Cutoffs(ABC):
     @abstractmethod
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
         """Return each sample's cut-off as gallery and as probe. An accepted pair reaches one of its two."""
+
+    @abstractmethod
+    def ceilings(self, sides: Sides) -> tuple[Floats, Floats]:
+        """Return the same from above: a pair at or under the threshold is at or under one of its two."""
 
 
 class Normalizer(ABC):
@@ -106,14 +114,23 @@ class GroupCutoffs(Cutoffs):
     low: Floats
     high: Floats
     role: Role
+    tag: Profile | None
 
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
         samples = gallery if self.role == "gallery" else probe
-        groups = sides.group[samples] if sides.only_group is None else [sides.only_group]
+        groups = (
+            sides.codes(self.tag)[samples] if self.tag or sides.only_group is None else [sides.only_group]
+        )
         return self.low[groups], self.high[groups]
 
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
-        own, other = self.low[sides.group], np.full(len(sides.group), NEVER)
+        return self._by_role(self.low[sides.codes(self.tag)], NEVER)
+
+    def ceilings(self, sides: Sides) -> tuple[Floats, Floats]:
+        return self._by_role(self.high[sides.codes(self.tag)], -NEVER)
+
+    def _by_role(self, own: Floats, otherwise: float) -> tuple[Floats, Floats]:
+        other = np.full(len(own), otherwise)
         return (own, other) if self.role == "gallery" else (other, own)
 
 
@@ -123,12 +140,14 @@ class GroupNormalizer(Normalizer):
 
     curves: Sequence[Curve]
     role: Role = field(default="gallery", kw_only=True)
+    tag: Profile | None = field(default=None, kw_only=True)  # holds the codes, if they are not the groups'
 
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
-        if sides.only_group is not None:
+        if sides.only_group is not None and not self.tag:
             return self.curves[sides.only_group].decision(scores)
         decisions = np.empty(len(scores))
-        for group, positions in positions_by_code(sides.group[gallery if self.role == "gallery" else probe]):
+        samples = gallery if self.role == "gallery" else probe
+        for group, positions in positions_by_code(sides.codes(self.tag)[samples]):
             decisions[positions] = self.curves[group].decision(scores[positions])
         return decisions
 
@@ -151,7 +170,7 @@ class GroupNormalizer(Normalizer):
         room = np.where(np.isfinite(thresholds), _ROUNDING * np.abs(thresholds), 0.0)
         below, at = self._crossings(np.concatenate([thresholds - room, thresholds + room]), 2**24)
         return [
-            GroupCutoffs(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role)
+            GroupCutoffs(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role, self.tag)
             for low, high in zip(below[: len(room)], at[len(room) :], strict=True)
         ]
 
@@ -200,11 +219,17 @@ class SampleCutoffs(Cutoffs):
         return cutoff - room, cutoff + room
 
     def floors(self, sides: Sides) -> tuple[Floats, Floats]:
-        floors = dict.fromkeys(("gallery", "probe"), np.full(len(sides.group), NEVER))
+        return self._limits(sides, -1)
+
+    def ceilings(self, sides: Sides) -> tuple[Floats, Floats]:
+        return self._limits(sides, 1)
+
+    def _limits(self, sides: Sides, sign: int) -> tuple[Floats, Floats]:
+        limits = dict.fromkeys(("gallery", "probe"), np.full(len(sides.group), -sign * NEVER))
         for profile in self.profiles:
             cutoff, room = self._cutoff(*sides.profiles[profile.key])
-            floors[profile.role] = cutoff - room
-        return floors["gallery"], floors["probe"]
+            limits[profile.role] = cutoff + sign * room
+        return limits["gallery"], limits["probe"]
 
 
 def _pair_profiles(

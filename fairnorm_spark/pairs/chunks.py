@@ -7,7 +7,7 @@ A *cell* is a group's own pairs or, in the last cell, all pairs across groups.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -62,6 +62,15 @@ class Pairs:
 
 
 @dataclass(frozen=True)
+class Ceilings:
+    """A request for the lowest impostor pairs too: at least those at or under either sample's ceiling."""
+
+    gallery: Floats
+    probe: Floats
+    receive: Callable[[Pairs], None]  # takes them a few at a time, with scores that only `exact` can use
+
+
+@dataclass(frozen=True)
 class People:
     """The distinct (subject, group) of a chunk's samples."""
 
@@ -95,7 +104,9 @@ class PairChunk(ABC):
     kernel: str | None = None  # which kernel `impostors` last used, if any
 
     @abstractmethod
-    def impostors(self, gallery_floor: Floats, probe_floor: Floats) -> Iterator[Pairs]:
+    def impostors(
+        self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None
+    ) -> Iterator[Pairs]:
         """Yield at least the impostor pairs whose score reaches their gallery's floor or their probe's."""
 
     @abstractmethod

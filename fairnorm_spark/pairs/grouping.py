@@ -65,7 +65,7 @@ class Described:
 def too_many_groups(attributes: Sequence[str]) -> str:
     return (
         f"grouping by {examples(attributes)} makes more than {MAX_GROUPS:,} groups, the limit. "
-        "Group by a demographic attribute, not by an id or an unrounded number."
+        "Group by a demographic attribute, not by an id. Cut a number into `bands`."
     )
 
 

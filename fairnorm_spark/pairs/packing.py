@@ -14,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from fairnorm_spark.errors import EXAMPLES, InputError, examples
 from fairnorm_spark.limits import MAX_NORM, MIN_NORM
+from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.pairs.blocks import Block, Blocks, Rows
 from fairnorm_spark.pairs.grouping import UNLABELLED, Described, Grouping
 from fairnorm_spark.pairs.shards import SUMMARY, ReadSummary, counts_of
@@ -56,6 +57,7 @@ class Packing:
     first_id: str  # a sample whose embedding has that length
     block_size: int
     folder: Location | None = field(repr=False)  # with None, the table is only checked
+    tags: Sequence[Profile] = ()  # each has its codes in the column `{kind}_group`
 
     def blocks_by_group(self) -> Ints:
         # Small tables still make enough blocks to share among the cores.
@@ -91,6 +93,7 @@ class Packing:
             yield _TWINS - bucket, twins.take(places)
         if self.folder:
             known = {"segment": 2 * failed + probe, "subject": subject, "sample_id": ids, "group": group}
+            known |= {tag.key: rows[f"{tag.kind}_group"] for tag in self.tags}
             table = pa.table(known | {"subject_id": subjects.array(), "squares": squares})
             counts = self.blocks_by_group()
             blocks = (np.cumsum(counts) - counts)[group] + subject % counts[group]
@@ -152,9 +155,11 @@ class Packing:
         mean = mean.sum(axis=0) / max(len(mean), 1)
         centred = (prepared(self.similarity, vectors[part]) - mean for part in slices(ends[1], 128))
         distances = np.sqrt(np.concatenate([[0], *(row_dots(part, part) for part in centred)]))
+        tags = {tag.key: np.stack([rows[tag.key].to_numpy(), np.ones(len(rows))]) for tag in self.tags}
         saved = (
             save(Rows(subject, squares, rows["sample_id"], rows["subject_id"]), self.folder),
             save(vectors, self.folder),
+            save(tags, self.folder) if tags else None,
         )
         sizes = tuple(ends), genuines, attempted - genuines, math.sqrt(squares.max()), float(distances.max())
         return Block(0, rows["group"][0].as_py(), *sizes, *saved), mean, float(np.median(distances))

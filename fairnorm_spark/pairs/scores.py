@@ -148,9 +148,11 @@ class GivenScores:
         for span in slices(int(ends[-1]), 2 * SHARD_PAIRS):
             places = np.searchsorted(ends, np.arange(span.start, span.stop), "right")
             some = _take(rows, places)
-            chance = mix(some["hash"], ends[places] - np.r_[span], some["hash"])
+            # A pair with ids keeps its stand-ins under another matcher, so that the two can be paired.
+            own = some["pair" if "pair" in some else "hash"]
+            chance = mix(own, ends[places] - np.r_[span], own)
             stand_ins = {side: 2 * (chance >> 32 * n & _STAND_INS - 1) + n for n, side in enumerate(SIDES)}
-            yield groups, self._content(some | stand_ins, np.argsort(chance), len(groups))
+            yield groups, self._content(some | stand_ins, np.argsort(chance, kind="stable"), len(groups))
 
     def _content(self, rows: Encoded, order: Ints, groups: int) -> Content:
         group = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)

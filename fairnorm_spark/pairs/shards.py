@@ -12,7 +12,16 @@ import pyarrow as pa
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.pairs.addresses import Gathered
 from fairnorm_spark.pairs.blocks import Blocks
-from fairnorm_spark.pairs.chunks import BATCH, FAILED, PairChunk, Pairs, PairsByPerson, PairSource, Sizes
+from fairnorm_spark.pairs.chunks import (
+    BATCH,
+    FAILED,
+    Ceilings,
+    PairChunk,
+    Pairs,
+    PairsByPerson,
+    PairSource,
+    Sizes,
+)
 from fairnorm_spark.pairs.texts import Fingerprint
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices, sum_by_code
 from fairnorm_spark.stats.sums import Additive, ByKey
@@ -112,9 +121,21 @@ class ShardChunk(PairChunk):
         assert self._samples, "the ids of given scores stay in their table"
         return self._samples.ids()
 
-    def impostors(self, gallery_floor: Floats, probe_floor: Floats) -> Iterator[Pairs]:
+    def impostors(
+        self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None
+    ) -> Iterator[Pairs]:
         gallery_floor, probe_floor = gallery_floor - self.score_error, probe_floor - self.score_error
         lowest = min(gallery_floor.min(), probe_floor.min())
+        if low:
+            near = self._impostors[
+                self._impostors.score <= max(low.gallery.max(), low.probe.max()) + self.score_error
+            ]
+            low.receive(
+                near[
+                    near.score - self.score_error
+                    <= np.maximum(low.gallery[near.gallery], low.probe[near.probe])
+                ]
+            )
         for batch in slices(len(self._impostors), BATCH):
             pairs = self._impostors[batch][self._impostors.score[batch] >= lowest]
             yield pairs[pairs.score >= np.minimum(gallery_floor[pairs.gallery], probe_floor[pairs.probe])]

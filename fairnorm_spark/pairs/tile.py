@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from fairnorm_spark.methods.normalizer import NEVER, Sides
 from fairnorm_spark.pairs.blocks import Blocks
-from fairnorm_spark.pairs.chunks import BATCH, FAILED, PairChunk, Pairs, PairsByPerson
-from fairnorm_spark.pairs.kernels.base import Kernel, Operand
+from fairnorm_spark.pairs.chunks import BATCH, FAILED, Ceilings, PairChunk, Pairs, PairsByPerson
+from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand
 from fairnorm_spark.pairs.kernels.choice import KernelSetting, choose_kernel
 from fairnorm_spark.pairs.rectangles import Rectangle
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, in_batches, slices
@@ -97,6 +97,12 @@ class Tile(PairChunk):
         similarity, squares = self._table.similarity, (self._rows[0].squares, self._rows[-1].squares)
         return exact_scores(similarity, self._vectors[0], first, self._vectors[-1], second, squares)
 
+    def _as_products(self, scores: Floats) -> Floats:
+        """Convert cut-offs from scores to the products that a kernel computes."""
+        if self._table.similarity == "euclidean":
+            scores = np.where(scores > 0, NEVER, -np.square(np.maximum(scores, -NEVER)) / 2)
+        return scores - self._table.product_shift
+
     def _operand(self, span: slice, floors: Floats, as_columns: bool) -> tuple[Operand, Ints]:
         """Return some samples of one block as a kernel takes them, and their order there."""
         side, table, kept = int(span.start >= self._split), self._table, self._cache.operands
@@ -104,20 +110,21 @@ class Tile(PairChunk):
         key = self._blocks[side].number, start, as_columns, floors[span].tobytes()
         if key not in kept:
             order = np.argsort(floors[span])
-            cutoffs, rows = floors[span][order], order + start
-            if table.similarity == "euclidean":
-                cutoffs = np.where(cutoffs > 0, NEVER, -np.square(np.maximum(cutoffs, -NEVER)) / 2)
+            rows = order + start
             vectors, squares = self._vectors[side][rows], self._rows[side].squares[rows]
             vectors = table.float32_vectors(vectors, squares, as_columns=as_columns)
-            kept[key] = Operand(vectors, cutoffs - table.product_shift), order
+            kept[key] = Operand(vectors, self._as_products(floors[span][order])), order
             if len(kept) > (BAND + 2) * (1 + table.has_roles):
                 del kept[next(iter(kept))]
         kept[key] = kept.pop(key)
         return kept[key]
 
-    def impostors(self, gallery_floor: Floats, probe_floor: Floats) -> Iterator[Pairs]:
+    def impostors(
+        self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None
+    ) -> Iterator[Pairs]:
         if not self._table.has_roles:
             gallery_floor = probe_floor = np.minimum(gallery_floor, probe_floor)
+            low = low and Ceilings(either := np.maximum(low.gallery, low.probe), either, low.receive)
         # Small tiles share one choice of kernel, since a timing would take as long as one of them.
         is_large = self._blocks[0].usable * self._blocks[-1].usable > 1 << 22
         kernels, groups = self._cache.kernels, tuple(block.group for block in self._blocks if is_large)
@@ -127,14 +134,28 @@ class Tile(PairChunk):
             if groups not in kernels:
                 kernels[groups] = choose_kernel(self._cache.setting, rows, columns)
             kernel, self.kernel = kernels[groups]
-            for pairs in map(Pairs.join, in_batches(kernel.screen(rows, columns, self._room), BATCH, len)):
-                row = row_order[pairs.gallery] + rectangle.rows.start
-                column = column_order[pairs.probe] + rectangle.columns.start
-                pairs = Pairs(row, column, pairs.score)[rectangle.is_impostor(row, column)]
-                # A square root magnifies the error of a short distance, so distances are scored again.
-                shifted = pairs.score + np.float32(self._table.product_shift)
-                scores = shifted if self.score_error else self._exact(pairs.gallery, pairs.probe)
-                yield self._oriented(pairs.gallery, pairs.probe, scores)
+            samples = row_order + rectangle.rows.start, column_order + rectangle.columns.start
+            ceilings = low and (low.gallery[samples[0]], low.probe[samples[1]])
+            lowest = (
+                LowProducts(self._as_products(ceilings[0]), self._as_products(ceilings[1]))
+                if ceilings
+                else None
+            )
+            screened = kernel.screen(rows, columns, self._room, lowest)
+            for pairs in map(Pairs.join, in_batches(screened, BATCH, len)):
+                yield self._placed(rectangle, samples, pairs)
+            if low and lowest:
+                for row, column in map(np.hstack, in_batches(lowest.found, BATCH, np.size)):
+                    low.receive(self._placed(rectangle, samples, Pairs(row, column, np.zeros(len(row)))))
+
+    def _placed(self, rectangle: Rectangle, samples: tuple[Ints, Ints], found: Pairs) -> Pairs:
+        """Turn a kernel's rows, columns and products into the tile's impostor pairs, with scores."""
+        row, column = samples[0][found.gallery], samples[1][found.probe]
+        pairs = Pairs(row, column, found.score)[rectangle.is_impostor(row, column)]
+        # A square root magnifies the error of a short distance, so distances are scored again.
+        shifted = pairs.score + np.float32(self._table.product_shift)
+        scores = shifted if self.score_error else self._exact(pairs.gallery, pairs.probe)
+        return self._oriented(pairs.gallery, pairs.probe, scores)
 
     def impostor_scores(self) -> Iterator[tuple[int, Floats]]:
         if self.sides.only_group is None or not self._of_impostors:

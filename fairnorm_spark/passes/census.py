@@ -37,6 +37,7 @@ class TableCensus(Additive):
     labels: ByKey[Spelling, int] = field(default_factory=ByKey)  # samples, or sides of pairs
     problems: ByKey[str, int] = field(default_factory=ByKey)
     examples: ByKey[str, list[str]] = field(default_factory=ByKey)
+    subjects: ByKey[int, int] = field(default_factory=ByKey)  # by the hash of a group
 
     def describe(self, problem: str) -> str:
         count = counted(self.problems[problem], {"no id": "row", "repeated": "id"}.get(problem, "subject"))
@@ -111,11 +112,20 @@ class Census:
         )
         first, owner, cohort = subjects["id_min"], subjects["table_min"], subjects["cohort_min"]
         return (
-            _found("collision", owner, first, pc.not_equal(first, subjects["id_max"]))
+            _subjects_by_group(rows)
+            + _found("collision", owner, first, pc.not_equal(first, subjects["id_max"]))
             + _found("shared", cohort, first, pc.and_(subjects["tested_any"], cohort.is_valid()))
             + _found("huge", owner, first, pc.greater(subjects["n_sum"], MAX_SAMPLES_PER_SUBJECT))
             + _found("mixed", owner, first, pc.not_equal(subjects["group_min"], subjects["group_max"]))
         )
+
+
+def _subjects_by_group(rows: pa.Table) -> ByKey[int, TableCensus]:
+    found, labelled = ByKey[int, TableCensus](), rows.filter(rows["group"].is_valid())
+    counts = labelled.group_by(["table", "group"], use_threads=False).aggregate([("hash", "count_distinct")])
+    for row in counts.to_pylist():
+        found.setdefault(row["table"], TableCensus()).subjects[row["group"]] = row["hash_count_distinct"]
+    return found
 
 
 def _is_too_varied(counts: ByKey[int, TableCensus]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pairs.chunks import PairSource, Sizes
 from fairnorm_spark.passes.base import Runner
 from fairnorm_spark.passes.counting import TOTALS, CountAt, CountPass, Totals
+from fairnorm_spark.passes.extremes import ExtremeSearch
 from fairnorm_spark.passes.sampling import Sampled, SamplePass
 from fairnorm_spark.passes.subject_counts import as_squares
-from fairnorm_spark.passes.thresholds import Fixed, Fmr, Target, find_thresholds
+from fairnorm_spark.passes.thresholds import Fixed, Fmr, find_thresholds
+from fairnorm_spark.stats.arrays import Ints
 from fairnorm_spark.stats.bracket import SampledRanks
 from fairnorm_spark.stats.inference.evidence import Evidence
-from fairnorm_spark.stats.sums import total
+from fairnorm_spark.stats.sums import Range, total
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,14 @@ class Measuring:
     """What to measure."""
 
     groups: list[str]
-    targets: Sequence[Target]  # with a `Fixed` one, the first normalizer is the baseline
+    targets: Sequence[Fmr | Fixed]
     sample_size: int
     seed: int
     intervals: bool
     curves: bool
     independent: bool = False  # whether the subjects are only stand-ins
+    by_subject: bool = False  # whether to count each group's people, even with no intervals
+    most_subjects: Mapping[int, int] | None = None  # by group, where only one side's people are its own
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class OperatingPoint:
     normalizer: Normalizer
     target_fmr: float | None
     threshold: float  # on the scale of the normalizer's decisions
+    given: bool  # whether the threshold came from outside these pairs
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Measurement:
     sizes: Sizes
     passes: int
     kernels: dict[str, int]
+    subjects: Ints | None  # by group, if they were counted
+    extremes: Range | None  # of the decisions beyond the sample's, by [normalizer, genuine, group]
 
 
 def measure(
@@ -72,7 +79,11 @@ def measure(
         sampling = SamplePass(source, ordered, request.sample_size, request.seed, curves=request.curves)
         samples = list(runner.run_by_key(sampling, source).values())
     with stage("finding thresholds"):
-        thresholds = find_thresholds(runner, source, ordered, samples, targets, neighbours=intervals)
+        sampled = (samples[0].sizes < [source.sizes().impostors, source.sizes().genuines])[:, :-1]
+        extremes = ExtremeSearch.of(ordered, samples, sampled) if request.curves and sampled.any() else None
+        thresholds = find_thresholds(
+            runner, source, ordered, samples, targets, neighbours=intervals, extremes=extremes
+        )
     if not thresholds.impostors[0]:
         return None
 
@@ -80,11 +91,10 @@ def measure(
     for index, (name, normalizer) in enumerate(normalizers.items()):
         for target, result in zip(targets, thresholds.found[index], strict=True):
             assert result
-            threshold = target.threshold if isinstance(target, Fixed) and not index else result.threshold
-            points.append(
-                OperatingPoint(name, normalizer, target.rate if isinstance(target, Fmr) else None, threshold)
-            )
-            found.append(result)
+            given = target.thresholds if isinstance(target, Fixed) else {}
+            threshold = given.get(index, result.threshold)
+            points.append(OperatingPoint(name, normalizer, target.rate, threshold, index in given))
+            found.append(replace(result, looser=min(result.looser, threshold)))
     owners = [index for index in range(len(ordered)) for _ in targets]
     counted_at = [CountAt(owner, point.threshold) for owner, point in zip(owners, points, strict=True)]
     if intervals:
@@ -98,22 +108,33 @@ def measure(
         ]
 
     with stage("counting errors"):
-        counting = CountPass(source, ordered, thresholds.tail, counted_at, len(points), by_subject=intervals)
+        counting = CountPass(
+            source,
+            ordered,
+            thresholds.tail,
+            counted_at,
+            len(points),
+            by_subject=intervals or request.by_subject,
+        )
         counted = runner.run_by_key(counting, source)
     totals = counted.pop(TOTALS)
     at, looser, stricter = np.arange(3 * len(points)).reshape(3, -1).tolist()  # places in `counted_at`
     if totals.at(at).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
         raise RuntimeError("The count of false matches disagrees with the search for the thresholds.")
-    evidence = None
-    if intervals:
+    evidence, people = None, None
+    if counted:
         sums = total(counted.values())
+        people = sums.subjects.copy()
+        for code, most in (request.most_subjects or {}).items():
+            people[:, code] = np.minimum(people[:, code], most)
+    if intervals and people is not None:
         evidence = Evidence(
             counts=totals.at(at),
             looser=totals.at(looser),
             stricter=totals.at(stricter),
-            subjects=sums.subjects[0],
-            impostor_subjects=sums.subjects[1],
-            genuine_subjects=sums.subjects[2],
+            subjects=people[0],
+            impostor_subjects=people[1],
+            genuine_subjects=people[2],
             impostors_by_subject_pair=as_squares(totals.pair_squares),
             impostors_by_subject=as_squares(sums.squares[0]),
             genuines_by_subject=as_squares(sums.squares[1]),
@@ -121,7 +142,16 @@ def measure(
             independent=request.independent,
         )
     figures = points, counted_at, totals, evidence, samples, source.sizes()
-    return Measurement(normalizers, request.groups, *figures, thresholds.passes, thresholds.kernels)
+    subjects = None if people is None or request.independent else people[0, :-1]
+    return Measurement(
+        normalizers,
+        request.groups,
+        *figures,
+        thresholds.passes,
+        thresholds.kernels,
+        subjects,
+        thresholds.extremes if extremes else None,
+    )
 
 
 def _tail_thresholds(ranks: SampledRanks, floor: float) -> list[float]:

@@ -67,7 +67,7 @@ class ProfilePass(Pass[Block, Profiled]):
 
     def scan(self, chunk: Block) -> Profiled:
         table, vectors = self.table, self.table.prepared(chunk)
-        profiles, pooled = {}, Pooled()
+        profiles, pooled = dict(chunk.sides().profiles), Pooled()
         known: dict[tuple[Saved, int, int], CohortScores] = {}  # with no roles, M1 and M2 share their work
         for profile, by_group in self.references.items():
             own, reference = table.span(chunk, profile.role), by_group[chunk.group].load()

@@ -13,7 +13,7 @@ from fairnorm_spark.passes.base import Pass
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
 from fairnorm_spark.stats.bracket import SampledRanks
 from fairnorm_spark.stats.curves import Description, describe
-from fairnorm_spark.stats.sums import ByKey
+from fairnorm_spark.stats.sums import ByKey, Range
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,11 @@ class Drawn:
     decisions: Floats
     kinds: Ints  # each one's cell, plus the number of cells if it is genuine
     counts: Ints  # of all the pairs drawn, by kind, whether or not the normalizer covers them
+    raw: Range  # of their scores, by [genuine, cell]
 
     def __add__(self, other: Drawn) -> Drawn:
         decisions, kinds = np.r_[self.decisions, other.decisions], np.r_[self.kinds, other.kinds]
-        return Drawn(decisions, kinds, self.counts + other.counts)
+        return Drawn(decisions, kinds, self.counts + other.counts, self.raw + other.raw)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Sampled:
     population: float  # about how many impostor pairs the normalizer covers
     sizes: Ints  # [genuine, cell]
     curves: list[Description]  # for each group
+    raw: Range  # of the sampled scores, by [genuine, cell]
+    decisions: Range
 
 
 class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
@@ -67,19 +70,24 @@ class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
         kinds = chunk.cells(pairs, self._groups).astype(np.int16)
         kinds[len(impostors) :] += cells
         counts, state = np.bincount(kinds, minlength=2 * cells), ByKey[int, Drawn]()
+        raw = Range.empty((2, cells))
+        for kind, places in positions_by_code(kinds):
+            raw.include(divmod(kind, cells), pairs.score[places])
         for index, normalizer in enumerate(self._normalizers):
             members = normalizer.members(chunk.sides)
             covered = slice(None) if members is None else members[pairs.gallery] | members[pairs.probe]
             state[index] = Drawn(
-                chunk.decisions(normalizer, pairs[covered], exact=False), kinds[covered], counts
+                chunk.decisions(normalizer, pairs[covered], exact=False), kinds[covered], counts, raw
             )
         return state
 
     def finish(self, key: int, part: Drawn) -> Sampled:
         normalizer, cells, drawn = self._normalizers[key], self._groups + 1, part.counts.reshape(2, -1)
         scores = [np.empty(0)] * (2 * cells)
+        decisions = Range.empty((2, cells))
         for kind, places in positions_by_code(part.kinds):
             scores[kind] = np.sort(part.decisions[places])
+            decisions.include(divmod(kind, cells), scores[kind][[0, -1]])
         weights = np.repeat(self._sizes.impostors / np.maximum(drawn[0], 1), list(map(len, scores[:cells])))
         curves = [
             describe(
@@ -91,4 +99,5 @@ class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
             )
             for group in range(self._groups * self._curves)
         ]
-        return Sampled(SampledRanks.of(np.concatenate(scores[:cells]), weights), weights.sum(), drawn, curves)
+        ranks = SampledRanks.of(np.concatenate(scores[:cells]), weights)
+        return Sampled(ranks, weights.sum(), drawn, curves, part.raw, decisions)

@@ -53,6 +53,10 @@ class _SubsetCutoffs(Cutoffs):
         floor = np.where(self.subset.members(sides), self.threshold, NEVER)
         return floor, floor
 
+    def ceilings(self, sides: Sides) -> tuple[Floats, Floats]:
+        ceiling = np.where(self.subset.members(sides), self.threshold, -NEVER)
+        return ceiling, ceiling
+
 
 def thresholds_within(
     runner: Runner, source: PairSource, subsets: Sequence[Subset], target: Target, seed: int

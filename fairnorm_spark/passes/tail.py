@@ -9,6 +9,7 @@ import numpy as np
 
 from fairnorm_spark.methods.normalizer import NEVER, Cutoffs
 from fairnorm_spark.pairs.chunks import PairChunk, Pairs, PairSource
+from fairnorm_spark.passes.extremes import ChunkExtremes
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.storage.arrow_files import Saved, save
 from fairnorm_spark.storage.files import Location
@@ -33,15 +34,19 @@ class Tail:
         seconds: Floats = source.chunk_pairs()[0] * per_pair + 2e-3
         return seconds
 
-    def pairs(self, chunk: PairChunk, keep: list[Saved] | None = None) -> Iterator[Pairs]:
+    def pairs(
+        self, chunk: PairChunk, keep: list[Saved] | None = None, extremes: ChunkExtremes | None = None
+    ) -> Iterator[Pairs]:
         """Yield a chunk's pairs. If they are worth keeping, add to `keep` where they were saved."""
         if self.kept:
             yield from (saved.load().widened() for saved in self.kept[chunk.number])
             return
-        floors = np.full((2, len(chunk.subject)), NEVER)
+        floors = extremes.floors.copy() if extremes else np.full((2, len(chunk.subject)), NEVER)
         for cutoffs in self.cutoffs:
             np.minimum(floors, cutoffs.floors(chunk.sides), out=floors)
-        for pairs in chunk.impostors(*floors):
+        for pairs in chunk.impostors(floors[0], floors[1], extremes.ceilings if extremes else None):
+            if extremes:
+                extremes.add_highest(pairs)
             if self.folder and keep is not None:
                 keep.append(save(pairs.compact(len(chunk.subject)), self.folder))
             yield pairs.widened()

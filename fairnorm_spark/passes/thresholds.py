@@ -5,7 +5,7 @@ The rule that a threshold follows is in `stats.threshold`, and the search for on
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pairs.chunks import PairChunk, PairSource
 from fairnorm_spark.passes.base import Pass, Runner
+from fairnorm_spark.passes.extremes import ChunkExtremes, ExtremeSearch
 from fairnorm_spark.passes.sampling import Sampled
 from fairnorm_spark.passes.tail import MAX_KEPT_SHARE, Tail
 from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.bracket import Bracket, BracketCounts, Found, Search
-from fairnorm_spark.stats.sums import Additive, ByKey
+from fairnorm_spark.stats.sums import Additive, ByKey, Range
 from fairnorm_spark.stats.threshold import allowed_false_matches
 from fairnorm_spark.storage.arrow_files import Saved
 
@@ -34,11 +35,16 @@ class Rank:
     count: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fixed:
-    """As many false matches as the first normalizer makes at this threshold."""
+    """Thresholds that are given. Any other normalizer gets as many false matches as the first of these."""
 
-    threshold: float
+    thresholds: Mapping[int, float]  # by normalizer
+    rate: float | None = None  # the target that they were found for, on other pairs
+
+    def leader(self, normalizer: int) -> int:
+        """Return the normalizer whose given threshold sets this one's false matches."""
+        return normalizer if normalizer in self.thresholds else min(self.thresholds)
 
 
 Target = Fmr | Rank | Fixed
@@ -51,6 +57,7 @@ class Thresholds:
     tail: Tail
     passes: int
     kernels: dict[str, int]  # how many impostor pairs each kernel screened
+    extremes: Range  # of the decisions, by [normalizer, genuine, group], if they were sought
 
 
 @dataclass(frozen=True)
@@ -59,24 +66,33 @@ class Counted(Additive):
     impostors: Ints  # by normalizer
     kept: ByKey[int, list[Saved]]
     kernels: ByKey[str, int]
+    extremes: Range
 
 
 class BracketPass(Pass[PairChunk, Counted]):
     """Counts the impostor scores above and inside some brackets, each of which belongs to a normalizer."""
 
     def __init__(
-        self, normalizers: Sequence[Normalizer], brackets: Sequence[tuple[int, Bracket]], tail: Tail
+        self,
+        normalizers: Sequence[Normalizer],
+        brackets: Sequence[tuple[int, Bracket]],
+        tail: Tail,
+        extremes: ExtremeSearch | None,
     ) -> None:
+        self._extremes = extremes
         self._normalizers, self._brackets, self._tail = normalizers, brackets, tail
         self._cutoffs = [normalizers[index].cutoffs_at_each([b.low, b.high]) for index, b in brackets]
         self._rising = sorted(range(len(brackets)), key=lambda place: brackets[place][1].low)
 
     def seconds(self, source: PairSource) -> Floats:
-        return self._tail.seconds(source)
+        with_genuines = bool(self._extremes and self._extremes.sampled[1].any())
+        seconds: Floats = self._tail.seconds(source) + source.chunk_pairs()[1] * 1e-6 * with_genuines
+        return seconds
 
     def scan(self, chunk: PairChunk) -> Counted:
         counts, kept, error = ByKey[int, BracketCounts](), list[Saved](), chunk.score_error
-        for batch in self._tail.pairs(chunk, kept):
+        extremes = ChunkExtremes(self._extremes, chunk) if self._extremes else None
+        for batch in self._tail.pairs(chunk, kept, extremes):
             # Only the pairs that may reach one bracket can reach the normalizer's higher ones.
             reaching, found = [batch] * len(self._normalizers), ByKey[int, BracketCounts]()
             for place in self._rising:
@@ -100,6 +116,7 @@ class BracketPass(Pass[PairChunk, Counted]):
             np.array(covered),
             ByKey({chunk.number: kept} if self._tail.folder else {}),
             ByKey({chunk.kernel: pairs_here} if chunk.kernel else {}),
+            extremes.found if extremes else Range.empty((0,)),
         )
 
 
@@ -111,22 +128,34 @@ def find_thresholds(
     targets: Sequence[Target],
     *,
     neighbours: bool = False,
+    extremes: ExtremeSearch | None = None,
 ) -> Thresholds:
     """Repeat `BracketPass` until every search ends. `neighbours` also asks for `looser` and `stricter`."""
 
-    def expected(target: Target, sample: Sampled) -> float:
+    def expected(target: Target, index: int) -> float:
         if isinstance(target, Fixed):
-            return samples[0].ranks.rank_of(target.threshold)
-        return target.count if isinstance(target, Rank) else target.rate * sample.population
+            return samples[target.leader(index)].ranks.rank_of(target.thresholds[target.leader(index)])
+        return target.count if isinstance(target, Rank) else target.rate * samples[index].population
+
+    def allowed(target: Target, index: int) -> int:
+        if isinstance(target, Fixed):
+            return above[target, target.leader(index)]
+        return (
+            target.count
+            if isinstance(target, Rank)
+            else allowed_false_matches(int(impostors[index]), target.rate)
+        )
 
     searches = [
-        [Search(s.ranks, expected(t, s), rough=source.computed, neighbours=neighbours) for t in targets]
-        for s in samples
+        [Search(s.ranks, expected(t, n), rough=source.computed, neighbours=neighbours) for t in targets]
+        for n, s in enumerate(samples)
     ]
-    fixed = [target for target in targets if isinstance(target, Fixed)]
-    allowed: dict[Target, int] = {target: target.count for target in targets if isinstance(target, Rank)}
+    fixed = [
+        (target, index) for target in targets if isinstance(target, Fixed) for index in target.thresholds
+    ]
+    above: dict[tuple[Fixed, int], int] = {}  # the false matches at each given threshold
     impostors: Ints = np.ones(len(normalizers), np.int64)
-    tail, passes, kernels = None, 0, ByKey[str, int]()
+    tail, passes, first = None, 0, None
     while pending := [
         (index, target, search)
         for index, row in enumerate(searches)
@@ -134,26 +163,27 @@ def find_thresholds(
         if impostors[index] and not search.found
     ]:
         brackets = [(index, search.bracket) for index, _, search in pending]
-        brackets += [(0, Bracket(np.full(2, target.threshold))) for target in fixed if not passes]
+        brackets += [(n, Bracket(np.full(2, target.thresholds[n]))) for target, n in fixed if not passes]
         tail = _tail_for(runner, source, normalizers, samples, brackets, tail)
-        counted = runner.run(BracketPass(normalizers, brackets, tail), source)
+        counted = runner.run(BracketPass(normalizers, brackets, tail, None if passes else extremes), source)
+        first = first or counted
         found = [
             counted.brackets.get(n) or BracketCounts.of(b, np.empty(0)) for n, (_, b) in enumerate(brackets)
         ]
-        allowed |= {
-            target: counts.above for target, counts in zip(fixed, found[len(pending) :], strict=False)
-        }
-        impostors, passes, kernels = counted.impostors, passes + 1, kernels or counted.kernels
+        above |= {given: counts.above for given, counts in zip(fixed, found[len(pending) :], strict=False)}
+        impostors, passes = counted.impostors, passes + 1
         for (index, target, search), counts in zip(pending, found, strict=False):
             if pairs := int(impostors[index]):
-                most = (
-                    allowed_false_matches(pairs, target.rate) if isinstance(target, Fmr) else allowed[target]
-                )
-                search.update(counts, most, pairs)
+                search.update(counts, allowed(target, index), pairs)
         tail = replace(tail, folder=None, kept=tail.kept or counted.kept)
-    assert tail
+    assert tail and first
     return Thresholds(
-        [[search.found for search in row] for row in searches], impostors, tail, passes, kernels
+        [[search.found for search in row] for row in searches],
+        impostors,
+        tail,
+        passes,
+        first.kernels,
+        first.extremes,
     )
 
 

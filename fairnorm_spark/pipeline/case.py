@@ -10,21 +10,29 @@ import pandas as pd
 from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case
+from fairnorm_spark.config.policy import DEPLOYED
+from fairnorm_spark.config.schema import Draw
+from fairnorm_spark.errors import examples
+from fairnorm_spark.labels import PAIR_IDS
 from fairnorm_spark.methods.model_files import write_model
 from fairnorm_spark.passes.measuring import Measurement
+from fairnorm_spark.passes.uncompared import GenuinesAcross
 from fairnorm_spark.pipeline.dataset import Comparisons, Dataset, check_tables, score_frame
+from fairnorm_spark.pipeline.deployed import as_normalizer, check_fits, describe
 from fairnorm_spark.pipeline.fitting import Fitted, fit_methods, load_for
 from fairnorm_spark.pipeline.fusion import fused_inputs
-from fairnorm_spark.pipeline.inputs import open_tables
-from fairnorm_spark.pipeline.measuring import measure_methods
+from fairnorm_spark.pipeline.inputs import deployed_model, open_tables
+from fairnorm_spark.pipeline.measuring import Audited, measure_methods
 from fairnorm_spark.pipeline.pair_lists import protocol_inputs, repeats
 from fairnorm_spark.pipeline.recommending import recommendation
 from fairnorm_spark.pipeline.run import CaseRun, Journal, Run
 from fairnorm_spark.results import measured as figures
+from fairnorm_spark.results.buckets import bucket_table
 from fairnorm_spark.results.measured import Tables
 from fairnorm_spark.spark.normalizing import normalized
 from fairnorm_spark.spark.scoring import public_columns
 from fairnorm_spark.spark.tables import selected
+from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
 from fairnorm_spark.storage.uris import safe_name
 
@@ -35,6 +43,7 @@ class CaseResult:
     record: dict[str, Any]  # its entry in the manifest
     warnings: list[str]
     recommendation: dict[str, Any] | None
+    audited: Audited
 
 
 def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
@@ -44,27 +53,55 @@ def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
 
 
 def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
+    """Audit the cases, starting with any that give thresholds to others, and return them in order."""
     jobs = [CaseRun(run, case, Journal(case.label)) for case in cases]
     # A mistake in the last case must not show only after hours of work on the others.
+    for job in jobs:
+        if model := deployed_model(job):
+            check_fits(job, model)
     for job in jobs if len(jobs) > 1 else ():
         with job.journal.stage("opening the tables"):
             for system in job.case.members or [job.case]:
-                open_tables(replace(job, case=system))
-    return list(map(audit_case, jobs))
+                scores = open_tables(replace(job, case=system)).test.scores
+                if scores and run.config.reference_system and not scores.has(*PAIR_IDS):
+                    raise scores.error(
+                        "reference_system matches pairs by gallery_id and probe_id, which it lacks."
+                    )
+    results: dict[tuple[str, str | None], CaseResult] = {}
+    for job in sorted(jobs, key=lambda job: bool(job.case.threshold_from)):
+        source = results.get((job.case.system_name, job.case.threshold_from))
+        results[job.case.system_name, job.case.protocol_name] = audit_case(
+            job, source.audited if source else None
+        )
+    return [results[case.system_name, case.protocol_name] for case in cases]
 
 
-def audit_case(job: CaseRun) -> CaseResult:
+def _fit(job: CaseRun, repeat: int = 0) -> tuple[Dataset, dict[str, Fitted]]:
+    """Check and load the tables, fit the methods, and add the system's saved model to them."""
+    methods = job.case.methods
+    dataset, fitted = fit_methods(job, load_for(job, check_case(job, repeat), methods), methods)
+    if model := deployed_model(job):
+        test, normalizer = as_normalizer(job, dataset.test, model)
+        deployed = {"baseline": fitted["baseline"], DEPLOYED: Fitted(normalizer, None)}
+        return replace(dataset, test=test), deployed | fitted
+    return dataset, fitted
+
+
+def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult:
     case, config, journal, output = job.case, job.config, job.journal, job.run.output
-    checked = check_case(job)
-    loaded = load_for(job, checked, case.methods)
-    dataset, fitted = fit_methods(job, loaded, case.methods)
-    test = dataset.test
-    measured = measure_methods(job, test, fitted, intervals=config.intervals, curves=True)
+    dataset, fitted = _fit(job)
+    test, like, model = dataset.test, None, deployed_model(job)
+    if thresholds_of:
+        like = thresholds_of.measured
+        _warn_of_refitting(job, thresholds_of.job.case, fitted)
+    _count_genuines_across(job, test)
+    measured = measure_methods(job, test, fitted, like=like, intervals=config.intervals, curves=True)
     with journal.stage("working out the figures"):
-        tables = figures.rate_tables(case, measured) | figures.curve_tables(measured)
+        tables = figures.rate_tables(case, measured, journal.genuines_across) | figures.curve_tables(measured)
+        if measured.evidence:
+            tables["buckets"] = bucket_table(measured.evidence, tables["summary"], measured.groups)
     figures.warn_of_figures(tables, measured, journal.warn)
-    tables = figures.as_stored(case, tables | {"repeats": _over_repeats(job, tables["summary"])})
-
+    tables = figures.as_stored(case, tables | {"repeats": _over_repeats(job, tables["summary"], like)})
     models = _write_models(job, fitted, measured, output.staging) if output else {}
     if output and config.write_scores:
         with journal.stage("writing the scores"):
@@ -76,6 +113,10 @@ def audit_case(job: CaseRun) -> CaseResult:
         "comparison": test.kind,
         "score_type": case.system.similarity if case.of_embeddings else case.score_type,
         "group_by": case.protocol.group_by,
+        "group_side": case.protocol.group_side,
+        "min_subjects": case.protocol.min_subjects,
+        "threshold_from": case.threshold_from,
+        "deployed": model and describe(job, model),
         "groups": measured.groups,
         "impostors": int(measured.totals.impostors.sum()),
         "genuines": int(measured.totals.genuines.sum()),
@@ -84,25 +125,51 @@ def audit_case(job: CaseRun) -> CaseResult:
         "left_out": journal.left_out,
         "cohort_impostors": journal.cohort_impostors,
         "skipped_methods": case.skipped_methods,
+        "small_cohorts": journal.small_cohorts,
         "models": models,
+        "models_with_embeddings": [
+            name for name in models if (own := fitted[name].model) and own.holds_embeddings
+        ],
         "selection_passes": measured.passes,
         "kernels": dict(measured.kernels),
         "timings": journal.timings,
     }
-    return CaseResult(tables, record, journal.warnings, advice)
+    return CaseResult(tables, record, journal.warnings, advice, Audited(job, test, fitted, measured))
 
 
-def _over_repeats(job: CaseRun, first: pd.DataFrame) -> pd.DataFrame:
+def _warn_of_refitting(job: CaseRun, source: Case, fitted: Mapping[str, Fitted]) -> None:
+    by_group = [
+        name for name in job.case.methods[1:] if not (model := fitted[name].model) or model.needs_group
+    ]
+    if by_group and source.protocol.group_by != job.case.protocol.group_by:
+        job.journal.warn(
+            f"{examples(by_group, 25)} take their thresholds from {source.protocol_name!r}, but are "
+            "fitted to this protocol's own groups. To see one model under every grouping, audit it as `model`"
+        )
+
+
+def _count_genuines_across(job: CaseRun, test: Comparisons) -> None:
+    """Record the genuine pairs that a protocol never compares, because it pairs samples within groups."""
+    protocol, table = job.case.protocol, test.tables.embeddings
+    within_groups = isinstance(protocol.pairs, Draw) or not (protocol.pairs or protocol.cross_group)
+    if table and test.blocks and test.mixed and within_groups:
+        counting = GenuinesAcross(test.blocks, len(test.groups), job.config.on_invalid == "reject")
+        with job.journal.stage("checking the tables"):
+            counts = total(job.cluster.run_by_key(counting, test.blocks).values())
+        job.journal.leave_out_across(table, dict(zip(test.groups, counts.tolist(), strict=True)))
+
+
+def _over_repeats(job: CaseRun, first: pd.DataFrame, like: Measurement | None) -> pd.DataFrame:
     """Compute the mean and the sample standard deviation of TMR and WERM over a protocol's draws."""
     case, summaries, draws = job.case, [first], repeats(job.case)
     if draws == 1:
         return pd.DataFrame()
     for repeat in range(1, draws):
         again = job.quietly(step=f"draw {repeat + 1} of {draws}")
-        dataset, fitted = fit_methods(
-            again, load_for(again, check_case(again, repeat), case.methods), case.methods
+        dataset, fitted = _fit(again, repeat)
+        summaries.append(
+            figures.rate_tables(case, measure_methods(again, dataset.test, fitted, like=like))["summary"]
         )
-        summaries.append(figures.rate_tables(case, measure_methods(again, dataset.test, fitted))["summary"])
     table = first[["method", "target_fmr"]].assign(splits=draws)
     for figure in ("tmr", "werm"):
         values = pd.concat([summary[figure] for summary in summaries], axis=1)
@@ -117,7 +184,8 @@ def _write_models(
     case, journal, paths = job.case, job.journal, {}
     with journal.stage("writing the models"):
         for name, method in fitted.items():
-            if method.model:
+            wanted = job.config.write_models
+            if method.model and wanted != "none" and (wanted == "all" or not method.model.holds_embeddings):
                 paths[name] = "/".join(
                     ["models", *map(safe_name, (case.system_name, case.protocol_name, name))]
                 )
@@ -141,7 +209,7 @@ def _write_scores(job: CaseRun, test: Comparisons, fitted: Mapping[str, Fitted],
         *(c for i, name in enumerate(fitted) for c in (F.lit(name), F.col(f"outputs.n{i}")))
     )
     rows = outputs.select("*", F.explode(by_method).alias("method", "normalized_score"))
-    columns = public_columns(frame, test.grouping, attributes, case.sign)
+    columns = public_columns(frame, test.grouping, attributes, case.sign, case.protocol.group_side)
     columns |= {"normalized_score": F.col("normalized_score"), "method": F.col("method")}
     target = folder / f"system={safe_name(case.system_name)}" / f"protocol={safe_name(case.protocol_name)}"
     selected(rows, columns).write.partitionBy("method").parquet(target.spark_path)

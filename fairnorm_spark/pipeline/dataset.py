@@ -5,32 +5,36 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fairnorm_spark.errors import counted, examples
-from fairnorm_spark.labels import SIDES
-from fairnorm_spark.methods.base import Profile, score_range
+from fairnorm_spark.errors import InputError, counted, examples
+from fairnorm_spark.labels import SIDES, label_columns
+from fairnorm_spark.methods.base import ROLES, TAGS, Profile, score_range
 from fairnorm_spark.pairs.all_pairs import AllPairs
 from fairnorm_spark.pairs.blocks import Blocks
-from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.pairs.grouping import UNLABELLED, Grouping
 from fairnorm_spark.pairs.listed import ListedPairs
 from fairnorm_spark.pairs.packing import Packing
+from fairnorm_spark.pairs.scores import profile_columns
 from fairnorm_spark.pairs.shards import ReadSummary, Shards
+from fairnorm_spark.passes.census import TableCensus
 from fairnorm_spark.pipeline.inputs import (
     Inputs,
     Population,
     count_labels,
     dealt_key,
     score_reader,
+    tag_attributes,
     with_listed_scores,
 )
 from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.protocols.one_sided import with_original_ids
 from fairnorm_spark.spark import sources
 from fairnorm_spark.spark.scoring import score_chunks
-from fairnorm_spark.spark.tables import INVALID_HINT, Table, with_groups
+from fairnorm_spark.spark.tables import INVALID_HINT, Table, count_spellings, with_groups
 
 FAILURE = "failure to acquire"
 # False matches of all methods that one tile may hold in memory.
@@ -48,6 +52,9 @@ class Comparisons:
     blocks: Blocks | None = None
     source: AllPairs | Shards | None = None
     profiles: Sequence[Profile] = ()  # those that its samples have
+    subjects: Mapping[int, int] | None = None  # the people of each group, if the tables name them
+    mixed: bool = False  # whether some subject has samples in several groups
+    tags: Mapping[str, Grouping] = field(default_factory=dict)  # what the codes of each of its `TAGS` mean
 
     @property
     def groups(self) -> list[str]:
@@ -73,21 +80,74 @@ class Dataset:
         """List the groups that a method must serve: the test set's or, with none, all."""
         return self.test.groups or self.cohort.groups
 
+    def small_cohorts(self, least: int) -> dict[str, int]:
+        """Return the groups that have some people in the cohort, but fewer than this, and their numbers."""
+        people = sorted((self.cohort.subjects or {}).items())
+        return {self.cohort.groups[code]: count for code, count in people if count < least}
 
-def check_tables(job: CaseRun, inputs: Inputs, *, to_load: bool = True) -> Dataset:
+
+def check_tables(job: CaseRun, inputs: Inputs, *, to_load: bool = True, tags: bool = True) -> Dataset:
     """Check the ids and form the groups. If `load` is to follow, it may find its scores already read."""
     with job.journal.stage("checking the tables"):
         test, cohort = (
             replace(people, scores=with_listed_scores(people), pairs=None) if people.scores else people
             for people in (inputs.test, inputs.cohort)
         )
-        labels = count_labels(job, replace(inputs, test=test, cohort=cohort), to_load=to_load)
-    of_test, of_cohort = (sum(map(Counter, own.values()), Counter()) for own in labels)
-    grouping = Grouping.of(job.case.protocol.group_by, of_test, of_cohort)
-    sizes = {identity: grouping.sizes(counts) for own in labels for identity, counts in own.items()}
-    return Dataset(
-        inputs, Comparisons(test, grouping, False, sizes), Comparisons(cohort, grouping, True, sizes)
+        tags = tags and bool(tag_attributes(job))
+        found = count_labels(job, replace(inputs, test=test, cohort=cohort), to_load=to_load and not tags)
+        labels = (sum((Counter(own.labels) for own in half.values()), Counter()) for half in found)
+        grouping = Grouping.of(job.case.protocol.group_by, *labels)
+        sizes = {identity: grouping.sizes(own.labels) for half in found for identity, own in half.items()}
+        tested, others = (
+            _with_people(job, Comparisons(tables, grouping, in_cohort, sizes), found[in_cohort])
+            for tables, in_cohort in ((test, False), (cohort, True))
+        )
+        return Dataset(inputs, _with_tags(job, tested) if tags else tested, others)
+
+
+def _with_people(job: CaseRun, compared: Comparisons, found: Mapping[str, TableCensus]) -> Comparisons:
+    """Add each group's number of people. Under `group_side`, only that side's people are the group's own."""
+    table, side = compared.tables.scores or compared.tables.embeddings, job.case.protocol.group_side
+    if table and side != "both" and not compared.independent:
+        prefix = table.prefixes([side])[0]
+        own = with_groups(
+            table.frame if prefix else table.frame.where(F.col("role") == side), compared.grouping, prefix
+        )
+        rows = own.groupBy(f"{prefix}group").agg(F.count_distinct(f"{prefix}subject_id")).dropna().collect()
+        return replace(compared, subjects={row[0]: row[1] for row in rows})
+    code_of, censuses = compared.grouping.code_of_hash(), [found[table.identity]] if table else found.values()
+    subjects = {code_of[group]: count for own in censuses for group, count in own.subjects.items()}
+    return replace(
+        compared, subjects=subjects or None, mixed=any("mixed" in own.problems for own in censuses)
     )
+
+
+def _with_tags(job: CaseRun, test: Comparisons) -> Comparisons:
+    """Give each test sample the codes of its `TAGS`, as profiles. With no label, the code is UNLABELLED."""
+    table, wanted, groupings = test.tables.scores or test.tables.embeddings, tag_attributes(job), {}
+    assert table
+    frame, prefixes = table.frame, table.prefixes(SIDES)
+    profiles = [Profile(kind, role) for kind in TAGS if kind in wanted for role in ROLES]
+    for kind, attributes in wanted.items():
+        own = [f"{prefix}{kind}_" for prefix in prefixes]
+        if not table.has(*label_columns(1, own[0])):
+            raise InputError(
+                f"The model's groups, by {attributes[0].name}, must be among those of a fused system."
+            )
+        counts = (count_spellings(table.frame, label_columns(len(attributes), prefix)) for prefix in own)
+        groupings[kind] = Grouping.of([a.name for a in attributes], sum(map(Counter, counts), Counter()), {})
+        frame = with_groups(frame, groupings[kind], *own).fillna(
+            UNLABELLED, [f"{prefix}group" for prefix in own]
+        )
+    for profile in profiles if test.tables.scores else ():
+        values = F.col(f"{profile.key}_group").cast("double"), F.lit(1.0)
+        frame = frame.withColumns(dict(zip(profile_columns([profile]), values, strict=True)))
+    tagged = table.with_frame(frame, "tagged")
+    tables = (
+        replace(test.tables, scores=tagged) if test.tables.scores else replace(test.tables, embeddings=tagged)
+    )
+    sizes = {tagged.identity: test.sizes[table.identity]}
+    return replace(test, tables=tables, sizes=sizes, profiles=profiles, tags=groupings)
 
 
 def load(job: CaseRun, compared: Comparisons, *, pairs: bool = True) -> Comparisons:
@@ -115,7 +175,9 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
     def pack() -> tuple[Blocks, ReadSummary]:
         folder = None if only_check else cluster.folder("blocks")
         described = [sizes[code] for code in range(len(grouping.labels))], similarity, table.has("role")
-        packing = Packing(grouping, *described, *sources.first_length(table), block_size, folder)
+        packing = Packing(
+            grouping, *described, *sources.first_length(table), block_size, folder, compared.profiles
+        )
         return sources.pack(cluster, table, packing)
 
     with job.journal.stage(f"packing {table.key.replace('_', ' ')}"):
@@ -140,7 +202,7 @@ def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blo
     cluster, reject, groups = job.cluster, job.config.on_invalid == "reject", len(compared.groups)
 
     def score() -> tuple[Shards, ReadSummary]:
-        if not (pairs := table.stored.rows if table.stored else table.frame.count()):
+        if not (pairs := table.count()):
             raise table.error("it has no rows.")
         listed = ListedPairs(blocks, pairs, groups, reject, compared.in_cohort, cluster.folder("shards"))
         return sources.score_listed(cluster, table, listed)
@@ -230,11 +292,16 @@ def oriented(job: CaseRun, table: Table, grouping: Grouping, sides: Sequence[str
     return frame.withColumn("score", table.usable_score(job.case.sign))
 
 
+def with_own_ids(job: CaseRun, compared: Comparisons, pairs: DataFrame) -> DataFrame:
+    """Undo the renaming of embeddings under `group_side`, in a frame of pairs."""
+    return pairs if compared.tables.scores else with_original_ids(pairs, job.case.protocol.group_side)
+
+
 def score_frame(job: CaseRun, compared: Comparisons) -> DataFrame:
     """Make a score frame of the pairs that the audit counts."""
     if not (table := compared.tables.scores):
         assert compared.source
-        return score_chunks(job.cluster, compared.source, compared.profiles)
+        return with_own_ids(job, compared, score_chunks(job.cluster, compared.source, compared.profiles))
     labelled = F.col("gallery_group").isNotNull() & F.col("probe_group").isNotNull()
     rejected = table.is_genuine() & F.lit(job.config.on_invalid == "reject")
     return oriented(job, table, compared.grouping).where(labelled & (F.col("score").isNotNull() | rejected))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fairnorm_spark.config.cases import Case
+from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.base import Curve, GroupMethod, GroupScores, Profile, Role, SampleMethod
 from fairnorm_spark.methods.fitting import fit_curves
 from fairnorm_spark.methods.model import Model
@@ -16,6 +17,8 @@ from fairnorm_spark.passes.profiles import Pooled
 from fairnorm_spark.pipeline.dataset import Comparisons, Dataset, load
 from fairnorm_spark.pipeline.references import ByGroup, cohort_references, profile_embeddings, profile_scores
 from fairnorm_spark.pipeline.run import CaseRun
+
+FEW_COHORT_SUBJECTS = 30
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
     """Return the dataset with the profiles that the test samples need, and the fitted methods."""
     case, cohort, groups = job.case, dataset.cohort, dataset.cohort.groups
     methods, (needs, profiles) = [METHODS[name] for name in names], _needs(case, names)
+    if profiles or needs - {"nothing"}:
+        _check_cohort_sizes(job, dataset)
     divisors = [p for p in profiles if any(isinstance(m, SampleMethod) and p in m.profiles for m in methods)]
 
     # The cohort's mean and scatter stand in for a sample's scores against it, and for its own pairs.
@@ -94,6 +99,27 @@ def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> tuple[D
     return replace(dataset, test=test), fitted
 
 
+def _check_cohort_sizes(job: CaseRun, dataset: Dataset) -> None:
+    if dataset.cohort.subjects is None and job.config.min_cohort_subjects:
+        raise InputError(
+            "min_cohort_subjects counts the cohort's people, but its scores have no subject ids."
+        )
+    job.journal.small_cohorts = dataset.small_cohorts(FEW_COHORT_SUBJECTS)
+    for text in _cohort_warnings(dataset):
+        job.journal.warn(text)
+
+
+def _cohort_warnings(dataset: Dataset) -> tuple[str, ...]:
+    small = ", ".join(
+        f"{name!r} ({count})" for name, count in dataset.small_cohorts(FEW_COHORT_SUBJECTS).items()
+    )
+    text = (
+        f"the cohort has fewer than {FEW_COHORT_SUBJECTS} people in {small}, so what is fitted to them "
+        "may not hold for others. Add people, or set min_cohort_subjects with `on_missing_cohort: pooled`"
+    )
+    return (text,) if small else ()
+
+
 def _distributions(job: CaseRun, cohort: Comparisons) -> dict[str, GroupScores]:
     assert cohort.source
     with job.journal.stage("comparing the cohort's pairs"):
@@ -121,8 +147,16 @@ def _fit_by_group(
     job: CaseRun, dataset: Dataset, method: GroupMethod, cohort: Mapping[str, GroupScores]
 ) -> Fitted:
     case, fall_back = job.case, job.config.on_missing_cohort == "pooled"
+    # A method on profiles has had its small groups settled with their references.
+    too_small = {} if case.profiles_of(method.name) else dataset.small_cohorts(job.config.min_cohort_subjects)
     curves = fit_curves(
-        method, cohort, dataset.required, case.fit_options, fall_back=fall_back, warn=job.journal.warn
+        method,
+        cohort,
+        dataset.required,
+        case.fit_options,
+        fall_back=fall_back,
+        warn=job.journal.warn,
+        too_small=too_small,
     )
     role: Role = next((profile.role for profile in case.profiles_of(method.name)), "gallery")
     normalizer = GroupNormalizer([curves.get(name) or curves[None] for name in dataset.required], role=role)
@@ -156,4 +190,7 @@ def _model(
         settings=settings,
         _curves=curves,
         _references=references,
+        bands={name: edges for name, edges in case.protocol.bands.items() if name in case.protocol.group_by},
+        group_side=case.protocol.group_side,
+        warnings=_cohort_warnings(dataset) if dataset.cohort.blocks or dataset.cohort.source else (),
     )

@@ -62,8 +62,11 @@ def _place(path: str | None) -> Location | None:
 
 
 def input_places(config: Config) -> list[Location]:
-    """Return the files and folders that the config names as tables, and stop if one does not exist."""
+    """Return the files and folders that the config names as inputs, and stop if one does not exist."""
     named = {_place(path): key for key, ref in _tables(config) for path in (ref.path, ref.metadata)}
+    named |= {
+        _place(case.system.model): "model" for case in cases(config) if isinstance(case.system.model, str)
+    }
     for place in filter(None, named):
         with reading(place):
             missing = not place.exists()

@@ -24,7 +24,7 @@ def fused_inputs(job: CaseRun, repeat: int) -> Inputs:
     """Fuse the members' test scores, and their cohorts, which are converted in the same way."""
     case, journal, tests, cohorts = job.case, job.journal, [], []
     for member, method in zip(map(job.quietly, case.members), case.system.fuse.values(), strict=True):
-        checked = check_tables(member, protocol_inputs(member, repeat))
+        checked = check_tables(member, protocol_inputs(member, repeat), tags=False)
         dataset, fitted = fit_methods(
             member, load_for(member, checked, [method], case.has_cohort_pairs), [method]
         )

@@ -1,24 +1,24 @@
-"""The tables of one system under one protocol: read, thinned and split as the protocol says."""
+"""The tables of one system under one protocol: opened, and their ids checked."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case, cases
-from fairnorm_spark.config.schema import Draw, TableRef
+from fairnorm_spark.config.schema import Keep, TableRef
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.formats import GENUINE_WORDS
 from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
 from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.model import Model
+from fairnorm_spark.methods.model_files import load_model
 from fairnorm_spark.pairs.scores import GivenScores
-from fairnorm_spark.pairs.texts import Spelling
 from fairnorm_spark.passes.census import TableCensus
 from fairnorm_spark.pipeline.run import CaseRun
-from fairnorm_spark.protocols.samples import capped, cohort_subjects, enrolled, within, without
+from fairnorm_spark.spark.columns import Attribute
 from fairnorm_spark.spark.reading import Reader, unknown_ids
 from fairnorm_spark.spark.sources import take_census
 from fairnorm_spark.spark.tables import Table
@@ -49,31 +49,81 @@ class Inputs:
     cohort: Population
     gallery_cohort_scores: Table | None = None
     probe_cohort_scores: Table | None = None
+    exclude: Table | None = None
+
+    @property
+    def described(self) -> list[tuple[Table, bool, Sequence[str]]]:
+        """List the tables that describe people, with whether those are the cohort's, and on which sides."""
+        given = [(table, False, SIDES) for table in (self.test.embeddings, self.test.scores)]
+        given += [(table, True, SIDES) for table in (self.cohort.embeddings, self.cohort.scores)]
+        against = [(self.gallery_cohort_scores, True, SIDES[1:]), (self.probe_cohort_scores, True, SIDES[:1])]
+        return [(table, in_cohort, sides) for table, in_cohort, sides in (*given, *against) if table]
 
 
 def match_columns(case: Case) -> dict[str, str]:
     """Name the internal column of each attribute that a draw matches on."""
-    draws = [draw for draw in (case.protocol.pairs, case.protocol.cohort_pairs) if isinstance(draw, Draw)]
-    attributes = dict.fromkeys(attribute for draw in draws for attribute in draw.match)
-    return {attribute: f"match_{index}" for index, attribute in enumerate(attributes)}
+    return {attribute: f"match_{index}" for index, attribute in enumerate(case.protocol.matched)}
 
 
-def _attributes(case: Case) -> list[str]:
-    return [*case.protocol.group_by, *match_columns(case)]
+def keep_columns(case: Case) -> dict[str, Keep]:
+    """Give each rule of `keep` under the internal column that it looks at."""
+    return {f"keep_{index}": rule for index, rule in enumerate(case.protocol.keep.values())}
+
+
+def deployed_model(job: CaseRun) -> Model | None:
+    """Open the system's `model`, if it has one."""
+    given = job.case.system.model
+
+    def load() -> Model:
+        return load_model(given)
+
+    return job.run.once(load, given) if isinstance(given, str) else given
+
+
+def tag_attributes(job: CaseRun) -> dict[str, list[Attribute]]:
+    """List, for each of `TAGS` that the test set needs, the attributes that make its labels."""
+    protocol, model = job.case.protocol, deployed_model(job)
+    tags = {"stratum": [Attribute(name, protocol.bands.get(name, ())) for name in protocol.adjust_for]}
+    if model and model.needs_group:
+        own = [Attribute(name, model.bands.get(name, ()), side=model._role) for name in model.group_by]
+        # A curve needs the group of one side. A per-sample method needs that of both, and by the same rule.
+        sides = [model.group_side] if model.needs_embeddings else ["both", model._role]
+        alike = all(a.name in protocol.group_by and [*a.edges] == protocol.bands.get(a.name, []) for a in own)
+        tags["model"] = [] if alike and protocol.group_side in sides else own
+    return {kind: attributes for kind, attributes in tags.items() if attributes}
+
+
+def _attributes(job: CaseRun) -> dict[str, Attribute]:
+    """Say how to read each internal column that both the test set and the cohort have."""
+    protocol, bands = job.case.protocol, job.case.protocol.bands
+    labels = zip(label_columns(len(protocol.group_by)), protocol.group_by, strict=True)
+    found = {
+        column: Attribute(name, bands.get(name, ()), side=protocol.group_side) for column, name in labels
+    }
+    found |= {
+        column: Attribute(name, bands.get(name, ())) for name, column in match_columns(job.case).items()
+    }
+    for name, (column, rule) in zip(protocol.keep, keep_columns(job.case).items(), strict=True):
+        found[column] = Attribute(name, bands.get(name, ())) if rule.labels else Attribute(name, numeric=True)
+    return found
 
 
 def open_tables(job: CaseRun) -> Inputs:
     """Open the tables as they were given. This finds a missing file or column."""
-    system, protocol = job.case.system, job.case.protocol
-    attributes = dict(zip(label_columns(len(protocol.group_by)), protocol.group_by, strict=True))
-    attributes |= {column: attribute for attribute, column in match_columns(job.case).items()}
-    used = [name for case in (job.case, *cases(job.config)) for name in _attributes(case)]
+    system, protocol, used = job.case.system, job.case.protocol, list[str]()
+    for case in (job.case, *cases(job.config)):
+        model = deployed_model(replace(job, case=case))
+        used += [*case.protocol.attributes, *(model.group_by if model and model.needs_group else ())]
     renamed, opened = job.config.columns | system.columns, job.run.shared.setdefault("opened", {})
-    reader = Reader(
-        job.cluster, job.case.label, renamed, attributes, job.journal.warn, list(dict.fromkeys(used)), opened
-    )
+    settings = renamed, _attributes(job), job.journal.warn, list(dict.fromkeys(used)), opened
+    of_cohort = Reader(job.cluster, job.case.label, *settings)
+    tags = {
+        column: attribute
+        for kind, own in tag_attributes(job).items()
+        for column, attribute in zip(label_columns(len(own), f"{kind}_"), own, strict=True)
+    }
 
-    def population(prefix: str) -> Population:
+    def population(prefix: str, reader: Reader) -> Population:
         embeddings, scores = getattr(system, f"{prefix}embeddings"), getattr(system, f"{prefix}scores")
         pairs = getattr(protocol, f"{prefix}pairs")
         return Population(
@@ -83,11 +133,14 @@ def open_tables(job: CaseRun) -> Inputs:
         )
 
     def against(key: str, described: str) -> Table | None:
-        return reader.scores(key, ref, system, [described]) if (ref := getattr(system, key)) else None
+        return of_cohort.scores(key, ref, system, [described]) if (ref := getattr(system, key)) else None
 
-    test, cohort = population(""), population("cohort_")
     return Inputs(
-        test, cohort, against("gallery_cohort_scores", "probe"), against("probe_cohort_scores", "gallery")
+        population("", replace(of_cohort, attributes={**of_cohort.attributes, **tags})),
+        population("cohort_", of_cohort),
+        against("gallery_cohort_scores", "probe"),
+        against("probe_cohort_scores", "gallery"),
+        of_cohort.exclusions(protocol.exclude) if protocol.exclude else None,
     )
 
 
@@ -104,16 +157,12 @@ def dealt_key(job: CaseRun, table: Table) -> str:
 
 def count_labels(
     job: CaseRun, inputs: Inputs, ignored: Sequence[str] = (), *, to_load: bool = False
-) -> tuple[dict[str, dict[Spelling, int]], ...]:
+) -> tuple[dict[str, TableCensus], ...]:
     """Check the ids, and count the labels of the test set's tables and of the cohort's, by their identity.
 
     Files of scores that are `to_load` next are dealt in the same reading.
     """
-    test, cohort, attributes = inputs.test, inputs.cohort, job.case.protocol.group_by
-    given = [(test.embeddings, False, SIDES), (test.scores, False, SIDES)]
-    given += [(cohort.embeddings, True, SIDES), (cohort.scores, True, SIDES)]
-    against = [(inputs.gallery_cohort_scores, True, SIDES[1:]), (inputs.probe_cohort_scores, True, SIDES[:1])]
-    tables = [(table, in_cohort, sides) for table, in_cohort, sides in (*given, *against) if table]
+    tables, attributes = inputs.described, job.case.protocol.group_by
 
     def census() -> dict[tuple[str, str], TableCensus]:
         # If one table is both the test set and the cohort, the cohort's entry is kept, which has the overlap.
@@ -131,17 +180,18 @@ def count_labels(
     # Two halves pass the same checks whichever of them is the cohort.
     halves = [sorted(table.identity for table, own, _ in tables if own == half) for half in (False, True)]
     found, stops = job.run.once(census, sorted(halves)), []
-    labels: tuple[dict[str, dict[Spelling, int]], ...] = {}, {}
+    labels: tuple[dict[str, TableCensus], ...] = {}, {}
     for table, in_cohort, sides in tables:
         own = found[table.identity, sides[0]]
         if not own.labels:
             raise table.error("it has no rows.")
         if not any(map(all, own.labels)):
             raise table.error(f"no row has a label for {examples(attributes)}.")
-        labels[in_cohort][table.identity] = own.labels
+        labels[in_cohort][table.identity] = own
         for problem in sorted(own.problems.keys() - ignored):
             if problem == "mixed":
-                job.journal.warn(f"{table.name}: {own.describe(problem)}")
+                if job.case.protocol.group_side == "both":  # else a subject meets every group
+                    job.journal.warn(f"{table.name}: {own.describe(problem)}")
             elif in_cohort or problem != "shared":
                 stops.append(f"{table.name}: {own.describe(problem)}")
     if stops:
@@ -149,77 +199,9 @@ def count_labels(
     return labels
 
 
-def read_inputs(job: CaseRun) -> Inputs:
-    """Open the tables, and thin and split them as the protocol says."""
-    given, protocol = open_tables(job), job.case.protocol
-    if protocol.split or protocol.max_samples or protocol.enrolment:
-        # A fault must be found before its row can be left out, or parted from the row that it clashes with.
-        count_labels(job.quietly(), given, ignored=["huge"])
-        for people in (given.test, given.cohort):
-            if people.pairs and people.embeddings and not people.scores:
-                require_known_ids(people.pairs, people.embeddings)
-    test, cohort = _thinned(job, given.test), _thinned(job, given.cohort)
-    if protocol.split:
-        test, made = split(job, test, protocol.split)
-        cohort = replace(made, pairs=cohort.pairs) if protocol.cohort_pairs else made
-    return replace(given, test=test, cohort=cohort)
-
-
 def require_known_ids(pairs: Table, embeddings: Table) -> None:
     if unknown := unknown_ids(pairs.frame, embeddings.frame.select("sample_id")):
         raise pairs.error(f"it has ids that the embeddings lack: {unknown}.")
-
-
-def _thinned(job: CaseRun, population: Population) -> Population:
-    table, pairs, protocol, seed = population.embeddings, population.pairs, job.case.protocol, job.config.seed
-    if not table or not (protocol.max_samples or protocol.enrolment):
-        return population
-    ids = table.frame.select("sample_id", "subject_id", *(["role"] if table.has("role") else []))
-    kept = capped(ids, protocol.max_samples, seed) if protocol.max_samples else ids
-    kept = enrolled(kept, protocol.enrolment, seed) if protocol.enrolment else kept
-    kept, reason = job.cluster.materialize(kept, "kept"), "beyond the protocol's samples for each subject"
-    gone = job.cluster.materialize(ids.join(kept, "sample_id", "left_anti").select("sample_id"), "gone")
-    job.journal.leave_out(table, reason, "sample", {None: gone.count()})
-    frame, step = table.frame.join(gone, "sample_id", "left_anti"), (protocol.max_samples, protocol.enrolment)
-    if protocol.enrolment:
-        frame = frame.drop("role").join(kept.select("sample_id", "role"), "sample_id", "left")
-    if pairs:
-        remaining = without(pairs.frame, gone, "id")
-        lost = pairs.frame.count() - remaining.count()
-        job.journal.leave_out(pairs, "a sample that the protocol leaves out", "pair", {None: lost})
-        pairs = pairs.with_frame(remaining)
-    return replace(population, embeddings=table.with_frame(frame, step), pairs=pairs)
-
-
-def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Population]:
-    """Make a test set, and a cohort of this share of each group's subjects."""
-    table = whole.embeddings or whole.scores
-    assert table
-    if whole.scores and not whole.scores.has("gallery_subject_id"):
-        raise InputError(f"{whole.scores.name}: it cannot be split by subject, as it has no subject ids.")
-    labels = label_columns(len(job.case.protocol.group_by))
-    subjects = job.cluster.materialize(cohort_subjects(table.frame, labels, share, job.config.seed), "split")
-    test, cohort = {}, {}
-
-    def keep(key: str, given: Table, first: DataFrame, second: DataFrame) -> None:
-        step, name = f"split {share} of {table.identity}", f"the cohort split from {given.name}"
-        test[key] = given.with_frame(first, f"{step}: test")
-        cohort[key] = replace(given.with_frame(second, f"{step}: cohort"), name=name)
-        if key != "embeddings":
-            across = given.frame.count() - first.count() - second.count()
-            reason = "one subject in the test set and one in the cohort"
-            job.journal.leave_out(given, reason, "pair", {None: across})
-
-    if samples := whole.embeddings:
-        halves = (samples.frame.join(subjects, "subject_id", how) for how in ("left_anti", "left_semi"))
-        keep("embeddings", samples, *halves)
-    if whole.scores:
-        scores = with_listed_scores(whole)
-        keep("scores", scores, *(half(scores.frame, subjects, "subject_id") for half in (without, within)))
-    elif whole.pairs:
-        chosen = cohort["embeddings"].frame.select("sample_id")
-        keep("pairs", whole.pairs, *(half(whole.pairs.frame, chosen, "id") for half in (without, within)))
-    return Population(**test).under(""), Population(**cohort).under("cohort_")
 
 
 def with_listed_scores(population: Population) -> Table:

@@ -16,16 +16,16 @@ from fairnorm_spark.methods.normalizer import NEVER
 from fairnorm_spark.passes.subsets import Subset, thresholds_within
 from fairnorm_spark.passes.thresholds import Rank
 from fairnorm_spark.pipeline.dataset import Comparisons, check_tables, load, oriented
-from fairnorm_spark.pipeline.inputs import Inputs, Population, match_columns, read_inputs
+from fairnorm_spark.pipeline.inputs import Inputs, Population, match_columns
 from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.pipeline.selection import read_inputs
 from fairnorm_spark.protocols.draws import PAIR_COLUMNS, Quota, draw_from_samples, draw_from_scores
 from fairnorm_spark.spark.scoring import score_chunks
 from fairnorm_spark.spark.tables import Table, with_groups
 
 
 def repeats(case: Case) -> int:
-    draws = (case.protocol.pairs, case.protocol.cohort_pairs)
-    return max((draw.repeats for draw in draws if isinstance(draw, Draw)), default=1)
+    return max((draw.repeats for draw in case.protocol.draws), default=1)
 
 
 def protocol_inputs(job: CaseRun, repeat: int = 0) -> Inputs:
@@ -54,14 +54,21 @@ def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw
             )
     judge = replace(judge, protocol=judge.protocol.model_copy(update={"cross_group": False}))
     judging = job.quietly(judge)
-    compared = check_tables(judging, Inputs(replace(judged, pairs=None), Population()), to_load=hardest).test
+    compared = check_tables(
+        judging, Inputs(replace(judged, pairs=None), Population()), to_load=hardest, tags=False
+    ).test
     if hardest:  # this also checks, on all the scores, that genuine pairs lie on the right side
         compared = load(judging, compared)
     quota = Quota(draw.impostors, draw.genuines, [match_columns(case)[name] for name in draw.match], seed)
 
     if scores := compared.tables.scores:
         genuine = scores.is_genuine()
-        rows = draw_from_scores(oriented(judging, scores, compared.grouping), genuine, quota, hardest=hardest)
+        frame = oriented(judging, scores, compared.grouping)
+        rows = draw_from_scores(frame, genuine, quota, hardest=hardest)
+        if part == "test":
+            across = frame.where(genuine & (F.col("gallery_group") != F.col("probe_group")))
+            sides = across.select(F.explode(F.array("gallery_group", "probe_group"))).groupBy("col").count()
+            job.journal.leave_out_across(scores, {compared.groups[row[0]]: row[1] for row in sides.collect()})
     else:
         rows, genuine = _from_embeddings(job, compared, quota), F.col("genuine")
     rows = job.cluster.materialize(rows, "drawn")

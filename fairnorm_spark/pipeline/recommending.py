@@ -7,12 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from fairnorm_spark.config.policy import DEPLOYED
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.pipeline.dataset import Dataset, check_tables
 from fairnorm_spark.pipeline.fitting import fit_methods, load_for
-from fairnorm_spark.pipeline.inputs import Inputs, Population, split
+from fairnorm_spark.pipeline.inputs import Inputs, Population
 from fairnorm_spark.pipeline.measuring import measure_methods
 from fairnorm_spark.pipeline.run import CaseRun
+from fairnorm_spark.pipeline.selection import split
 from fairnorm_spark.results.measured import as_stored, rate_tables
 from fairnorm_spark.verdict.recommendation import no_recommendation, recommend
 
@@ -20,9 +22,8 @@ from fairnorm_spark.verdict.recommendation import no_recommendation, recommend
 def recommendation(job: CaseRun, dataset: Dataset, groups: pd.DataFrame) -> dict[str, Any]:
     """Recommend a method at the case's first operating point. `groups` is the test set's table."""
     case, cohort = job.case, dataset.inputs.cohort
-    target = groups["target_fmr"].iloc[0]
-    target_fmr = None if pd.isna(target) else float(target)
-    groups = groups[groups["target_fmr"].fillna(0) == (target_fmr or 0)]
+    target_fmr = None if case.system.threshold is not None else job.config.targets(case.system)[0]
+    groups = groups[(groups["target_fmr"].fillna(0) == (target_fmr or 0)) & (groups["method"] != DEPLOYED)]
     # Scores of the test samples against the cohort say nothing of the cohort's own samples.
     methods = [m for m in case.methods if not (cohort.scores and case.profiles_of(m))]
     try:
@@ -41,11 +42,14 @@ def _folds(job: CaseRun, cohort: Population, methods: list[str]) -> list[pd.Data
     # Half of a small group may be too few to fit, which must not end the audit.
     settings = {"on_missing_cohort": "pooled", "fit_fmr": job.case.fit_options.fit_fmr}
     first = [] if job.case.system.threshold is not None else job.config.targets(job.case.system)[:1]
-    case = replace(job.case, config=job.config.model_copy(update=settings | {"fmr": first or None}))
+    settings |= {"fmr": first or None, "min_cohort_subjects": job.config.min_cohort_subjects // 2}
+    # Each fold has half of each group's people.
+    protocol = job.case.protocol.model_copy(update={"min_subjects": job.case.protocol.min_subjects // 2})
+    case = replace(job.case, config=job.config.model_copy(update=settings), protocol=protocol)
     halves, folds = split(job.quietly(case), cohort, 0.5), []
     for number, (test, other) in enumerate((halves, halves[::-1]), 1):
         fold = job.quietly(case, f"cross-validation {number} of 2")
-        checked = check_tables(fold, Inputs(test.under(""), other.under("cohort_")))
+        checked = check_tables(fold, Inputs(test.under(""), other.under("cohort_")), tags=False)
         dataset, fitted = fit_methods(fold, load_for(fold, checked, methods), methods)
         measured = measure_methods(fold, dataset.test, fitted, intervals=True)
         folds.append(as_stored(case, rate_tables(case, measured))["summary"])

@@ -48,6 +48,7 @@ def cohort_references(
 ) -> dict[Profile, ByGroup]:
     """Find what each profile keeps of the cohort's embeddings: their `moments` if given, else themselves."""
     cohort, config, folder = dataset.cohort, job.config, job.cluster.folder("references")
+    too_small = dataset.small_cohorts(config.min_cohort_subjects)
 
     @cache
     def samples(role: Role, group: int | None, top: int | None) -> SavedReference | None:
@@ -57,7 +58,9 @@ def cohort_references(
 
     def against(role: Role, group: int | None, top: int | None = None) -> SavedReference | None:
         assert cohort.blocks
-        if top and 1 < len(CohortVectors.of(cohort.blocks, role)) < top:
+        if group is None and job.case.protocol.group_side == OTHER[role]:
+            group = cohort.blocks.blocks[0].group  # every group has a copy of all these samples
+        if top and 1 < len(CohortVectors.of(cohort.blocks, role, group)) < top:
             job.journal.warn(f"asnorm: the cohort has fewer than {top} {role} samples, so all are used")
         if top or moments is None:
             return samples(role if cohort.blocks.has_roles else "gallery", group, top)
@@ -83,7 +86,9 @@ def cohort_references(
         if profile.kind != "group":
             return {None: whole}
         found: ByGroup = {
-            name: own for code, name in enumerate(cohort.groups) if (own := against(role, code))
+            name: own
+            for code, name in enumerate(cohort.groups)
+            if name not in too_small and (own := against(role, code))
         }
         _settle_missing(job, role, [name for name in dataset.required if name not in found])
         return found | ({None: whole} if config.on_missing_cohort == "pooled" else {})
@@ -93,7 +98,8 @@ def cohort_references(
 
 def _settle_missing(job: CaseRun, role: Role, groups: Sequence[str]) -> None:
     """Stop, or warn that the whole cohort stands in, for groups with no usable cohort samples of a role."""
-    problem = f"the cohort's {role} samples are missing, or have no variance, for {examples(groups, 20)}"
+    few = ", are of fewer people than min_cohort_subjects" * bool(job.config.min_cohort_subjects)
+    problem = f"the cohort's {role} samples are missing{few}, or have no variance, for {examples(groups, 20)}"
     if groups and job.config.on_missing_cohort != "pooled":
         raise InputError(
             f"The methods that compare a sample with its own group cannot be fitted: {problem}.\n"
@@ -104,20 +110,24 @@ def _settle_missing(job: CaseRun, role: Role, groups: Sequence[str]) -> None:
 
 
 def profile_embeddings(
-    job: CaseRun, compared: Comparisons, references: Mapping[Profile, ByGroup], divisors: Sequence[Profile]
+    job: CaseRun,
+    compared: Comparisons,
+    references: Mapping[Profile, ByGroup],
+    divisors: Sequence[Profile],
+    ddof: int | None = None,
 ) -> tuple[Comparisons, Pooled]:
     """Return the comparisons with their samples' profiles. Methods divide by the scales of `divisors`."""
     assert compared.blocks and compared.source
     saved = {
         p: [(own.get(name) or own[None]).saved for name in compared.groups] for p, own in references.items()
     }
-    ddof, keep_roles = job.config.ddof, not compared.tables.pairs
+    ddof, keep_roles = job.config.ddof if ddof is None else ddof, not compared.tables.pairs
     with job.journal.stage("comparing samples with the cohort"):
         blocks, pooled = add_profiles(
             job.cluster, compared.blocks, saved, divisors, ddof, keep_roles=keep_roles
         )
     source = replace(compared.source, table=blocks)
-    return replace(compared, blocks=blocks, source=source, profiles=divisors), pooled
+    return replace(compared, blocks=blocks, source=source, profiles=[*compared.profiles, *divisors]), pooled
 
 
 def profile_scores(
@@ -139,7 +149,12 @@ def profile_scores(
             journal.read(given, survey.fingerprint)
             journal.leave_out(given, "no label", "pair", {None: survey.unlabelled})
             journal.leave_out(given, FAILURE, "pair", {names[code]: n for code, n in survey.failed.items()})
-            lacking = [code for code in range(len(test.groups)) if code not in survey.varied]
+            too_small = dataset.small_cohorts(job.config.min_cohort_subjects)
+            lacking = [
+                code
+                for code, name in enumerate(test.groups)
+                if code not in survey.varied or name in too_small
+            ]
             for profile in (profile for profile in profiles if profile.role == role):
                 if profile.kind == "group":
                     _settle_missing(job, OTHER[role], [names[code] for code in lacking])
@@ -156,5 +171,7 @@ def profile_scores(
         return test, pooled
     profiled = table.with_frame(frame.drop("gallery_group", "probe_group"))
     sizes = {profiled.identity: test.sizes[table.identity]}
-    test = replace(test, tables=replace(test.tables, scores=profiled), sizes=sizes, profiles=divisors)
+    test = replace(
+        test, tables=replace(test.tables, scores=profiled), sizes=sizes, profiles=[*test.profiles, *divisors]
+    )
     return replace(test, source=read_scores(job, test)), pooled

@@ -39,6 +39,8 @@ class Journal:
     inputs: list[dict[str, Any]] = field(default_factory=list)
     left_out: list[dict[str, Any]] = field(default_factory=list)
     cohort_impostors: dict[str, int] | None = None  # how many pairs its distributions rest on
+    small_cohorts: dict[str, int] = field(default_factory=dict)
+    genuines_across: dict[str, int] = field(default_factory=dict)  # never compared; each counts in two groups
     timings: dict[str, float] = field(default_factory=dict)
 
     def warn(self, text: str) -> None:
@@ -67,6 +69,12 @@ class Journal:
         }
         if entry not in self.inputs:
             self.inputs.append(entry)
+
+    def leave_out_across(self, table: Table, counts: dict[str, int]) -> None:
+        """Record the genuine pairs that are never compared. Each is counted under both of its groups."""
+        self.genuines_across = counts
+        reason = "their two samples are in different groups, so no FNMR includes them"
+        self.leave_out(table, reason, "genuine pair", {None: sum(counts.values()) // 2})
 
     def leave_out(self, table: Table, reason: str, unit: str, counts: dict[str | None, int]) -> None:
         """Record and warn of rows that take no part, by group or, under None, in all."""

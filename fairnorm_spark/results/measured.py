@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -16,7 +16,7 @@ from fairnorm_spark.methods.normalizer import NEVER, GroupNormalizer
 from fairnorm_spark.passes.counting import ALL_IMPOSTORS
 from fairnorm_spark.passes.measuring import Measurement, OperatingPoint
 from fairnorm_spark.results.result import as_arrow
-from fairnorm_spark.stats.arrays import Floats, Ints
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 from fairnorm_spark.stats.curves import Columns
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
 from fairnorm_spark.stats.inference.intervals import Point, intervals
@@ -35,7 +35,7 @@ def _shown(point: OperatingPoint) -> float:
 
 
 def _raw_thresholds(case: Case, point: OperatingPoint, groups: int) -> Floats:
-    if not isinstance(point.normalizer, GroupNormalizer):
+    if not isinstance(point.normalizer, GroupNormalizer) or point.normalizer.tag:
         return np.full(groups, np.nan)
     raw = point.normalizer.raw_thresholds(point.threshold)[:groups]
     return np.where(np.abs(raw) < NEVER, 0.0 + case.sign * raw, np.nan)
@@ -52,7 +52,15 @@ def model_thresholds(
     return tuple(entry(point) for point in measured.points if point.method == method)
 
 
-def rate_tables(case: Case, measured: Measurement) -> Tables:
+def too_small(case: Case, measured: Measurement) -> Bools:
+    """Mark the groups that have fewer people than `min_subjects`."""
+    people = measured.subjects
+    return np.zeros(len(measured.groups), bool) if people is None else people < case.protocol.min_subjects
+
+
+def rate_tables(
+    case: Case, measured: Measurement, genuines_across: Mapping[str, int] | None = None
+) -> Tables:
     """Build `summary`, `groups` and `cross_group`. The baseline is the first method."""
     config, points, groups = case.config, measured.points, len(measured.groups)
     counts = measured.totals.at(list(range(len(points))))
@@ -64,13 +72,17 @@ def rate_tables(case: Case, measured: Measurement) -> Tables:
 
     baselines = np.arange(len(points)) % (len(points) // len(measured.normalizers))
     operating = [
-        point.target_fmr or float(fmr[first]) for point, first in zip(points, baselines, strict=True)
+        point.target_fmr or float(fmr[index if point.given else baselines[index]])
+        for index, point in enumerate(points)
     ]
     epsilons = [auto_epsilon(rate) if config.epsilon == "auto" else config.epsilon for rate in operating]
     keys = pd.DataFrame(
         {"method": [p.method for p in points], "target_fmr": np.array([p.target_fmr for p in points], float)}
     )
-    figures = [asdict(fairness(group_fmr[n], group_fnmr[n], config.alpha, e)) for n, e in enumerate(epsilons)]
+    people, left_out = measured.subjects, [(genuines_across or {}).get(name, 0) for name in measured.groups]
+    small = too_small(case, measured)
+    rates = zip(group_fmr[:, ~small], group_fnmr[:, ~small], epsilons, strict=True)
+    figures = [asdict(fairness(fmrs, fnmrs, config.alpha, epsilon)) for fmrs, fnmrs, epsilon in rates]
     summary = keys.join(pd.DataFrame(figures)).assign(
         threshold=[_shown(point) for point in points],
         accept=["<=" if point.method == "baseline" and case.sign < 0 else ">=" for point in points],
@@ -81,6 +93,9 @@ def rate_tables(case: Case, measured: Measurement) -> Tables:
         fmr=fmr,
         tmr=_rate(genuines - false_non_matches, genuines),
         epsilon=epsilons,
+        finding="cannot tell",
+        genuines_left_out=sum(left_out) // 2,
+        threshold_given=[point.given for point in points],
     )
     for figure in ("werm", "tmr"):
         summary[f"{figure}_difference"] = summary[figure] - summary[figure].to_numpy()[baselines]
@@ -97,18 +112,23 @@ def rate_tables(case: Case, measured: Measurement) -> Tables:
         fmr_relative=_rate(group_fmr, fmr[:, None]).ravel(),
         fnmr_relative=_rate(group_fnmr, fnmr[:, None]).ravel(),
         raw_threshold=np.concatenate([_raw_thresholds(case, point, groups) for point in points]),
+        genuines_left_out=left_out * len(points),
+        too_small=np.tile(small, len(points)),
+        subjects=np.nan if people is None else np.tile(people, len(points)),
     )
     if measured.evidence:
         described = [
-            Point(
-                int(first),
-                index == first and points[index].target_fmr is None,
-                operating[index],
-                epsilons[index],
-            )
+            Point(int(first), points[index].given, operating[index], epsilons[index])
             for index, first in enumerate(baselines)
         ]
-        bounds = intervals(measured.evidence, described, alpha=config.alpha, seed=config.seed)
+        bounds = intervals(
+            measured.evidence,
+            described,
+            alpha=config.alpha,
+            seed=config.seed,
+            tolerance=config.gap_tolerance,
+            too_small=small,
+        )
         summary = summary.assign(**bounds.overall)
         by_group = by_group.assign(**{column: values.ravel() for column, values in bounds.by_group.items()})
     return {"summary": summary, "groups": by_group, "cross_group": _cross_group(measured, keys)}
@@ -145,12 +165,25 @@ def curve_tables(measured: Measurement) -> Tables:
             )
             drawn = {"impostor_sample": impostors, "genuine_sample": genuines, "sampled": sampled}
             parts["separation"].append(keys | described.separation | drawn)
-            parts["quantiles"].append(keys | described.quantiles)
+            parts["quantiles"].append(keys | _with_true_extremes(described.quantiles, measured, index, code))
             parts["histograms"].append(keys | described.histograms)
             counted = {"threshold": thresholds, "fmr": fmr[:, code], "fnmr": fnmr[:, code]}
             det = _with_exact_tail(described.det, counted) if sampled else described.det | {"exact": True}
             parts["det"].append(keys | det)
     return {name: _stacked(rows) for name, rows in parts.items()}
+
+
+def _with_true_extremes(quantiles: Columns, measured: Measurement, normalizer: int, group: int) -> Columns:
+    """Move a sample's quantiles 0 and 1 out to the lowest and the highest of all the group's scores."""
+    if not (found := measured.extremes):
+        return quantiles
+    scores, output = quantiles["score"].copy(), list(measured.normalizers.values())[normalizer].output
+    for genuine, kind in enumerate(("impostor", "genuine")):
+        ends = np.array([end[normalizer, genuine, group] for end in (found.low, found.high)])
+        if len(rows := np.flatnonzero(quantiles["pairs"] == kind)) and np.isfinite(ends).all():
+            known = np.r_[scores[rows], output(ends)]
+            scores[rows[[0, -1]]] = known.min(), known.max()
+    return quantiles | {"score": scores}
 
 
 def _stacked(parts: list[dict[str, Any]]) -> pd.DataFrame:
@@ -220,10 +253,12 @@ def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
         if len(empty := groups[groups[column] == 0]):
             names = named(empty, "group")
             yield f"no {kind} pairs in {names}: a null rate, and no part in the fairness figures"
-    rated = groups[(groups["impostors"] > 0) & (groups["genuines"] > 0)]
+    if len(small := groups[groups["too_small"]]):
+        yield f"fewer people than min_subjects in {named(small, 'group')}, so no part in the fairness figures"
+    rated = groups[(groups["impostors"] > 0) & (groups["genuines"] > 0) & ~groups["too_small"]]
     for target, rows in summary.groupby(summary["target_fmr"].fillna(0), sort=False):
         where = f"at FMR {target:g}" if target else "at the fixed threshold"
-        if target and len(above := rows[rows["false_matches"] == 0]):
+        if target and len(above := rows[(rows["false_matches"] == 0) & ~rows["threshold_given"]]):
             yield (
                 f"no impostor score gives an FMR of {target:g} or less, among "
                 f"{rows['impostors'].iloc[0]:,} pairs, so the threshold lies just above the highest, "

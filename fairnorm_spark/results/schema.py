@@ -111,7 +111,7 @@ OPTIONAL_TABLES: dict[str, pa.Schema] = {
             *_POINT,
             ("group", pa.string()),
             *_typed(pa.list_(pa.int64()), *COUNTS),
-            *_typed(pa.float64(), "fmr_slope", "fnmr_slope"),  # against the log of the overall FMR
+            ("fnmr_slope", pa.float64()),  # against the log of the overall FMR; null at a given threshold
         ]
     ),
 }

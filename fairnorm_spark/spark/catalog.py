@@ -10,11 +10,20 @@ from fairnorm_spark.spark.parquet import read_parquet, write_table
 
 
 def append_run(cluster: Cluster, name: str, rows: pa.Table, run_id: str) -> None:
-    """Append rows that all have this `run_id`, unless the table has the run already."""
+    """Append rows that all have this `run_id`, unless the table has the run already.
+
+    A table of an older format first gets the newer columns, which are null in its earlier rows.
+    """
     spark = cluster.spark
     try:
-        if spark.catalog.tableExists(name) and spark.table(name).where(F.col("run_id") == run_id).take(1):
-            return
-        read_parquet(spark, write_table(rows, cluster.folder("rows"))).write.saveAsTable(name, mode="append")
+        frame = read_parquet(spark, write_table(rows, cluster.folder("rows")))
+        if spark.catalog.tableExists(name):
+            if (table := spark.table(name)).where(F.col("run_id") == run_id).take(1):
+                return
+            if added := [
+                f"{c.name} {c.dataType.simpleString()}" for c in frame.schema if c.name not in table.columns
+            ]:
+                spark.sql(f"ALTER TABLE IDENTIFIER(:name) ADD COLUMNS ({', '.join(added)})", {"name": name})
+        frame.write.saveAsTable(name, mode="append")
     except AnalysisException as error:
         raise InputError(f"The table {name} cannot be written: {str(error).splitlines()[0]}") from None

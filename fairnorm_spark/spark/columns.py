@@ -18,7 +18,7 @@ from fairnorm_spark.config.cases import suggestion
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.formats import GENUINE_WORDS, dimension_columns
 from fairnorm_spark.formats.request import Request
-from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SIDES, SPACES, WHOLE_NUMBER
+from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SIDES, SPACES, WHOLE_NUMBER, band_names
 from fairnorm_spark.spark.parquet import ParquetColumns
 from fairnorm_spark.spark.tables import Table, selected
 from fairnorm_spark.storage.files import Location
@@ -53,9 +53,49 @@ class Field:
     places: Sequence[int]
     plain: bool  # whether `pairs.texts` and its like can read the user's column as it is
     then: Callable[[Column], Column] = field(default=lambda column: column)
+    detail: object = None  # what tells it from another reading of the same columns
 
     def column(self) -> Column:
         return self.then(F.expr(self.sql))
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """How to read one of the user's attributes: as a label, as the name of its band, or as a number."""
+
+    name: str
+    edges: Sequence[float] = ()
+    numeric: bool = False
+    side: str = "both"  # in a table of scores, the one side whose value stands for the pair
+
+    def read(self, label: Field, table: str) -> Field:
+        if not (self.edges or self.numeric):
+            return label
+        # A spreadsheet may write a decimal comma. With three digits after it, it could mean thousands.
+        text, comma = label.sql, "^([-+]?0|[-+]?[0-9]+(?!,[0-9]{3}$)),([0-9]+)$"
+        number = f"try_cast(regexp_replace({text}, '{comma}', '$1.$2') AS DOUBLE)"
+        advice = "which is not a number. Save it as a number, or leave it empty."
+        odd, value = _refuse_sql(f"{table}: {self.name}", advice, text), number
+        if self.edges:
+            names = [f"'{name}'" for name in band_names(self.edges)]
+            bands = (
+                f"WHEN {number} < {edge!r}D THEN {n}" for edge, n in zip(self.edges, names, strict=False)
+            )
+            value = f"CASE {' '.join(bands)} ELSE {names[-1]} END"
+            odd = f"if({text} IN ({', '.join(names)}), {text}, {odd})"  # as in an audit's written scores
+        empty = f"{text} IS NULL OR isnan({number})"
+        return Field(
+            f"CASE WHEN {empty} THEN NULL WHEN {number} IS NULL THEN {odd} ELSE {value} END",
+            label.places,
+            False,
+            detail=(self.edges, label.detail),
+        )
+
+
+def _refuse_sql(subject: str, advice: str, value: str) -> str:
+    """Write the SQL that raises an error, which `parquet.naming_bad_input` turns into a sentence."""
+    start = f"fairnorm refuses {subject} holds '".encode().hex()
+    return f"raise_error(concat(string(X'{start}'), left({value}, 80), chr(39), ', {advice}'))"
 
 
 def canonical_sql(column: str, kind: T.DataType, refusal: str | None = None) -> str:
@@ -64,11 +104,8 @@ def canonical_sql(column: str, kind: T.DataType, refusal: str | None = None) -> 
     With a `refusal`, a float that is too large to be exact raises an error that begins with it.
     """
 
-    def refuse(value: str) -> str:
-        start = f"fairnorm refuses {refusal} holds '".encode().hex()
-        return f"raise_error(concat(string(X'{start}'), {value}, chr(39), ', {ROUNDED_ID_ADVICE}'))"
-
     text = f"string({column})"
+    refuse = partial(_refuse_sql, str(refusal), ROUNDED_ID_ADVICE)
     if isinstance(kind, T.IntegralType | T.BooleanType):
         return text
     if isinstance(kind, T.DecimalType):
@@ -137,7 +174,7 @@ class Columns:
         both = self.label(attribute)
         parts = f"split({both.sql}, ' [x×] ')"
         own = f"if(size({parts}) = 2, element_at({parts}, {SIDES.index(side) + 1}), {both.sql})"
-        return Field(canonical_sql(own, T.StringType()), both.places, False)
+        return Field(canonical_sql(own, T.StringType()), both.places, False, detail=side)
 
     def word(self, name: str) -> Field:
         label = self.label(name)
@@ -197,7 +234,7 @@ class Columns:
             stored = ParquetColumns(
                 {n: opened.stored[own.places[0]] for n, own in fields.items()}, opened.row_groups
             )
-        identity = f"{opened.identity} as {[(name, own.places) for name, own in fields.items()]}"
+        identity = f"{opened.identity} as {[(name, own.places, own.detail) for name, own in fields.items()]}"
         return Table(
             key, self.table, source, identity, tuple(fields), cache(partial(self.select, fields)), stored
         )

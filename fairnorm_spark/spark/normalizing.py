@@ -15,14 +15,16 @@ from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.normalizer import Normalizer, Sides
 from fairnorm_spark.pairs.scores import profile_columns
-from fairnorm_spark.spark.columns import Columns, Field
+from fairnorm_spark.spark.columns import Attribute, Columns, Field
 from fairnorm_spark.spark.reading import as_saved, require_unique_ids
 
 OUTPUT = "normalized_score"
 
 
-def normalized(normalizers: Sequence[Normalizer], profiles: Sequence[Profile]) -> Column:
-    """Return a struct of each normalizer's output, in fields `n0`, `n1`, ..., for a score frame."""
+def normalized(
+    normalizers: Sequence[Normalizer], profiles: Sequence[Profile], *, decisions: bool = False
+) -> Column:
+    """Return a struct of each normalizer's output or `decisions`, as `n0`, `n1`, ..., for a score frame."""
 
     def normalize(rows: pd.DataFrame) -> pd.DataFrame:
         scored = rows[rows["score"].notna()]
@@ -31,9 +33,8 @@ def normalized(normalizers: Sequence[Normalizer], profiles: Sequence[Profile]) -
             {p.key: np.tile(scored[profile_columns([p])].to_numpy(float).T, 2) for p in profiles},
         )
         scores, (gallery, probe) = scored["score"].to_numpy(float), np.split(np.arange(2 * len(scored)), 2)
-        outputs = {
-            f"n{i}": n.output(n.decision(scores, sides, gallery, probe)) for i, n in enumerate(normalizers)
-        }
+        found = [(n, n.decision(scores, sides, gallery, probe)) for n in normalizers]
+        outputs = {f"n{i}": values if decisions else n.output(values) for i, (n, values) in enumerate(found)}
         return pd.DataFrame(outputs, index=scored.index).reindex(rows.index)
 
     fields = ", ".join(f"n{index} double" for index in range(len(normalizers)))
@@ -45,7 +46,12 @@ def normalized(normalizers: Sequence[Normalizer], profiles: Sequence[Profile]) -
 def group_name(model: Model, found: Columns, side: str | None) -> Field:
     """Read the name of a row's group: null if it has no label, and empty if the model needs none."""
     attributes = model.group_by if model.needs_group else ()
-    labels = [found.side_label(side, name) if side else found.label(name) for name in attributes]
+    labels = [
+        Attribute(name, model.bands.get(name, ())).read(
+            found.side_label(side, name) if side else found.label(name), found.table
+        )
+        for name in attributes
+    ]
     joined = f" || '{SEPARATOR}' || ".join(label.sql for label in labels)
     return Field(joined or "''", [place for label in labels for place in label.places], False)
 
@@ -80,7 +86,7 @@ def normalize_scores(model: Model, found: Columns, invalid: Sequence[float] = ()
         return pd.Series(outputs, scores.index[usable], float).reindex(scores.index)
 
     udf = pandas_udf(normalize, "double")  # type: ignore[call-overload]
-    normalized = udf(usable_score(found, invalid), group_name(model, found, "gallery").column())
+    normalized = udf(usable_score(found, invalid), group_name(model, found, model._role).column())
     return _with_output(found, found.opened.read(range(len(found.names))), {OUTPUT: normalized})
 
 
@@ -105,6 +111,8 @@ def normalize_pairs(model: Model, pairs: Columns, embeddings: Columns) -> DataFr
 
     udf = pandas_udf(normalize, "score double, normalized double")  # type: ignore[call-overload]
     asked = [pairs.identifier(f"{side}_id").column().alias(f"{side}_asked") for side in SIDES]
+    if model.group_side in SIDES:
+        frame = frame.withColumns({f"{side}_group": F.col(f"{model.group_side}_group") for side in SIDES})
     frame = frame.withColumn(
         "both", udf(F.struct(*asked, *(f"{s}_{name}" for s in SIDES for name in samples.columns)))
     )

@@ -31,7 +31,7 @@ if int(pa.__version__.split(".")[0]) >= 15:
 _UNREADABLE = re.compile(
     r"(?:while reading file|read footer for file:?|while reading) (?:\S*path=)?(\w+:/[^\s;]+?)\.?[\s;]"
 )
-_REFUSED = re.compile(r"fairnorm refuses (.+?) or as integers\.")
+_REFUSED = re.compile(r"fairnorm refuses .+?\. Save [^.]+\.", re.DOTALL)
 
 
 def read_parquet(spark: SparkSession, where: Location, schema: StructType | None = None) -> DataFrame:
@@ -103,7 +103,7 @@ def _metadata(file: Location) -> pq.FileMetaData:
 
 @contextmanager
 def naming_bad_input(scratch: Location | None) -> Iterator[None]:
-    """Turn a damaged file or a refused id, which show only deep in a job's stack trace, into a sentence."""
+    """Turn a damaged file or a refused value, which show only deep in a stack trace, into a sentence."""
     try:
         yield
     except InputError:

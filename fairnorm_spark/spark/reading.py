@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,8 @@ from fairnorm_spark.formats.parquet import footers, write_parquet
 from fairnorm_spark.formats.parquet import read_parquet as read_with_arrow
 from fairnorm_spark.labels import PAIR_IDS, SIDES
 from fairnorm_spark.spark.cluster import Cluster
-from fairnorm_spark.spark.columns import Columns, Field, Opened
-from fairnorm_spark.spark.parquet import read_parquet, write_table
+from fairnorm_spark.spark.columns import Attribute, Columns, Field, Opened
+from fairnorm_spark.spark.parquet import ParquetColumns, read_parquet, write_table
 from fairnorm_spark.spark.tables import Table
 from fairnorm_spark.storage.files import Location
 
@@ -55,6 +56,20 @@ def open_parquet(spark: SparkSession, where: Location) -> Opened:
     return Opened(str(where), names, types, read, stored, row_groups, halves)
 
 
+def saved(cluster: Cluster, table: Table) -> Table:
+    """Compute a table once, into scratch if there is any, where tasks can then read it for themselves."""
+    if not cluster.scratch:
+        return table
+    folder = cluster.folder("table") / "rows"
+    table.frame.write.parquet(folder.spark_path)
+    stored = ParquetColumns(
+        {name: name for name in table.columns}, open_parquet(cluster.spark, folder).row_groups
+    )
+    return replace(
+        table, plan=cache(partial(read_parquet, cluster.spark, folder, table.frame.schema)), stored=stored
+    )
+
+
 def _spark_type(kind: pa.DataType) -> T.DataType | str:
     if not is_spark_readable(kind):
         return str(kind)
@@ -68,7 +83,7 @@ class Reader:
     cluster: Cluster
     label: str  # how messages call the system and the protocol
     renamed: Mapping[str, str]
-    attributes: Mapping[str, str]  # the user's attribute for each internal column, such as `label_0`
+    attributes: Mapping[str, Attribute]  # by internal column, such as `label_0`
     warn: Warn
     # Those of all protocols, so that they share a converted file. With None, it keeps all its columns.
     all_attributes: Sequence[str] | None = None
@@ -100,7 +115,7 @@ class Reader:
             cluster.folder("input") / "table",
             table=name,
             columns=renamed,
-            attributes=self.all_attributes or list(self.attributes.values()),
+            attributes=self.all_attributes or [own.name for own in self.attributes.values()],
             format=ref.format,
             metadata=Location.of(ref.metadata) if ref.metadata else None,
             warn=self.warn,
@@ -144,9 +159,11 @@ class Reader:
 
     def embeddings(self, key: str, ref: TableRef) -> Table:
         found = self.open(key, ref, "embeddings")
-        found.require("sample_id", "subject_id", *self.attributes.values())
+        found.require("sample_id", "subject_id", *(own.name for own in self.attributes.values()))
         fields = {name: found.identifier(name) for name in ("sample_id", "subject_id")}
-        fields |= {column: found.label(attribute) for column, attribute in self.attributes.items()}
+        fields |= {
+            name: own.read(found.label(own.name), found.table) for name, own in self.attributes.items()
+        }
         fields |= {"role": found.word("role")} if found.has("role") else {}
         return found.as_table(key, ref.shown, fields | {"embedding": found.embedding()})
 
@@ -154,6 +171,14 @@ class Reader:
         found = self.open(key, ref, "pairs")
         found.require(*PAIR_IDS)
         return found.as_table(key, ref.shown, {name: found.identifier(name) for name in PAIR_IDS})
+
+    def exclusions(self, ref: TableRef) -> Table:
+        """Open a list of samples and subjects to leave out. It needs only one of its two columns."""
+        found = replace(self, attributes={}, all_attributes=[]).open("exclude", ref, "samples")
+        if not found.has("subject_id"):
+            found.require("sample_id", otherwise="A `subject_id` column would do too. ")
+        fields = {name: found.identifier(name) for name in ("sample_id", "subject_id") if found.has(name)}
+        return found.as_table("exclude", ref.shown, fields)
 
     def scores(self, key: str, ref: TableRef, system: System, described: Sequence[str] = SIDES) -> Table:
         """Open a table of scores. The `described` sides need labels, here or in the system's `samples`."""
@@ -165,15 +190,17 @@ class Reader:
 
         people = self.open("samples", system.samples, "samples") if system.samples else None
         looked_up = {}
-        for column, name in {"subject_id": "subject_id", **self.attributes}.items():
-            theirs, is_id = [f"{side}_{name}" for side in described], column == "subject_id"
+        for column, own in {"subject_id": Attribute("subject_id"), **self.attributes}.items():
+            name, is_id = own.name, column == "subject_id"
             read = Columns.identifier if is_id else Columns.label
-            if found.has(*theirs):
-                fields |= {f"{side}_{column}": read(found, f"{side}_{name}") for side in described}
+            sides = {side: own.side if both and own.side in SIDES else side for side in described}
+            theirs = [f"{side}_{name}" for side in dict.fromkeys(sides.values())]
+            if found.has(*theirs) or (not is_id and found.has(name) and not (people and people.has(name))):
+                for side, source in sides.items():
+                    label = read(found, f"{source}_{name}") if is_id else found.side_label(source, name)
+                    fields[f"{side}_{column}"] = own.read(label, found.table)
             elif people and people.has(name):
-                looked_up[column] = read(people, name)
-            elif not is_id and found.has(name):
-                fields |= {f"{side}_{column}": found.side_label(side, name) for side in described}
+                looked_up[column] = own.read(read(people, name), people.table), sides
             elif people and (not is_id or (both and "genuine" not in fields)):
                 people.require(name)
             elif not is_id or (both and "genuine" not in fields):
@@ -184,9 +211,9 @@ class Reader:
         identity = f"{table.identity} but {invalid}"
         table = replace(table, precision=precision, invalid=invalid, identity=identity)
         if people and looked_up:
-            ids = [f"{side}_id" for side in described]
+            ids = sorted({f"{side}_id" for _, sides in looked_up.values() for side in sides.values()})
             found.require(*ids, otherwise="--samples is joined by these ids. ")
-            table = _described(table, people, looked_up, described)
+            table = _described(table, people, looked_up)
         return table
 
 
@@ -217,13 +244,22 @@ def unknown_ids(pairs: DataFrame, known: DataFrame, sides: Sequence[str] = SIDES
     return examples(sorted("(empty)" if row.id is None else row.id for row in rows))
 
 
-def _described(table: Table, people: Columns, looked_up: dict[str, Field], sides: Sequence[str]) -> Table:
-    samples = people.select({"id": people.identifier("sample_id"), **looked_up})
+def _described(table: Table, people: Columns, looked_up: Mapping[str, tuple[Field, dict[str, str]]]) -> Table:
+    """Join columns of the samples table to the scores. Each side takes the value of the side it maps to."""
+    fields = {column: own for column, (own, _) in looked_up.items()}
+    sides = sorted({source for _, sources in looked_up.values() for source in sources.values()})
+    samples = people.select({"id": people.identifier("sample_id"), **fields})
     require_unique_ids(samples, people.table)
     if unknown := unknown_ids(table.frame, samples.select("id"), sides):
         raise table.error(f"it has ids that the samples table lacks: {unknown}.")
     frame = table.frame
     for side in sides:
-        of_side = samples.toDF(*(f"{side}_{name}" for name in samples.columns))
-        frame = frame.join(of_side, f"{side}_id", "left")
-    return table.with_frame(frame, (people.opened.identity, [own.places for own in looked_up.values()]))
+        columns = [
+            F.col(column).alias(f"{taker}_{column}")
+            for column, (_, sources) in looked_up.items()
+            for taker, source in sources.items()
+            if source == side
+        ]
+        frame = frame.join(samples.select(F.col("id").alias(f"{side}_id"), *columns), f"{side}_id", "left")
+    steps = [(column, own.places, own.detail, sources) for column, (own, sources) in looked_up.items()]
+    return table.with_frame(frame, (people.opened.identity, steps))

@@ -29,16 +29,20 @@ _FIELDS = {f"{side}_{name}": kind for side in SIDES for name, kind in _KINDS.ite
 _ROWS = 1 << 16
 
 
+def meets(columns: Sequence[str]) -> Column:
+    """Say whether two joined samples, which have these columns, are an all-against-all pair in this order."""
+    if "role" in columns:
+        return (F.col("gallery_role") == "gallery") & (F.col("probe_role") == "probe")
+    return F.col("gallery_id") < F.col("probe_id")
+
+
 def join_pairs(samples: DataFrame, pairs: DataFrame | None, *, cross_group: bool) -> DataFrame:
     """Join each pair to its two samples. With no `pairs`, each gallery sample meets each probe."""
     samples = samples.withColumnRenamed("sample_id", "id")
     gallery, probe = (samples.toDF(*(f"{side}_{name}" for name in samples.columns)) for side in SIDES)
     if pairs is not None:
         return pairs.join(gallery, "gallery_id", "inner").join(probe, "probe_id", "inner")
-    if "role" in samples.columns:
-        meet = (F.col("gallery_role") == "gallery") & (F.col("probe_role") == "probe")
-    else:
-        meet = F.col("gallery_id") < F.col("probe_id")
+    meet = meets(samples.columns)
     if cross_group:
         return gallery.crossJoin(probe).where(meet)
     # Joined on the group alone, a group's pairs would all fall to one task.
@@ -68,7 +72,12 @@ def score_joined(joined: DataFrame, similarity: Similarity, length: int) -> Data
 
 
 def score_chunks(
-    cluster: Cluster, source: PairSource, profiles: Sequence[Profile] = (), floors: Floats | None = None
+    cluster: Cluster,
+    source: PairSource,
+    profiles: Sequence[Profile] = (),
+    floors: Floats | None = None,
+    *,
+    only_genuines: bool = False,
 ) -> DataFrame:
     """Make a score frame of a source's pairs or, with `floors` by group, of the impostors that reach them."""
     fields = _FIELDS | dict.fromkeys(profile_columns(profiles), "double")
@@ -87,23 +96,27 @@ def score_chunks(
             floor = np.full(len(group), -NEVER) if floors is None else floors[group]
             rescored = (Pairs(p.gallery, p.probe, chunk.exact(p)) for p in chunk.impostors(floor, floor))
             impostors = (pairs[pairs.score >= floor[pairs.gallery]] for pairs in rescored)
-            for pairs in chain(impostors, chunk.genuines() if floors is None else ()):
+            for pairs in chain(
+                () if only_genuines else impostors, chunk.genuines() if floors is None else ()
+            ):
                 yield from (rows_of(chunk, ids, pairs[part]) for part in slices(len(pairs), _ROWS))
 
     seconds = (
-        source.chunk_pairs().sum(axis=0) * (3e-6 if floors is None else source.seconds_per_pair()) + 1e-3
+        source.chunk_pairs()[int(only_genuines) :].sum(axis=0)
+        * (3e-6 if floors is None else source.seconds_per_pair())
+        + 1e-3
     )
     return cluster.frame(produce, seconds, ", ".join(map(" ".join, fields.items())))
 
 
 def public_columns(
-    frame: DataFrame, grouping: Grouping, attributes: Sequence[str], sign: float
+    frame: DataFrame, grouping: Grouping, attributes: Sequence[str], sign: float, group_side: str = "both"
 ) -> dict[str, Column]:
-    """Return a score frame's columns as users know them. Attributes outside the grouping are null."""
+    """Return a score frame's columns as users know them. A label that the groups did not use is null."""
     ids = (f"{side}_{name}" for name in ("id", "subject_id") for side in SIDES)
     columns = {name: F.col(name) for name in ids if name in frame.columns}
     for attribute, side in ((attribute, side) for attribute in attributes for side in SIDES):
-        if attribute in grouping.attributes:
+        if attribute in grouping.attributes and group_side in ("both", side):
             labels = [own[grouping.attributes.index(attribute)] for own in grouping.labels]
             columns[f"{side}_{attribute}"] = look_up(labels, F.col(f"{side}_group"))
         else:

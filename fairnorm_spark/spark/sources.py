@@ -61,7 +61,7 @@ def take_census(
 
     person = ["subject_id", *label_columns(len(attributes))]
     for number, (table, _, sides) in enumerate(tables):
-        prefixes = [""] if table.has("sample_id") else [f"{side}_" for side in sides]
+        prefixes = table.prefixes(sides)
         columns = ["sample_id", *(prefix + name for prefix in prefixes for name in person)]
         send = partial(both, number) if number in readers else partial(census.send, number, prefixes)
         inputs.append(table.rows(_score_columns(readers[number]) if number in readers else columns, send))
@@ -97,7 +97,8 @@ def _lengths(table: Table) -> Iterator[tuple[int, str]]:
 
 def pack(cluster: Cluster, table: Table, packing: Packing) -> tuple[Blocks, ReadSummary]:
     labels = label_columns(len(packing.grouping.attributes))
-    rows = table.rows(["sample_id", "subject_id", *labels, "role", "embedding"], packing.send)
+    tags = {f"{tag.kind}_group" for tag in packing.tags}
+    rows = table.rows(["sample_id", "subject_id", *labels, *tags, "role", "embedding"], packing.send)
     keys, seconds = int(packing.blocks_by_group().sum()), sum(packing.sizes) * (packing.length * 2e-8 + 2e-6)
     return packing.finish(cluster.deal([rows], packing.merge, keys, seconds))
 

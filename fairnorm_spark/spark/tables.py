@@ -21,7 +21,8 @@ from pyspark.sql.pandas.functions import pandas_udf
 
 from fairnorm_spark.errors import EXAMPLES, InputError, examples
 from fairnorm_spark.labels import fold, label_columns
-from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.pairs.grouping import MAX_SPELLINGS, Grouping
+from fairnorm_spark.pairs.texts import Spelling
 from fairnorm_spark.spark.jobs import Rows
 from fairnorm_spark.spark.parquet import ParquetColumns
 from fairnorm_spark.spark.tasks import Keyed
@@ -52,6 +53,13 @@ class Table:
 
     def has(self, *columns: str) -> bool:
         return set(columns) <= set(self.columns)
+
+    def count(self) -> int:
+        return self.stored.rows if self.stored else self.frame.count()
+
+    def prefixes(self, sides: Sequence[str]) -> list[str]:
+        """List what its people's columns start with: nothing for samples, and these sides for pairs."""
+        return [""] if self.has("sample_id") else [f"{side}_" for side in sides]
 
     def with_frame(self, frame: DataFrame, step: object = None) -> Table:
         """Return the table with other rows. `step` describes fully how they follow from its own."""
@@ -104,6 +112,14 @@ def with_groups(frame: DataFrame, grouping: Grouping, *prefixes: str) -> DataFra
         else:
             frame = frame.withColumn(f"{prefix}group", F.lit(0))
     return frame
+
+
+def count_spellings(frame: DataFrame, columns: Sequence[str]) -> dict[Spelling, int]:
+    """Count the rows that have each combination of labels."""
+    rows = frame.groupBy(*columns).count().take(MAX_SPELLINGS + 1)
+    if len(rows) > MAX_SPELLINGS:
+        raise InputError(f"An attribute has more than {MAX_SPELLINGS:,} values. Cut a number into `bands`.")
+    return {tuple(row[:-1]): row[-1] for row in rows}
 
 
 def folded(label: Column | str) -> Column:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import reduce
 from typing import Any, TypeVar
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -25,6 +29,27 @@ class ByKey(dict[Key, Value]):
     def __add__(self, other: ByKey[Key, Value]) -> ByKey[Key, Value]:
         shared = {key: operator.add(self[key], value) for key, value in other.items() if key in self}
         return ByKey({**self, **other, **shared})
+
+
+@dataclass(frozen=True)
+class Range:
+    """The lowest and the highest value in each place of an array. A sum is the range of both."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Range:
+        return cls(np.full(shape, np.inf), np.full(shape, -np.inf))
+
+    def include(self, place: tuple[int, ...], values: Floats) -> None:
+        self.low[place], self.high[place] = (
+            values.min(initial=self.low[place]),
+            values.max(initial=self.high[place]),
+        )
+
+    def __add__(self, other: Range) -> Range:
+        return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
 
 def total(values: Iterable[Value], until: Callable[[Value], bool] = lambda _: False) -> Value:

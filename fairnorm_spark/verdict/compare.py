@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.results.buckets import bucket_rates
 from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.stats.inference.paired import difference, same_people
+from fairnorm_spark.stats.inference.rates import Z
 from fairnorm_spark.verdict.noise import Estimate, Row, bonferroni_factor, number
 from fairnorm_spark.verdict.policy import EXIT_STATUS
 
@@ -23,12 +26,8 @@ class _Key(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> "_Key":
         target = number(row, "target_fmr")
-        point = None if math.isnan(target) else target
-        return cls(row["system"], row["protocol"], row["method"], point, row.get("group"))
-
-    @property
-    def fitted(self) -> bool:
-        return self.target_fmr is not None or self.method != "baseline"
+        point, group = None if math.isnan(target) else target, row.get("group")
+        return cls(row["system"], row["protocol"], row["method"], point, None if pd.isna(group) else group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,7 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
         for key in before
         if key in after
         for name, figure in before[key].items()
-        if not math.isnan(figure.value)
+        if not math.isnan(figure.value) and name in after[key]
     ]
     if not pairs:
         raise InputError(
@@ -67,10 +66,12 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
         )
     settings = [result.manifest.get("config", {}) for result in (old, new)]
     redefined = [name for name in ("alpha", "epsilon") if settings[0].get(name) != settings[1].get(name)]
+    redefined += ["min_subjects"] * _sets_aside_other_groups(old, new)
     widen = bonferroni_factor(len(pairs))
-    rows = []
+    rows, paired = [], _paired_changes(old, new, Z * widen)
     for key, name, was, now in pairs:
         change = "unknown" if name == "werm" and redefined else _change(was, now, widen)
+        change = paired.get((key, name), change) if change == "none" else change
         rows.append((*key, name, was.value, now.value, change))
     columns = [*_Key._fields, "figure", "old", "new", "change"]
     figures = pd.DataFrame(rows, columns=columns).astype({"target_fmr": float})
@@ -80,6 +81,7 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
         *(f"Only in the old run: {what}." for what in vanished),
         *(f"Only in the new run: {what}." for what in appeared),
         *(f"The runs set {name} differently, so their WERMs cannot be compared." for name in redefined),
+        *_pairing_notes(old, new, {key[:2] for key, _ in paired}),
         *_caveats(old, new),
     ]
     changes = set(figures["change"])
@@ -93,14 +95,53 @@ def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:
     for row in result.summary.to_dict("records"):
         key = _Key.of(row)
         # A fitted threshold holds the overall FMR on its target.
-        found[key] = {} if key.fitted else {"fmr": Estimate.of(row, "fmr")}
+        found[key] = {"fmr": Estimate.of(row, "fmr")} if row["threshold_given"] else {}
         found[key] |= {"fnmr": Estimate.of(row, "tmr").complement(), "werm": Estimate.of(row, "werm")}
     for row in result.groups.to_dict("records"):
         key, fnmr = _Key.of(row), Estimate.of(row, "fnmr")
-        if key.fitted:
+        if "fmr" not in found[key._replace(group=None)]:
             fnmr = _with_threshold_noise(fnmr, found[key._replace(group=None)]["fnmr"])
         found[key] = {"fmr": Estimate.of(row, "fmr"), "fnmr": fnmr}
     return found
+
+
+def _sets_aside_other_groups(old: AuditResult, new: AuditResult) -> bool:
+    was, now = (
+        {(case["system"], case["protocol"]): case.get("min_subjects", 0) for case in result.manifest["cases"]}
+        for result in (old, new)
+    )
+    return any(was[case] != now[case] for case in was.keys() & now.keys())
+
+
+def _paired_changes(old: AuditResult, new: AuditResult, critical: float) -> dict[tuple[_Key, str], str]:
+    """Judge each error rate by the paired test, in the cases where both audits have the same people."""
+    if "buckets" not in old.tables or "buckets" not in new.tables:
+        return {}
+    before, after = (
+        {_Key.of(row): row for row in r.tables["buckets"].to_dict("records")} for r in (old, new)
+    )
+    changes = {}
+    for key in (key for key in before if key in after):
+        was, now = before[key._replace(group=None)], after[key._replace(group=None)]
+        if same_people(*(row["impostors"] + row["genuines"] for row in (now, was))):
+            rates = bucket_rates(after[key], now), bucket_rates(before[key], was)
+            for name in ("fmr", "fnmr"):
+                change, error = difference(rates[0][name], rates[1][name])
+                changes[key, name] = (
+                    "none" if not abs(change) > critical * error else "worse" if change > 0 else "better"
+                )
+    return changes
+
+
+def _pairing_notes(old: AuditResult, new: AuditResult, paired: set[tuple[Any, ...]]) -> Iterator[str]:
+    cases = set.intersection(
+        *({*zip(r.summary["system"], r.summary["protocol"], strict=True)} for r in (old, new))
+    )
+    if paired:
+        where = "" if paired == cases else f" under {len(paired)} of {len(cases)} systems and protocols"
+        yield f"Both runs have the same people{where}, so their error rates were compared person by person."
+    elif min(result.manifest["format_version"] for result in (old, new)) == 1:
+        yield "A run of format 1 cannot be paired. With the same people, a small change may be missed."
 
 
 def _with_threshold_noise(group: Estimate, overall: Estimate) -> Estimate:
@@ -133,7 +174,7 @@ def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str,
         for key in these
         if key in those
         for name, figure in these[key].items()
-        if math.isnan(those[key][name].value) and not math.isnan(figure.value)
+        if name in those[key] and math.isnan(those[key][name].value) and not math.isnan(figure.value)
     ]
     return list(dict.fromkeys(named))
 
@@ -159,7 +200,11 @@ def _contents(result: AuditResult) -> str:
 
 def _fixed_thresholds(result: AuditResult) -> dict[str, float]:
     rows = result.summary.to_dict("records")
-    return {row["system"]: row["threshold"] for row in rows if not _Key.of(row).fitted}
+    return {
+        row["system"]: row["threshold"]
+        for row in rows
+        if row["threshold_given"] and _Key.of(row)[2:4] == ("baseline", None)
+    }
 
 
 def _caveats(old: AuditResult, new: AuditResult) -> Iterator[str]:

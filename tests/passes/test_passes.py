@@ -13,6 +13,8 @@ from fairnorm_spark.passes.cohort import POOLED, DistributionPass, MomentPass, h
 from fairnorm_spark.passes.measuring import Measuring, measure
 from fairnorm_spark.passes.profiles import add_profiles
 from fairnorm_spark.passes.thresholds import Fixed, Fmr
+from fairnorm_spark.passes.uncompared import GenuinesAcross
+from fairnorm_spark.results.measured import curve_tables
 from fairnorm_spark.stats.bracket import Search
 from fairnorm_spark.stats.sums import ByKey
 from tests import reference
@@ -59,7 +61,9 @@ def counts_at(found, point):
 def test_thresholds_counts_and_evidence(runner, source, monkeypatch, held):
     monkeypatch.setattr(counting, "_HELD_ENTRIES", held)
     assert source.chunk_pairs().shape[1] > 3
-    found = measured(runner, source, {"baseline": BASELINE}, [*map(Fmr, FMRS), Fixed(0.5)], intervals=True)
+    found = measured(
+        runner, source, {"baseline": BASELINE}, [*map(Fmr, FMRS), Fixed({0: 0.5})], intervals=True
+    )
     for point, fmr in enumerate(FMRS):
         assert counts_at(found, point) == reference.counts(PAIRS, PAIRS.score.to_numpy(), fmr)
     assert counts_at(found, 3) == reference.counts(PAIRS, PAIRS.score.to_numpy(), at=0.5)
@@ -77,6 +81,66 @@ def test_a_first_bracket_that_misses(runner, source, monkeypatch, factor):
     )  # so that the first pass is a rough one
     found = measured(runner, source, {"baseline": BASELINE}, [Fmr(0.015)], sample_size=10**6)
     assert found.passes > 1 and counts_at(found, 0) == reference.counts(PAIRS, PAIRS.score.to_numpy(), 0.015)
+
+
+def assert_true_extremes(found, pairs, values):
+    """`values` are each normalizer's decisions."""
+    quantiles = curve_tables(found)["quantiles"].query("quantile in (0, 1)")
+    assert curve_tables(found)["separation"].sampled.all()
+    for method, own in zip(found.normalizers, values, strict=True):
+        ends = (
+            pairs.assign(value=own)
+            .query("gallery_group == probe_group")
+            .groupby(["gallery_group", "genuine"])
+            .value.agg(["min", "max"])
+        )
+        np.testing.assert_allclose(
+            quantiles.score[quantiles.method == method], ends.to_numpy().ravel(), rtol=1e-9
+        )
+
+
+def test_quantiles_0_and_1_are_those_of_all_pairs(runner, source):
+    found = measured(runner, source, {"baseline": BASELINE}, [Fmr(1e-3)], sample_size=60)
+    assert_true_extremes(found, PAIRS, [PAIRS.score])
+
+
+@pytest.mark.parametrize("kernel", ["float32", "int8"])
+@pytest.mark.parametrize("similarity", ["dot", "euclidean"])
+def test_true_extremes_leave_out_pairs_across_groups(runner, kernel, similarity):
+    source, pairs = (
+        runner.all_pairs(TEST, similarity, cross_group=True, kernel=kernel),
+        pairs_of(TEST, similarity, True),
+    )
+    found = measured(runner, source, {"baseline": BASELINE}, [Fmr(0.01)], sample_size=60)
+    assert_true_extremes(found, pairs, [pairs.score])
+
+
+def test_each_normalizer_may_be_given_a_threshold_and_the_rest_follow_the_first(runner, source):
+    found = measured(
+        runner, source, dict.fromkeys("xyz", BASELINE), [Fixed({1: 0.6, 2: 0.3}, 0.01)], intervals=True
+    )
+    assert [(point.given, point.target_fmr) for point in found.points] == [
+        (False, 0.01),
+        (True, 0.01),
+        (True, 0.01),
+    ]
+    wanted = [reference.counts(PAIRS, PAIRS.score.to_numpy(), at=at) for at in (0.6, 0.3)]
+    assert [counts_at(found, point) for point in (1, 2)] == wanted and counts_at(found, 0)[None][2] == wanted[
+        0
+    ][None][2]
+
+
+@pytest.mark.parametrize("roles", [False, True])
+def test_genuine_pairs_across_groups_are_counted(runner, monkeypatch, roles):
+    monkeypatch.setattr("fairnorm_spark.passes.uncompared._SAMPLES_PER_KEY", 50)
+    samples = people(7, roles=roles)
+    samples["group"] = np.random.default_rng(0).choice(list("abc"), len(samples))
+    blocks, across = (
+        runner.pack(samples)[0],
+        pairs_of(samples, cross_group=True).query("genuine and gallery_group != probe_group"),
+    )
+    found = sum(runner.run_by_key(GenuinesAcross(blocks, 3, False), blocks).values())
+    assert found.tolist() == [((across.gallery_group == g) | (across.probe_group == g)).sum() for g in "abc"]
 
 
 def test_distributions_have_the_moments_of_all_pairs(runner, source):
@@ -116,9 +180,12 @@ def test_per_sample_methods_from_the_cohorts_moments(runner, monkeypatch, kernel
     }
     source.table, _ = add_profiles(runner, source.table, references, references, 0, keep_roles=True)
     found = measured(
-        runner, source, {name: SampleNormalizer((p,)) for name, p in profiles.items()}, [Fmr(0.01)]
+        runner, source, {name: SampleNormalizer((p,)) for name, p in profiles.items()}, [Fmr(0.01)], 60
     )
     pairs = pairs_of(test, similarity)
+    assert_true_extremes(
+        found, pairs, [reference.normalized(m, pairs, test, cohort, similarity) for m in profiles]
+    )
     for point, method in enumerate(profiles):
         values = reference.normalized(method, pairs, test, cohort, similarity)
         assert counts_at(found, point) == reference.counts(pairs, values, 0.01)

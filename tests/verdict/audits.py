@@ -36,12 +36,14 @@ def row(**cells):
 
 
 def table(name, rows):
+    if name == "summary":
+        rows = [{"threshold_given": (r["method"], r["target_fmr"]) == ("baseline", None), **r} for r in rows]
     return as_arrow(name, pd.DataFrame(rows)).to_pandas()
 
 
 def result(summary, groups=(), **manifest):
     tables = {"summary": table("summary", summary), "groups": table("groups", list(groups))}
-    facts = {"format_version": 1, "run_id": "ab12", "finished": "2026-01-02T03:04:05Z", "verdict": None}
+    facts = {"format_version": 2, "run_id": "ab12", "finished": "2026-01-02T03:04:05Z", "verdict": None}
     return AuditResult(tables, {**facts, "config": {"alpha": 0.5}, "cases": [], **manifest}, "out")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairnorm_spark.pairs.chunks import Pairs
-from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,36 @@ class Operand:
         return Operand(self.vectors[rows], self.cutoffs[rows])
 
 
+@dataclass(frozen=True)
+class LowProducts:
+    """Collects the pairs whose exact product may lie at or under their row's ceiling or their column's."""
+
+    rows: Floats
+    columns: Floats
+    found: list[Ints] = field(default_factory=list)  # each is a line of rows over a line of columns
+
+    def look(self, down: slice, across: slice, products: Floats, scale: Floats, margin: Floats) -> None:
+        """Search a piece whose `products`, times a row's `scale`, are exact to within its `margin`."""
+        own, columns = self.rows[down] + margin, self.columns[across]
+        some = np.flatnonzero(products.min(axis=1) * scale <= np.maximum(own, columns.max() + margin))
+        if len(some):
+            limits = np.maximum(own[some, None], columns + margin[some, None])
+            row, column = np.nonzero(products[some] * scale[some, None] <= limits)
+            self.found.append(np.array([some[row] + down.start, column + across.start], np.int32))
+
+
 class Kernel(ABC):
     name: str
 
     @abstractmethod
-    def screen(self, rows: Operand, columns: Operand, room: float) -> Iterator[Pairs]:
+    def screen(
+        self, rows: Operand, columns: Operand, room: float, low: LowProducts | None = None
+    ) -> Iterator[Pairs]:
         """Yield the pairs whose product comes within `room` of their row's cut-off or their column's.
 
         Each is a row, a column and a float32 product. A pair may be missed only if its exact product or
-        its float32 product falls short, so `room` must cover the difference between the two.
+        its float32 product falls short, so `room` must cover the difference between the two. Each piece of
+        the product is also shown to `low`.
         """
 
 

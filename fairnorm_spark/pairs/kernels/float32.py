@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from fairnorm_spark.pairs.chunks import Pairs
-from fairnorm_spark.pairs.kernels.base import Kernel, Operand, rounded_down
+from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand, rounded_down
 from fairnorm_spark.stats.arrays import slices
 
 _HEIGHT, _WIDTH = 1024, 2048
@@ -15,12 +15,16 @@ _HEIGHT, _WIDTH = 1024, 2048
 class Float32Kernel(Kernel):
     name = "float32"
 
-    def screen(self, rows: Operand, columns: Operand, room: float) -> Iterator[Pairs]:
+    def screen(
+        self, rows: Operand, columns: Operand, room: float, low: LowProducts | None = None
+    ) -> Iterator[Pairs]:
         row_cuts, column_cuts = rounded_down(rows.cutoffs - room), rounded_down(columns.cutoffs - room)
         buffer = np.empty(_HEIGHT * _WIDTH, np.float32)
         for down, across in product(slices(len(row_cuts), _HEIGHT), slices(len(column_cuts), _WIDTH)):
             left, right = rows.vectors[down], columns.vectors[across]
             products = np.matmul(left, right.T, out=buffer[: len(left) * len(right)].reshape(len(left), -1))
+            if low:
+                low.look(down, across, products, np.ones(len(left)), np.full(len(left), room))
             # One comparison with the lowest cut-off is several times faster than two with vectors.
             reached = products >= min(row_cuts[down.start], column_cuts[across.start])
             if np.count_nonzero(reached) > products.size // 64:

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from fairnorm_spark.pairs.chunks import Pairs
-from fairnorm_spark.pairs.kernels.base import Kernel, Operand, rounded_down
+from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand, rounded_down
 from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
 from fairnorm_spark.stats.arrays import Floats, Ints, slices
 from fairnorm_spark.stats.similarity import row_dots
@@ -80,7 +80,9 @@ class Int8Kernel(Kernel):
                 return False
         return True
 
-    def screen(self, rows: Operand, columns: Operand, room: float) -> Iterator[Pairs]:
+    def screen(
+        self, rows: Operand, columns: Operand, room: float, low: LowProducts | None = None
+    ) -> Iterator[Pairs]:
         if self.name not in rows.converted:
             x = Rounded.of(rows.vectors, 127)
             rows.converted[self.name] = x, x.steps.view(np.uint8) ^ np.uint8(_ZERO)
@@ -94,6 +96,8 @@ class Int8Kernel(Kernel):
             products = self.multiply(unsigned[down], transposed, y.scale[across].astype(np.float32))
             # First by one bound for each row, which holds for all the columns of the piece.
             margin = x.lost[down] * y.norm[across].max() + x.norm[down] * y.lost[across].max() + room
+            if low:
+                low.look(down, across, products, x.scale[down], margin)
             lowest = np.minimum(rows.cutoffs[down], columns.cutoffs[across.start]) - margin
             places = np.flatnonzero(products >= rounded_down(lowest / x.scale[down])[:, None])
             if len(places) < 4 * _MAX_RESCORED * products.size:

@@ -7,6 +7,7 @@ import json
 import platform
 import threading
 import time
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
@@ -21,18 +22,18 @@ from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import CATALOG, Config
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.pipeline.case import CaseResult, audit_cases
+from fairnorm_spark.pipeline.differences import system_differences
 from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, start
 from fairnorm_spark.results.history import append_history, history_rows
+from fairnorm_spark.results.measured import Tables, as_stored
 from fairnorm_spark.results.result import AuditResult, as_arrow, write_tables
-from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, REPORT, TABLES
+from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, REPORT, SCHEMAS, TABLES
 from fairnorm_spark.spark.catalog import append_run
 from fairnorm_spark.storage.files import Location
 from fairnorm_spark.storage.leases import leased_folder
 from fairnorm_spark.storage.output import Output
 from fairnorm_spark.storage.uris import without_credentials
 from fairnorm_spark.verdict.policy import judge
-
-_FILES = [MANIFEST, REPORT, *(f"{name}.parquet" for name in TABLES)]
 
 
 def run_audit(config: Config, spark: SparkSource) -> AuditResult:
@@ -41,14 +42,16 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
         raise InputError("write_scores needs `out`, the folder to write them to.")
     if config.out:  # matplotlib loads while Java starts
         threading.Thread(target=import_module, args=["fairnorm_spark.report.page"], daemon=True).start()
-    with start(config, spark, MANIFEST, _FILES) as run:
+    with start(config, spark, MANIFEST, _files(config)) as run:
         if config.history and not config.history.startswith(CATALOG):
             with leased_folder(Location.of(config.history)):
                 pass  # it can be written
         results = audit_cases(run, cases(config))
+        parts = [*(result.tables for result in results), *_differences(config, results)]
         tables = {
-            name: pa.concat_tables([as_arrow(name, result.tables[name]) for result in results]).to_pandas()
-            for name in TABLES
+            name: pa.concat_tables(own).to_pandas()
+            for name in SCHEMAS
+            if (own := [as_arrow(name, part[name]) for part in parts if name in part])
         }
         manifest = _manifest(run, results, tables) | {"started": started, "finished": _now()}
         manifest["timings"] = {"total": round(time.perf_counter() - clock, 3)}
@@ -58,6 +61,24 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
                 _write(result, run.output, clock)
         _publish(run, result)
     return result
+
+
+def _files(config: Config) -> list[str]:
+    """Name the files that the run writes at the top of its folder."""
+    optional = ["buckets"] * config.intervals + ["system_differences"] * bool(config.reference_system)
+    return [MANIFEST, REPORT, *(f"{name}.parquet" for name in (*TABLES, *optional))]
+
+
+def _differences(config: Config, results: list[CaseResult]) -> Iterator[Tables]:
+    """Compare each other system with the reference system, under each protocol that both have."""
+    audits = [result.audited for result in results]
+    references = {
+        a.job.case.protocol_name: a for a in audits if a.job.case.system_name == config.reference_system
+    }
+    for audited in audits:
+        case = audited.job.case
+        if (reference := references.get(case.protocol_name)) and reference is not audited:
+            yield as_stored(case, {"system_differences": system_differences(audited, reference)})
 
 
 def _now() -> str:
@@ -73,6 +94,7 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
     }
     records = [result.record for result in results]
     identity = [{**settings, "overwrite": None, "scratch": None}, [record["inputs"] for record in records]]
+    identity += [record["deployed"] for record in records if record["deployed"]]
     libraries = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy}
     return {
         "format_version": FORMAT_VERSION,
@@ -87,7 +109,7 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
         | {name: library.__version__ for name, library in libraries.items()},
         "cases": records,
         "warnings": list(dict.fromkeys(text for result in results for text in result.warnings)),
-        "verdict": judge(config.policy, summary, tables["groups"]) if config.policy else None,
+        "verdict": judge(config.policy, summary, tables["groups"], config.alpha) if config.policy else None,
         "recommendations": [result.recommendation for result in results if result.recommendation],
     }
 

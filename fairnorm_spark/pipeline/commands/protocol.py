@@ -4,7 +4,7 @@ from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import Config
 from fairnorm_spark.labels import PAIR_IDS
 from fairnorm_spark.pipeline.case import check_case
-from fairnorm_spark.pipeline.dataset import load, score_frame
+from fairnorm_spark.pipeline.dataset import load, score_frame, with_own_ids
 from fairnorm_spark.pipeline.run import CaseRun, SparkSource, writing_a_table
 
 
@@ -17,7 +17,9 @@ def run_protocol(config: Config, spark: SparkSource, *, of_cohort: bool) -> int:
         if (scores := compared.tables.scores) and not scores.has(*PAIR_IDS):
             raise scores.error("a list of pairs needs its gallery_id and probe_id, which it lacks.")
         pairs = (
-            compared.tables.pairs.frame if compared.tables.pairs else score_frame(job, load(job, compared))
+            with_own_ids(job, compared, compared.tables.pairs.frame)
+            if compared.tables.pairs
+            else score_frame(job, load(job, compared))
         )
         with job.journal.stage("writing the pairs"):
             return write(pairs.select(*PAIR_IDS)).count()

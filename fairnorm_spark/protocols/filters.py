@@ -1,0 +1,76 @@
+"""Mark the rows that a protocol's `keep` and `exclude` let through. A pair needs both its samples kept."""
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fairnorm_spark.config.schema import Keep
+from fairnorm_spark.labels import fold
+from fairnorm_spark.pairs.texts import Fingerprint
+from fairnorm_spark.spark.tables import count_spellings
+
+KEPT = "kept"
+
+
+def mark_kept(
+    rules: Mapping[str, Keep], seen: set[tuple[str, str]], frame: DataFrame, prefixes: Sequence[str]
+) -> DataFrame:
+    """Mark the rows that meet every rule, each on its own column. A missing value meets none.
+
+    Each label that is met goes into `seen`, folded, with its rule's column.
+    """
+    kept = F.lit(True)
+    for name, rule in rules.items():
+        columns, wanted = [prefix + name for prefix in prefixes], set(map(fold, rule.labels))
+        values = frame.select(F.explode(F.array(*columns)).alias("label")).dropna()
+        spellings = [
+            own
+            for (own,) in (count_spellings(values, ["label"]) if wanted else ())
+            if own and fold(own) in wanted
+        ]
+        seen.update((name, fold(spelling)) for spelling in spellings)
+        for column in map(F.col, columns):
+            if wanted:
+                kept &= column.isin(spellings)
+            if rule.min is not None:
+                kept &= column >= rule.min
+            if rule.max is not None:
+                kept &= column <= rule.max
+    return frame.withColumn(KEPT, F.coalesce(kept, F.lit(False)))
+
+
+def exclusions(table: DataFrame) -> DataFrame:
+    """Read each row of a list as a `column` and an `id`: its sample or, where it has none, its subject."""
+    sample, subject = (
+        F.col(name) if name in table.columns else F.lit(None).cast("string")
+        for name in ("sample_id", "subject_id")
+    )
+    column = F.when(sample.isNull(), "subject_id").otherwise("sample_id")
+    return table.select(column.alias("column"), F.coalesce(sample, subject).alias("id")).dropna().distinct()
+
+
+def fingerprint(listed: DataFrame) -> Fingerprint:
+    rows, total = listed.agg(F.count("*"), F.sum(F.xxhash64("column", "id").cast("decimal(38,0)"))).collect()[
+        0
+    ]
+    return Fingerprint(rows, int(total or 0) % 2**64)
+
+
+def id_column(prefix: str, column: str) -> str:
+    """Name `sample_id` or `subject_id` in a table of samples, or on one side of a table of pairs."""
+    return prefix + column.removeprefix("sample_") if prefix else column
+
+
+def mark_not_excluded(listed: DataFrame, frame: DataFrame, prefixes: Sequence[str]) -> DataFrame:
+    """Mark the rows that have none of the `exclusions`."""
+    columns, frame = frame.columns, frame.withColumn(KEPT, F.lit(True))
+    for column in ("sample_id", "subject_id"):
+        for name in (id_column(prefix, column) for prefix in prefixes):
+            if name in columns:
+                ids = listed.where(F.col("column") == column).select(
+                    F.col("id").alias(name), F.lit(1).alias("hit")
+                )
+                kept = F.col(KEPT) & F.col("hit").isNull()
+                frame = frame.join(ids, name, "left").select(*columns, kept.alias(KEPT))
+    return frame
