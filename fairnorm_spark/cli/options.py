@@ -83,6 +83,12 @@ MaxGroupFmr = Annotated[Text, _option("A policy's limit on each group's FMR.", "
 MaxGroupFnmr = Annotated[Text, _option("A policy's limit on each group's FNMR.", "Audit", "RATE")]
 WriteModels = Annotated[Text, _option("Which models to save: all, no-embeddings or none.", "Output", "WHICH")]
 
+Exclude = Annotated[Text, _option("Leave out each row's sample_id, or else its subject_id.", "Groups")]
+Explain = Annotated[bool, _switch("--explain", "Also write the worst pairs and people, and suspect labels.")]
+AdjustFor = Annotated[
+    list[str] | None, _option("Also compare the groups among pairs alike in these.", "Groups", "A,B")
+]
+
 Enrolment = Annotated[int | None, _count("One gallery sample and N probes for each subject.")]
 MaxSamples = Annotated[int | None, _count("At most N samples of each subject.")]
 Random = Annotated[int | None, _count("N genuine and N impostor pairs in each group.")]

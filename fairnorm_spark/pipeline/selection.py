@@ -234,5 +234,6 @@ def _one_sided(job: CaseRun, population: Population) -> Population:
         job.journal.leave_out(pairs, "no label", "pair", {None: pairs.count() - renamed.count()})
         population = replace(population, pairs=renamed)
     return replace(
-        population, embeddings=table.with_frame(one_sided.with_copies(own, others, grouping, side))
+        population,
+        embeddings=saved(job.cluster, table.with_frame(one_sided.with_copies(own, others, grouping, side))),
     )

@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fairnorm_spark.config.policy import FIGURES, Policy
 from fairnorm_spark.errors import examples
-from fairnorm_spark.stats.fairness import fairness
 from fairnorm_spark.verdict.noise import Estimate, Row, for_json, number
 
 if TYPE_CHECKING:
@@ -108,6 +105,10 @@ def _werm(point: Row, members: list[Row], alpha: float) -> _Observation:
         remark += f"; it leaves out {examples(small)}, under min_subjects"
     worst, counted = math.nan, [row for row in members if not row["too_small"]]
     if number(point, "genuines_left_out") > 0:
+        import numpy as np  # slow to import, and seldom needed here
+
+        from fairnorm_spark.stats.fairness import fairness
+
         fnmr = np.fmax([number(row, "fnmr") for row in counted], list(map(_worst_fnmr, counted)))
         worst = fairness(
             np.array([number(row, "fmr") for row in counted]), fnmr, alpha, point["epsilon"]

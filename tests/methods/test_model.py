@@ -86,7 +86,7 @@ def test_bad_arguments_are_refused(name, change, message):
         ("model.json", lambda content: content[:100], "damaged"),
         ("model.json", lambda content: b"", "damaged"),
         ("model.json", lambda content: content.replace(b'"ddof": 1', b'"ddof": 0'), "edited"),
-        ("model.json", lambda content: json.dumps({"format_version": 2}).encode(), "Upgrade"),
+        ("model.json", lambda content: json.dumps({"format_version": 99}).encode(), "Upgrade"),
         ("reference-0.parquet", lambda content: content[:50] + b"12345678" + content[58:], "damaged"),
     ],
 )

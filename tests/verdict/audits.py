@@ -1,14 +1,28 @@
 """Small result tables, and simulated audits with real intervals."""
 
+from dataclasses import astuple, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.special import ndtr, ndtri
 
+from fairnorm_spark.config.cases import cases
+from fairnorm_spark.config.loading import resolve
+from fairnorm_spark.methods.curves import IDENTITY
+from fairnorm_spark.methods.normalizer import Baseline
+from fairnorm_spark.passes.counting import Totals
+from fairnorm_spark.passes.measuring import Measurement, OperatingPoint
+from fairnorm_spark.results.buckets import bucket_table
+from fairnorm_spark.results.measured import as_stored, rate_tables
 from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
+from fairnorm_spark.stats.threshold import fmr_threshold
 from tests.benchmarks.coverage import Scenario
+from tests.evidence_reference import evidence_of
 
+CASE = cases(resolve(None, {"scores": "scores.csv"}))[0]
 KEYS = {"system": "s", "protocol": "p", "method": "baseline", "target_fmr": 1e-3}
 
 
@@ -48,7 +62,7 @@ def result(summary, groups=(), **manifest):
 
 
 def simulated(scenario, seed):
-    """An audit of new subjects, by the baseline and by a method that removes any FMR gap."""
+    """An audit of the seed's subjects, by the baseline and by a method that removes any FMR gap."""
     thresholds, evidence, found = scenario.audit(seed)
     counts, summary, groups = evidence.counts, [], []
     for point, method in enumerate(["baseline", "M3"]):
@@ -68,3 +82,52 @@ def simulated(scenario, seed):
             ends = {name: ends[point, group] for name, ends in found.by_group.items() if "mr_" in name}
             groups.append(row(**keys, group=f"g{group}", fmr=fmr[group], fnmr=fnmr[group], **ends))
     return result(summary, groups)
+
+
+class Matchers:
+    """Audits of 4 × `subjects` people by matchers that agree in most of each score, as real ones do."""
+
+    def __init__(self, subjects=300, samples=3, listed=6000, fmr=1e-2):
+        self.scenario = Scenario("", subjects=subjects, samples=samples, listed=listed, fmr=fmr)
+
+    def true_fnmr(self, loss):
+        return ndtr(ndtri(self.scenario.fnmr) + loss)
+
+    def audit(self, people, matcher, loss=0.0):
+        """`loss` lowers the genuine scores by so many standard deviations."""
+        scenario, (gallery, probe, cell) = self.scenario, self.scenario.pairs
+        shared, own = (
+            scenario.scores(np.random.default_rng(seed))[0] for seed in ([0, people], [1, people, matcher])
+        )
+        means = scenario.means[0][(gallery == probe).astype(int), cell]
+        scores = means + 0.9**0.5 * (shared - means) + 0.1**0.5 * (own - means) - loss * (gallery == probe)
+        threshold = fmr_threshold(scores[gallery != probe], scenario.fmr)
+        buckets = np.random.default_rng([2, people]).integers(4096, size=4 * scenario.subjects)
+        evidence = evidence_of([scores], [threshold], gallery, probe, cell, 4, bucket_of=buckets.take)
+        point = OperatingPoint(
+            "baseline", Baseline([IDENTITY] * 4, 1.0, None), scenario.fmr, threshold, False
+        )
+        counts = evidence.counts
+        totals = Totals(*astuple(counts), None, sparse.csr_matrix((1, 1)))
+        measured = Measurement(
+            {"baseline": point.normalizer},
+            list("abcd"),
+            [point],
+            [],
+            totals,
+            evidence,
+            [],
+            None,
+            1,
+            {},
+            None,
+            None,
+        )
+        tables = rate_tables(CASE, measured)
+        tables["buckets"] = bucket_table(evidence, tables["summary"], measured.groups)
+        manifest = {"format_version": 2, "verdict": None, "config": {}, "cases": []}
+        return AuditResult(as_stored(CASE, tables), manifest), measured
+
+
+def unpaired(audit):
+    return replace(audit, tables={name: rows for name, rows in audit.tables.items() if name != "buckets"})

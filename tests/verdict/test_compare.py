@@ -1,14 +1,16 @@
 import io
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from rich.console import Console
 
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.report.comparison import print_comparison
+from fairnorm_spark.stats.inference.paired import BucketRate, difference
 from fairnorm_spark.verdict.compare import compare
 from tests.benchmarks.coverage import ALL_PAIRS, SMALL_LISTED
-from tests.verdict.audits import result, row, simulated
+from tests.verdict.audits import Matchers, result, row, simulated, unpaired
 
 
 def audit(fmrs, tmr=0.95, margin=0.001, manifest=None, **keys):
@@ -104,3 +106,25 @@ def test_a_planted_gap_is_found_in_its_group():
     assert ("g3", "fnmr", "worse") in set(
         found.changes[["group", "figure", "change"]].itertuples(index=False)
     )
+
+
+def test_the_same_people_under_a_worse_matcher_are_caught_by_pairing():
+    matchers = Matchers(subjects=150)
+    (old, _), (same, _), (worse, _) = (matchers.audit(0, *how) for how in ((0,), (1,), (1, 0.25)))
+    found = compare(old, worse)
+    assert (found.exit_status, compare(unpaired(old), unpaired(worse)).exit_status) == (3, 0)
+    assert "compared person by person" in printed(found) and "better" in set(
+        compare(worse, old).changes.change
+    )
+    assert compare(old, same).changes.empty and compare(old, matchers.audit(1, 0)[0]).notes == []
+
+
+def test_a_few_changed_pairs_prove_nothing():
+    pairs, errors = np.full(256, 10), np.zeros(256, np.int64)
+    one_person, nine_people = errors.copy(), errors.copy()
+    one_person[0], nine_people[:9] = 9, 1
+    changes = [
+        difference(BucketRate(own, pairs), BucketRate(errors, pairs)) for own in (one_person, nine_people)
+    ]
+    assert [change for change, _ in changes] == [9 / 2560] * 2
+    assert [change / error for change, error in changes] == pytest.approx([9 / 83**0.5, 9 / 11**0.5])

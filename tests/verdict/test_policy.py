@@ -133,3 +133,29 @@ def test_the_shipped_policy():
 def test_importing_loads_no_slow_library():
     code = "import sys, fairnorm_spark.verdict.policy; print({'pandas', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
+
+
+def test_each_groups_own_rate_is_limited_even_with_one_group():
+    groups = [row(group="a", fmr=(0.002, 0.0015, 0.003), fnmr=(0.01, 0.005, 0.02))]
+    rules = judged([row()], groups, max_group_fmr=1e-3, max_group_fnmr=0.02)["rules"]
+    assert [(rule["group"], rule["outcome"]) for rule in rules] == [("a", "fail"), ("a", "pass")]
+
+
+@pytest.mark.parametrize(("left_out", "outcome"), [(0, "pass"), (5, "pass"), (470, "inconclusive")])
+@pytest.mark.parametrize(
+    "policy", [{"max_fnmr": 0.1}, {"max_group_fnmr": 0.1}, {"max_werm": 1.3}, {"max_group_fnmr_ratio": 1.3}]
+)
+def test_no_rule_on_fnmr_passes_on_what_was_left_out(policy, left_out, outcome):
+    rates = {
+        "fmr": 1e-3,
+        "fnmr": (0.075, 0.06, 0.085),
+        "fnmr_relative": (1.0, 0.9, 1.1),
+        "genuines": 1000,
+        "false_non_matches": 75,
+    }
+    groups = [row(group=name, **rates, genuines_left_out=left_out * (name < "c")) for name in "abcd"]
+    overall = {"genuines": 4000, "false_non_matches": 300, "genuines_left_out": left_out, "epsilon": 1e-5}
+    assert (
+        judged([row(tmr=(0.925, 0.915, 0.94), werm=(1.0, 1.0, 1.1), **overall)], groups, **policy)["outcome"]
+        == outcome
+    )
