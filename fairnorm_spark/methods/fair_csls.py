@@ -1,0 +1,314 @@
+"""`fair-csls`: the weight of a sample's neighbours, a classifier of groups, and an offset for each group.
+
+Every constant here is a count or a ratio, so the fit does not depend on the scale of a matcher's scores.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, log_softmax, softmax
+
+from fairnorm_spark.methods.base import UnfitError
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices
+from fairnorm_spark.stats.similarity import Similarity, row_dots, score_matrix, steady_product
+
+MAX_SAMPLES = 12_000
+MAX_GROUPS = 1_000
+MAX_PER_SUBJECT = 8  # in each role
+FOLDS = 5
+WEIGHTS = (0.5, 0.75, 0.25, 1.0, 0.0)  # λ. The first wins a tie, as where there is no genuine pair.
+RIDGES = (0.1, 1.0, 10.0, 100.0)  # in units of the embeddings' mean variance
+SHARPNESSES = (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.5, 2.5)
+KEPT_PAIRS = 200_000  # from the impostor scores' tail, and half as many from the rest
+# A threshold is smoothed over the FMRs from 1/WINDOW to WINDOW times its own.
+WINDOW = 3.0
+# A small group is measured at the FMR that gives it this many false matches.
+MIN_FALSE_MATCHES = 20
+MIN_SUBJECTS = 5  # fewer cannot show their own noise
+# Bounds the offsets of groups that the classifier can hardly tell apart.
+DAMPING = 0.02
+ROUNDS = 3
+_ROWS = 256
+
+
+@dataclass(frozen=True)
+class GroupOffsets:
+    """The fitted part of a sample's offset, `weight × neighbours + of(vector)`."""
+
+    weight: float
+    coefficients: Floats  # [length, groups]
+    intercepts: Floats
+    offsets: Floats
+
+    def of(self, vectors: Floats) -> Floats:
+        """Return Σ P(g|x)·w_g for each of the `prepared` vectors, whatever its place among them."""
+        chances = softmax(steady_product(vectors, self.coefficients) + self.intercepts, axis=1)
+        return row_dots(chances, np.tile(self.offsets, (len(vectors), 1)))
+
+
+def fit_offsets(
+    similarity: Similarity, vectors: Floats, neighbours: Floats, subjects: Ints, groups: Ints,
+    probes: Bools | None, *, fit_fmr: float, alpha: float, seed: int,
+) -> GroupOffsets:  # fmt: skip
+    """Fit `fair-csls` on a cohort's `prepared` vectors. `neighbours` leave out each sample's own subject."""
+    count = int(groups.max(initial=0)) + 1
+    if count > MAX_GROUPS:
+        raise UnfitError(f"has {count:,} groups, and at most {MAX_GROUPS:,} can be fitted")
+    if not np.isfinite(neighbours).all():
+        raise UnfitError("has a sample with no neighbour of another subject")
+    rng = np.random.default_rng(seed)
+    subjects = np.unique(subjects, return_inverse=True)[1]
+    rows = _capped(subjects if probes is None else 2 * subjects + probes, rng)
+    vectors, neighbours, subjects, groups = vectors[rows], neighbours[rows], subjects[rows], groups[rows]
+    cohort = _Cohort(similarity, vectors, neighbours, subjects, None if probes is None else probes[rows])
+    impostors, genuines = cohort.pairs(groups, fit_fmr, rng)
+    if not any(len(each.scores) for each in impostors):
+        raise UnfitError("has no impostor pairs within a group")
+
+    coefficients, intercepts, chances = _fit_classifier(vectors, subjects, groups, rng)
+    found = []
+    for weight in WEIGHTS:
+        offsets = _even_out(impostors, weight * neighbours, chances, subjects, fit_fmr)
+        cost = _cost(impostors, genuines, weight * neighbours + chances @ offsets, fit_fmr, alpha)
+        found.append((cost, GroupOffsets(weight, coefficients, intercepts, offsets)))
+    return min(found, key=lambda each: each[0])[1]
+
+
+def _capped(codes: Ints, rng: np.random.Generator) -> Ints:
+    """Choose at most `MAX_PER_SUBJECT` rows of each code."""
+    order = np.lexsort((rng.random(len(codes)), codes))
+    places = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return np.sort(order[places < MAX_PER_SUBJECT])
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """A sample of one group's pairs, each of which stands for `counts` pairs."""
+
+    first: Ints
+    second: Ints
+    scores: Floats
+    counts: Floats
+
+    @staticmethod
+    def joined(parts: Sequence[_Pairs]) -> _Pairs:
+        return _Pairs(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def normalized(self, offsets: Floats) -> Floats:
+        return self.scores - (offsets[self.first] + offsets[self.second]) / 2
+
+
+@dataclass(frozen=True)
+class _Cohort:
+    similarity: Similarity
+    vectors: Floats
+    neighbours: Floats
+    subjects: Ints
+    probes: Bools | None
+
+    def pairs(self, groups: Ints, fmr: float, rng: np.random.Generator) -> tuple[list[_Pairs], list[_Pairs]]:
+        """Return each group's impostor pairs, thinned, and its genuine pairs."""
+        members = [rows for _, rows in positions_by_code(groups)]
+        impostors, genuines = [], []
+        for rows in members:
+            blocks = list(self._blocks(rows, len(rows) / len(groups), fmr, rng))
+            if blocks:
+                impostors.append(_Pairs.joined([block[0] for block in blocks]))
+                genuines.append(_Pairs.joined([block[1] for block in blocks]))
+        return impostors, genuines
+
+    def _blocks(
+        self, rows: Ints, share: float, fmr: float, rng: np.random.Generator
+    ) -> Iterator[tuple[_Pairs, _Pairs]]:
+        gallery, probe = (
+            (rows, rows) if self.probes is None else (rows[~self.probes[rows]], rows[self.probes[rows]])
+        )
+        total = len(gallery) * len(probe) / (2 if self.probes is None else 1)
+        if not total:
+            return
+        # The tail is far deeper than the FMR, since offsets reorder the pairs.
+        tail = min(10 * WINDOW * max(fmr, MIN_FALSE_MATCHES / total), 1.0)
+        budget = KEPT_PAIRS * share / total
+        for part in slices(len(gallery), _ROWS):
+            left, right = gallery[part], probe[part.start :] if self.probes is None else probe
+            scores = score_matrix(self.similarity, self.vectors[left], self.vectors[right])
+            valid = left[:, None] < right if self.probes is None else np.True_
+            same = self.subjects[left, None] == self.subjects[right]
+            middling = scores - (self.neighbours[left, None] + self.neighbours[right]) / 4
+            cut = np.quantile(rng.choice(middling.ravel(), min(middling.size, 20_000)), 1 - tail)
+            rates = np.minimum(np.where(middling >= cut, budget / tail, budget / 2), 1)
+            i, j = np.nonzero(valid & ~same & (rng.random(rates.shape, np.float32) < rates))
+            k, m = np.nonzero(valid & same)
+            yield (
+                _Pairs(left[i], right[j], scores[i, j], 1 / rates[i, j]),
+                _Pairs(left[k], right[m], scores[k, m], np.ones(len(k))),
+            )
+
+
+class _Discriminant:
+    """Linear discriminant analysis, in which a small group's mean is shrunk towards the cohort's."""
+
+    def __init__(self, vectors: Floats, groups: Ints, shares: Floats, count: int):
+        self.sizes, self.centre = np.bincount(groups, shares, count), shares @ vectors / shares.sum()
+        means = np.zeros((count, vectors.shape[1]))
+        for group, rows in positions_by_code(groups):
+            means[group] = shares[rows] @ vectors[rows] / self.sizes[group] - self.centre
+        within = (vectors - self.centre - means[groups]) * np.sqrt(shares / shares.sum())[:, None]
+        variances, self.axes = np.linalg.eigh(within.T @ within)
+        self.variances, self.means = np.maximum(variances, 0), means @ self.axes
+        self.log_priors = np.log(self.sizes + 1)
+
+    def solve(self, ridge: float) -> tuple[Floats, Floats]:
+        """Return the coefficients and intercepts of the groups' log-likelihoods."""
+        if not self.variances.any():
+            return np.zeros(self.means.T.shape), np.zeros(len(self.means))
+        precisions = (1 + ridge) / (self.variances + ridge * self.variances.mean())
+        noise = self.variances @ precisions
+        excess = self.sizes @ np.square(self.means) @ precisions / noise - (np.count_nonzero(self.sizes) - 1)
+        signal = self.sizes * max(excess, 0) / self.sizes.sum()
+        means = self.means * (signal / (signal + 1))[:, None]
+        coefficients = self.axes @ (means * precisions).T
+        return coefficients, -self.centre @ coefficients - np.square(means) @ precisions / 2
+
+
+def _fit_classifier(
+    vectors: Floats, subjects: Ints, groups: Ints, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """Return the coefficients and intercepts with the least held-out log loss, and the held-out P(g|x)."""
+    count, shares = int(groups.max()) + 1, 1 / np.bincount(subjects)[subjects]
+    folds = rng.permutation(int(subjects.max()) + 1)[subjects] % FOLDS
+    whole = _Discriminant(vectors, groups, shares, count)
+    models = [
+        (rows, _Discriminant(vectors[folds != fold], groups[folds != fold], shares[folds != fold], count))
+        for fold, rows in positions_by_code(folds)
+    ]
+
+    def held_out(ridge: float) -> Iterator[tuple[Ints, Floats]]:
+        for rows, model in models:
+            coefficients, intercepts = model.solve(ridge)
+            yield rows, vectors[rows] @ coefficients + intercepts
+
+    losses = dict.fromkeys(((ridge, sharpness) for ridge in RIDGES for sharpness in SHARPNESSES), 0.0)
+    for ridge in RIDGES:
+        for rows, evidence in held_out(ridge):
+            for sharpness in SHARPNESSES:
+                logs = log_softmax(sharpness * evidence + whole.log_priors, axis=1)
+                losses[ridge, sharpness] -= shares[rows] @ logs[np.arange(len(rows)), groups[rows]]
+    ridge, sharpness = min(losses, key=losses.__getitem__)
+    chances = np.empty((len(vectors), count))
+    for rows, evidence in held_out(ridge):
+        chances[rows] = softmax(sharpness * evidence + whole.log_priors, axis=1)
+    coefficients, intercepts = whole.solve(ridge)
+    return sharpness * coefficients, sharpness * intercepts + whole.log_priors, chances
+
+
+class _Tail:
+    """Impostor scores by FMR."""
+
+    def __init__(self, scores: Floats, counts: Floats):
+        order = np.argsort(-scores)
+        self.scores, shares = scores[order], counts[order] / counts.sum()
+        self.fmrs, self.sums = np.r_[0, np.cumsum(shares)], np.r_[0, np.cumsum(shares * self.scores)]
+
+    def at(self, fmrs: Floats) -> Floats:
+        return np.asarray(np.interp(fmrs, self.fmrs[1:], self.scores))
+
+    def mean(self, window: Floats) -> float:
+        """Return the mean score between two FMRs: a threshold with less noise than one order statistic."""
+        return float(np.diff(np.interp(window, self.fmrs, self.sums))[0] / np.diff(window)[0])
+
+
+def _window(fmr: float, pairs: float) -> Floats:
+    middle = min(max(fmr, MIN_FALSE_MATCHES / pairs), 0.5 / WINDOW)
+    return np.array([middle / WINDOW, middle * WINDOW])
+
+
+def _even_out(
+    impostors: Sequence[_Pairs], base: Floats, chances: Floats, subjects: Ints, fmr: float
+) -> Floats:
+    """Find the offsets that remove as much of the gaps between the groups' thresholds as is not noise."""
+    offsets = np.zeros(chances.shape[1])
+    measured = [
+        each for each in impostors if len(np.unique(subjects[np.r_[each.first, each.second]])) >= MIN_SUBJECTS
+    ]
+    if len(measured) < 2:
+        return offsets
+    everyone = _Pairs.joined(measured)
+    for _ in range(ROUNDS):
+        current = base + chances @ offsets
+        pooled = _Tail(everyone.normalized(current), everyone.counts)
+        found = [_gap(each, current, pooled, chances, subjects, fmr) for each in measured]
+        gaps, variances, slopes = map(np.array, zip(*found, strict=True))
+        # Shrink the gaps as they were before any offset, or each round would remove more of the noise.
+        gaps, trust = _shrunk(gaps + slopes @ offsets, variances)
+        if not trust.any():
+            return np.zeros(len(offsets))
+        slopes -= np.average(slopes, axis=0, weights=trust)
+        weighted = slopes.T * (trust / trust.max())
+        offsets = np.linalg.solve(weighted @ slopes + DAMPING * np.eye(len(offsets)), weighted @ gaps)
+    return offsets
+
+
+def _gap(
+    pairs: _Pairs, offsets: Floats, pooled: _Tail, chances: Floats, subjects: Ints, fmr: float
+) -> tuple[float, float, Floats]:
+    """Return a group's threshold less the pooled one, its variance, and how fast each w_g lowers it."""
+    scores, total = pairs.normalized(offsets), float(pairs.counts.sum())
+    own, window = _Tail(scores, pairs.counts), _window(fmr, total)
+    high, low = own.at(window)
+
+    def by_sample(values: Floats) -> Floats:
+        return np.asarray(
+            np.bincount(np.r_[pairs.first, pairs.second], np.tile(values, 2), len(offsets)), float
+        )
+
+    # Pairs that share a subject are not independent, so their influence is summed by subject.
+    heights = np.clip(scores, low, high)
+    influence = (heights - heights @ pairs.counts / total) * pairs.counts / (total * np.diff(window))
+    variance = np.square(np.bincount(subjects, by_sample(influence))).sum()
+    near = by_sample(pairs.counts * (scores >= low))
+    rows = np.flatnonzero(near)
+    return own.mean(window) - pooled.mean(window), float(variance), near[rows] @ chances[rows] / near.sum()
+
+
+def _shrunk(values: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """Return the values' distances from their mean, shrunk by empirical Bayes, and the share kept of each."""
+    scale = float(np.ptp(values)) ** 2
+    if not scale:
+        return np.zeros(len(values)), np.zeros(len(values))
+    spreads = np.r_[0, scale * np.geomspace(1e-4, 1, 100)]
+    precisions = 1 / (spreads[:, None] + variances + 1e-12 * scale)
+    distances = values - (precisions @ values / precisions.sum(axis=1))[:, None]
+    # Restricted maximum likelihood of the variance between groups.
+    deviances = (precisions * distances**2 - np.log(precisions)).sum(axis=1) + np.log(precisions.sum(axis=1))
+    best = deviances.argmin()
+    trust = spreads[best] * precisions[best]
+    return trust * distances[best], trust
+
+
+def _cost(
+    impostors: Sequence[_Pairs], genuines: Sequence[_Pairs], offsets: Floats, fmr: float, alpha: float
+) -> float:
+    """Return log(FNMR × WERM) on the cohort, from smoothed counts of errors."""
+    everyone = _Pairs.joined(impostors)
+    pooled, window = _Tail(everyone.normalized(offsets), everyone.counts), _window(fmr, everyone.counts.sum())
+    high, threshold, low = pooled.at(np.geomspace(window[0], window[1], 3))
+    width = (high - low) / (4 * math.log(WINDOW))
+    if not width or not any(len(each.scores) for each in genuines):
+        return 0.0
+
+    def log_rates(classes: Sequence[_Pairs], sign: int) -> tuple[float, float]:
+        errors = np.array(
+            [each.counts @ expit(sign * (each.normalized(offsets) - threshold) / width) for each in classes]
+        )
+        totals = np.array([each.counts.sum() for each in classes])
+        overall = (errors.sum() + 1) / totals.sum()
+        logs = np.log((errors + MIN_FALSE_MATCHES) / (totals * overall + MIN_FALSE_MATCHES))[totals > 0]
+        return math.log(overall), float(logs.max() - logs.mean())
+
+    (_, fmr_ratio), (fnmr, fnmr_ratio) = log_rates(impostors, 1), log_rates(genuines, -1)
+    return fnmr + alpha * fmr_ratio + (1 - alpha) * fnmr_ratio
