@@ -48,7 +48,7 @@ def next_steps(case: CaseView) -> list[Statement]:
 
 
 def _set_aside(case: CaseView, tiny: caveats.TinyGroups) -> Statement:
-    effects = ["prevent a conclusion"] if tiny.prevent_conclusion else []
+    effects = ["stand in the way of a conclusion"] if tiny.prevent_conclusion else []
     if tiny.inflate_werm:
         without, werm = decimal(tiny.werm_without, 2), decimal(case.own["werm"], 2)
         effects.append(f"inflate WERM, the summary figure for gaps, from {without} to {werm}")
@@ -151,20 +151,20 @@ def _no_method(case: CaseView) -> Statement:
         how = "It needs methods to try, and a cohort of other people to fit them on, as from --split 0.5."
         return Statement(f"{short} {_NORMALIZING} {how}", short)
     short = "Do not normalize the scores."
-    return Statement(f"{short} {_NORMALIZING} {_why_none(case)}", short)
+    return Statement(f"{short} {_NORMALIZING} But {_why_none(case)}.", short)
 
 
 def _why_none(case: CaseView) -> str:
-    """Say why no method is put forward."""
+    """Say why no method is put forward, as a clause."""
     if case.advised_against:
-        return "But in cross-validation, no method clearly narrowed the gap at an acceptable cost."
+        return "no method clearly narrowed the gap at an acceptable cost in cross-validation"
     lower = [method for method in case.fitted if case.methods[method]["werm"] < case.baseline["werm"]]
     if not lower:
-        return "But no method that was tried narrows the gap."
+        return "no method that was tried narrows the gap"
     best = min(lower, key=lambda method: case.methods[method]["werm"])
     return (
-        f"But each method that narrows the gap does harm: {visible(best)}, which narrows it most, "
-        f"{case.harms[best]}."
+        f"each method that narrows the gap does harm: {visible(best)}, which narrows it most, "
+        f"{case.harms[best]}"
     )
 
 
@@ -189,7 +189,7 @@ def effect(case: CaseView) -> str:
     if case.after is None:
         if not case.fitted:
             return "No normalization method was run."
-        return f"Methods were tried. {_why_none(case)} So none is put forward."
+        return f"No method is put forward, as {_why_none(case)}."
     method, why = case.after
     parts = [f'"After" is {visible(method)} ({why}).']
     if method == DEPLOYED and (shipped := case.record.get("deployed")):

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from fairnorm_spark.config.schema import GAP_TOLERANCE
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.report.harm import harm
 from fairnorm_spark.report.wording import point_name, quoted, visible, without_ids
@@ -22,7 +23,7 @@ DEPLOYED = "deployed"
 UNNAMED_SYSTEM = "system"
 MAX_GROUPS_SHOWN = 40
 RECOMMENDED = "the recommended method"
-LOWEST_WERM = "of the methods that do no harm here, the one with the lowest WERM; not a recommendation"
+LOWEST_WERM = "of the methods that do no harm here, the one that narrows the gap most; not a recommendation"
 
 Row = dict[str, Any]
 
@@ -134,6 +135,10 @@ class CaseView:
     def fitted(self) -> list[str]:
         """The normalizations that this audit tried."""
         return [method for method in self.methods if method not in (BASELINE, DEPLOYED)]
+
+    @property
+    def tolerance(self) -> float:
+        return float(self.config.get("gap_tolerance", GAP_TOLERANCE))
 
     @property
     def allowed_loss(self) -> float:

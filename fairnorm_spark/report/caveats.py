@@ -14,8 +14,9 @@ from fairnorm_spark.report.wording import Statement, joined, listed, people, per
 from fairnorm_spark.stats.fairness import fairness
 
 FEW_SUBJECTS = 12  # from here up, simulation shows that a group's intervals cover at least 92%
-_MIN_SUBJECTS = (30, 20, 12, 10, 5)  # the values that may be suggested
+_MIN_SUBJECTS = (FEW_SUBJECTS, 20, 30, 10, 5)  # the values that may be suggested, in order of choice
 _INFLATED = 1.1  # WERM over what it is without the tiny groups
+_WIDENED = 2  # the same, for the gap that could hide
 _REASONS_NAMED = 3
 
 
@@ -51,11 +52,15 @@ def _under(case: CaseView, value: int) -> TinyGroups | None:
     names = list(sizes.index[sizes < value])
     if not names:
         return None
-    rest = case.judged.drop(names)
+    tiny, rest = case.judged.loc[names], case.judged.drop(names)
     fmr, fnmr = (rest[rate].to_numpy(float) for rate in findings.RATES)
     without = fairness(fmr, fnmr, case.config["alpha"], case.own["epsilon"]).werm
-    inflate = case.own["werm"] > _INFLATED * without
-    prevent = case.finding == "cannot tell" and _widest(case.judged.loc[names]) > _widest(rest)
+    # A group with enough people and errors that raises WERM may simply be served worse.
+    noisy = tiny["subjects"].min() < FEW_SUBJECTS or tiny[list(findings.RATES)].eq(0).any(axis=None)
+    inflate = noisy and case.own["werm"] > _INFLATED * without
+    bound = _widest(rest)
+    decisive = _widest(tiny) > case.tolerance >= bound
+    prevent = case.finding == "cannot tell" and (decisive or _widest(tiny) > _WIDENED * bound)
     return TinyGroups(names, value, without if inflate else math.nan, prevent) if inflate or prevent else None
 
 

@@ -2,7 +2,6 @@
 
 import math
 
-from fairnorm_spark.config.schema import GAP_TOLERANCE
 from fairnorm_spark.errors import counted
 from fairnorm_spark.report import wording
 from fairnorm_spark.report.cases import DEPLOYED, CaseView, Row
@@ -11,7 +10,6 @@ from fairnorm_spark.report.wording import Statement, decimal, listed, percent, q
 RATES = ("fmr", "fnmr")
 ERRORS = {"fmr": "false matches", "fnmr": "false non-matches"}
 _MEANINGS = {"fmr": "two different people taken for one", "fnmr": "a person not recognized"}
-_COUNTS = {"fmr": "false_matches", "fnmr": "false_non_matches"}
 
 
 def setting(case: CaseView) -> str:
@@ -43,9 +41,10 @@ def reach(case: CaseView) -> Statement | None:
         return None
     bound = case.own["possible_gap"]
     if case.finding == "even":
-        tolerance = case.config.get("gap_tolerance", GAP_TOLERANCE)
         text = f"No group's error rate is over {times(bound)} times the overall one"
-        return Statement(f"{text}, allowing for chance. The tolerance is {tolerance:g} times.", f"{text}.")
+        return Statement(
+            f"{text}, allowing for chance. The tolerance is {case.tolerance:g} times.", f"{text}."
+        )
     if case.group_count < 2:
         text = "Everyone is in one group, so there are no groups to compare."
     elif len(case.judged) < 2:
@@ -146,9 +145,8 @@ def _worst_group(case: CaseView, rate: str) -> Statement:
     untested = case.judged[f"{rate}_gap"].isna().all()
     shown = bool(clear) or (untested and case.finding == "gap" and case.own[f"{rate}_ratio_low"] > 1)
     if not shown:
-        seen = counted(int(case.judged.at[worst, _COUNTS[rate]]), "error")
         why = ", as some group must come last" if case.judged.at[worst, f"{rate}_versus_rest_low"] > 1 else ""
-        remarks.append(f"That rests on {seen}, and may be chance{why}.")
+        remarks.append(f"This difference may be chance{why}.")
     short = f"{errors} are {contrast}{'' if shown else ', which may be chance'}."
     brief = shown or case.finding == "cannot tell"
     return Statement(" ".join([f"{subject} are {contrast}.", *remarks]), short if brief else "")

@@ -147,7 +147,6 @@ def changes(case: CaseView) -> DisplayTable:
         [
             Cell(visible(method)),
             Cell(effect(row)),
-            Cell(case.harms.get(method, "")),
             Cell("") if method == BASELINE else estimate(row, "werm_difference", wording.signed),
             Cell("") if method == BASELINE else estimate(row, "tmr_difference", wording.points),
             estimate(row, "fmr_ratio", decimal),
@@ -159,7 +158,6 @@ def changes(case: CaseView) -> DisplayTable:
     header = [
         "Method",
         "Effect on the gap",
-        "Harm",
         "WERM change",
         "TMR change, points",
         "FMR ratio",
@@ -170,7 +168,13 @@ def changes(case: CaseView) -> DisplayTable:
         "Each method against the baseline" if len(rows) > 1 else "The threshold and the two parts of WERM"
     )
     note = "A ratio is the worst group's rate over the geometric mean of all groups' rates."
-    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=3, note=note))
+    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
+
+
+def harms(case: CaseView) -> DisplayTable | None:
+    rows = [[Cell(visible(method)), Cell(harm)] for method, harm in case.harms.items()]
+    caption = f"Methods that do harm on the test set, at {case.point}"
+    return DisplayTable(caption, ["Method", "Harm"], rows, labels=2) if rows else None
 
 
 def separation(case: CaseView) -> DisplayTable | None:
@@ -196,7 +200,8 @@ def separation(case: CaseView) -> DisplayTable | None:
         ]
         for group in shown
     ]
-    spans = [(title, len(some)) for title, some in zip(("Before", "After"), known, strict=False) if some]
+    titles = ("Before", "After") if case.after else ("",)
+    spans = [(title, len(some)) for title, some in zip(titles, known, strict=False) if some]
     basis = "a seeded sample of pairs, of the size given" if sampled.any() else "all of each group's pairs"
     note = f"These figures and the score distributions rest on {basis}. {case.omission_note(shown)}"
     return DisplayTable(

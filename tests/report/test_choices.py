@@ -80,7 +80,7 @@ def test_a_method_that_leaves_a_group_clearly_worse_overall_is_harmful(rates, ha
 @pytest.mark.parametrize(
     ("result", "why"),
     [
-        (with_advice(RESULT, None), "in cross-validation, no method"),
+        (with_advice(RESULT, None), "at an acceptable cost in cross-validation"),
         (
             with_values(RESULT, "summary", "method != 'baseline'", werm=9.0),
             "no method that was tried narrows",

@@ -116,26 +116,31 @@ def test_tiny_groups_that_prevent_a_conclusion_or_inflate_werm_draw_a_value_for_
     tiny = {"x": 3, "y": 4}
     unsure = with_values(simulate(bias=0, tiny=tiny), "summary", BASELINE, finding="cannot tell")
     step = conclusion(unsure).next_steps[0].text
-    without = simulate(bias=0, tiny=tiny, min_subjects=30)
-    assert "min_subjects: 30" in step and '("x" and "y") prevent a conclusion' in step
+    without = simulate(bias=0, tiny=tiny, min_subjects=12)
+    assert "min_subjects: 12" in step and '("x" and "y") stand in the way of a conclusion' in step
     assert f"from {without.summary['werm'][0]:.2f} to {unsure.summary['werm'][0]:.2f}" in step
     assert "min_subjects" not in said(without, "next_steps")
 
 
 def test_no_method_is_advised_on_a_werm_that_tiny_groups_inflate():
     steps = said(simulate(tiny={"x": 3, "y": 4}), "next_steps")
-    assert "only after that run" in steps and "prevent a conclusion" not in steps
+    assert "only after that run" in steps and "a conclusion" not in steps
     assert "Try normalizing" not in steps and "Do not normalize" not in steps
 
 
 def test_the_suggested_min_subjects_does_not_hide_a_gap_in_silence():
-    result = with_values(simulate(tiny={"x": 3, "y": 25}), "groups", "subjects < 30", fnmr_gap=False)
-    assert "min_subjects: 30" in said(result, "next_steps")
-    assert "min_subjects: 20" in said(
+    result = with_values(simulate(tiny={"x": 3, "y": 11}), "groups", "subjects < 30", fnmr_gap=False)
+    assert "min_subjects: 12" in said(result, "next_steps")
+    assert "min_subjects: 10" in said(
         with_values(result, "groups", "group == 'y'", fmr_gap=True), "next_steps"
     )
     steps = said(with_values(result, "groups", "group == 'x'", fmr_gap=True), "next_steps")
     assert 'will not show the gap of "x"' in steps
+
+
+def test_a_small_group_that_is_simply_served_worse_is_not_set_aside():
+    result = with_values(simulate(tiny={"x": 25}), "groups", "group == 'x'", fmr=0.05, fnmr=0.3)
+    assert "min_subjects" not in said(with_values(result, "summary", BASELINE, werm=9.0), "next_steps")
 
 
 def test_groups_that_are_all_small_are_not_set_aside():
