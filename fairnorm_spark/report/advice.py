@@ -99,7 +99,8 @@ def _close_the_gap(case: CaseView, werm_misleads: bool) -> Iterator[Statement]:
         return
     if werm_misleads and case.fitted:
         yield Statement(
-            "Decide on normalizing the scores only after that run, as its methods are ranked by WERM."
+            "Decide on normalizing (adjusting) the scores only after that run: the small groups also "
+            "distort the comparison of methods."
         )
     elif case.subject == BASELINE:
         yield _no_method(case)

@@ -145,8 +145,12 @@ def _worst_group(case: CaseView, rate: str) -> Statement:
     untested = case.judged[f"{rate}_gap"].isna().all()
     shown = bool(clear) or (untested and case.finding == "gap" and case.own[f"{rate}_ratio_low"] > 1)
     if not shown:
-        why = ", as some group must come last" if case.judged.at[worst, f"{rate}_versus_rest_low"] > 1 else ""
-        remarks.append(f"This difference may be chance{why}.")
+        suspect = case.judged.at[worst, f"{rate}_versus_rest_low"] > 1
+        remarks.append(
+            "As the highest of several rates, this may be chance, but it deserves a closer look."
+            if suspect
+            else "This difference may be chance."
+        )
     short = f"{errors} are {contrast}{'' if shown else ', which may be chance'}."
     brief = shown or case.finding == "cannot tell"
     return Statement(" ".join([f"{subject} are {contrast}.", *remarks]), short if brief else "")
