@@ -29,6 +29,9 @@ def next_steps(case: CaseView) -> list[Statement]:
     if findings.drift(case) == "above":
         text = "Set the shipped threshold anew, on current data."
         steps.append(Statement(text, text))
+    if incomplete := case.own["genuines_left_out"] > 0:
+        text = "Run again with cross_group: true, which compares the same-person pairs that were left out."
+        steps.append(Statement(text, text))
     tiny = caveats.tiny_groups(case)
     if tiny:
         steps.append(_set_aside(case, tiny))
@@ -36,10 +39,7 @@ def next_steps(case: CaseView) -> list[Statement]:
         steps += _close_the_gap(case, werm_misleads=bool(tiny and tiny.inflate_werm))
     elif case.finding == "cannot tell":
         steps.append(_settle(case))
-    elif case.own["genuines_left_out"] > 0:
-        text = "Compare the pairs that were left out before you rely on this."
-        steps.append(Statement(text, text))
-    else:
+    elif not incomplete:
         text = "The groups that were judged need no correction."
         steps.append(Statement(f"{text} Audit again when the system or its users change.", text))
     if case.finding != "gap" and case.subject == BASELINE and (method := case.recommended):
@@ -91,7 +91,8 @@ def _close_the_gap(case: CaseView, werm_misleads: bool) -> Iterator[Statement]:
     method = case.recommended or (None if werm_misleads else case.best_harmless)
     if case.subject == DEPLOYED:
         text = "Fit the model again on a current cohort, and audit the new one."
-        yield Statement(text, text)
+        harm = case.harms.get(DEPLOYED)
+        yield Statement(f"{text} Beside no normalization, this one {harm}." if harm else text, text)
         if method and not case.methods[method]["werm"] < case.own["werm"]:
             method = None
     if method:

@@ -57,9 +57,17 @@ class CaseView:
 
     @property
     def point(self) -> str:
+        if self.target is not None and self.threshold_from:
+            return f"the threshold for {point_name(self.target)} under {quoted(self.threshold_from)}"
         if self.target is not None or DEPLOYED not in self.methods:
             return point_name(self.target)
         return "the thresholds in use" if self.baseline["threshold_given"] else "the model's own threshold"
+
+    @property
+    def threshold_from(self) -> str | None:
+        """The other protocol whose thresholds this case uses."""
+        source = self.record.get("threshold_from")
+        return None if source == self.protocol else source
 
     @property
     def config(self) -> Row:

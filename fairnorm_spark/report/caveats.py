@@ -75,8 +75,7 @@ def _genuines_left_out(case: CaseView) -> Iterator[Statement]:
         worst = percent((row["false_non_matches"] + missing) / (row["genuines"] + missing))
         yield Statement(
             f"The audit never compared {pairs} whose two samples are in different groups. If they all "
-            f"failed, the false non-match rate would be {worst}, not {percent(1 - row['tmr'])}. "
-            "Set cross_group: true to compare them.",
+            f"failed, the false non-match rate would be {worst}, not {percent(1 - row['tmr'])}.",
             f"{pairs} never compared, so the false non-match rate could be {worst}",
         )
     if (across := row["genuines"] - case.groups["genuines"].sum()) > 0:
@@ -109,11 +108,19 @@ def _rows_left_out(case: CaseView) -> Iterator[Statement]:
 
 def _unjudged_groups(case: CaseView) -> Iterator[Statement]:
     if aside := case.set_aside:
+        # Setting a group aside must not bury a rate that stands out even on so few people.
+        rows, overall = case.groups.loc[aside], case.own
+        high = (rows["fmr_low"] > overall["fmr"]) | (rows["fnmr_low"] > 1 - overall["tmr"])
+        remark = (
+            f" The rates of {listed(list(rows.index[high]))} look high, so test more of their people."
+            if high.any()
+            else ""
+        )
         least = case.record.get("min_subjects")
         why = f"with fewer than {people(least)}" if least else "with too few people"
         yield Statement(
             f"The finding says nothing about {counted(len(aside), 'group')} {why}, set aside by "
-            f"min_subjects: {listed(aside)}.",
+            f"min_subjects: {listed(aside)}.{remark}",
             f"{counted(len(aside), 'group')} set aside as too small",
         )
     if unrated := list(case.judged.index[case.judged[list(findings.RATES)].isna().any(axis=1)]):

@@ -88,7 +88,7 @@ def sentence(case: CaseView, name_protocol: bool) -> str:
     ]
     judged = {group: found.reading(own) for group, own in found.groups.items() if group not in case.set_aside}
     by_reading = [
-        f"{reading} for {listed(names)}"
+        f"{reading} for {listed(names)}" + " (one error rises, the other falls)" * (reading == "mixed")
         for reading in _READINGS
         if (names := [group for group in judged if judged[group] == reading])
     ]

@@ -19,8 +19,7 @@ def setting(case: CaseView) -> str:
     if case.target is None:
         return "The system as it is, at its fixed threshold"
     lead = f"The system as it is, set to accept {percent(case.target)} of pairs of different people"
-    source = case.record.get("threshold_from")
-    if not source or source == case.protocol:
+    if not (source := case.threshold_from):
         return lead
     return f"{lead} under the protocol {quoted(source)}; here it accepts {percent(case.own['fmr'])}"
 
@@ -40,11 +39,12 @@ def reach(case: CaseView) -> Statement | None:
     if case.finding == "gap":
         return None
     bound = case.own["possible_gap"]
+    # A large group makes up much of the overall rate, so the bound on that ratio alone sounds too mild.
+    to_rest = case.judged[[f"{rate}_versus_rest_high" for rate in RATES]].max(axis=None)
+    rest = f", or {times(to_rest)} times the other groups'" if math.isfinite(to_rest) else ""
     if case.finding == "even":
-        text = f"No group's error rate is over {times(bound)} times the overall one"
-        return Statement(
-            f"{text}, allowing for chance. The tolerance is {case.tolerance:g} times.", f"{text}."
-        )
+        text = f"Allowing for chance, no group has over {times(bound)} times the overall error rate{rest}."
+        return Statement(f"{text} The tolerance is {case.tolerance:g} times the overall rate.", text)
     if case.group_count < 2:
         text = "Everyone is in one group, so there are no groups to compare."
     elif len(case.judged) < 2:
@@ -52,7 +52,8 @@ def reach(case: CaseView) -> Statement | None:
     elif not case.has_intervals:
         text = "No intervals were computed, so a gap may be chance, and a real one may be hidden."
     elif math.isfinite(bound):
-        text = f"A group could have {times(bound)} times the overall error rate, and still go unnoticed here."
+        rest = ", and any multiple of the other groups'" if to_rest == math.inf else rest
+        text = f"Unnoticed here, a group could have {times(bound)} times the overall error rate{rest}."
     else:
         text = "There are so few errors that a gap of any size could be hidden."
     return Statement(f"That is not a sign of fairness. {text}", text)
@@ -118,7 +119,7 @@ def _contrast(case: CaseView, group: str, rate: str) -> str:
     span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], times)
     if not 0 < ratio < math.inf:
         bound = f" (95% interval of the ratio: {span})" if span else ""
-        return f"{percent(own)} for {_named(case, group)}, against none {others}{bound}"
+        return f"at {percent(own)} for {_named(case, group)}, against none {others}{bound}"
     return (
         f"{times(ratio)} times as frequent for {_named(case, group)} as {others}"
         f"{f' (95% interval {span})' if span else ''}: {percent(own)} against {percent(own / ratio)}"

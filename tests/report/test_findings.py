@@ -71,6 +71,9 @@ def test_a_group_that_is_set_aside_is_named_as_such_and_never_as_the_worst():
     assert '"few"' not in said(result, "worst_served")
     assert '1 group with fewer than 30 people, set aside by min_subjects: "few"' in said(result, "caveats")
     assert cases_of(result)[0].worst_served()[-1] == "few"
+    for low, remarked in [(0.01, False), (0.5, True)]:
+        text = said(with_values(result, "groups", "group == 'few'", fnmr_low=low), "caveats")
+        assert ('"few" look high' in text) == remarked
 
 
 def test_cannot_tell_gives_the_gap_that_could_hide_and_the_people_needed():
@@ -78,7 +81,10 @@ def test_cannot_tell_gives_the_gap_that_could_hide_and_the_people_needed():
     result = with_values(result, "groups", BASELINE, subjects_needed=0)
     result = with_values(result, "groups", "group == 'Asian'", subjects_needed=1234)
     result = with_values(result, "groups", "group == 'Indian'", subjects_needed=45)
-    assert said(result, "lead").startswith("That is not a sign of fairness. A group could have 3.2 times")
+    assert said(result, "lead").startswith("That is not a sign of fairness.")
+    for bound, words in [(7.7, "or 7.7 times"), (math.inf, "and any multiple of")]:
+        lead = said(with_values(result, "groups", "group == 'Asian'", fmr_versus_rest_high=bound), "lead")
+        assert f"could have 3.2 times the overall error rate, {words} the other groups'." in lead
     assert '1,345 more people, to settle it: 1,300 in "Asian" and 45 in "Indian"' in said(
         result, "next_steps"
     )
@@ -150,9 +156,11 @@ def test_groups_that_are_all_small_are_not_set_aside():
 
 def test_genuine_pairs_never_compared_are_counted_as_if_they_failed():
     row = GAP.summary.iloc[0]
-    text = said(with_values(GAP, "summary", BASELINE, genuines_left_out=4000), "caveats")
+    result = with_values(GAP, "summary", BASELINE, genuines_left_out=4000)
+    text = said(result, "caveats")
     worst = (row["false_non_matches"] + 4000) / (row["genuines"] + 4000)
-    assert "never compared 4,000 same-person pairs" in text and "cross_group: true" in text
+    assert "never compared 4,000 same-person pairs" in text
+    assert "cross_group: true" in conclusion(result).next_steps[0].text
     assert f"would be {100 * worst:.3g}%, not {100 * (1 - row['tmr']):.3g}%" in text
 
 
@@ -194,6 +202,7 @@ def test_another_finding_at_another_threshold_is_not_passed_over():
 def test_a_threshold_from_another_protocol_comes_with_the_fmr_that_it_gives_here():
     result = with_values(with_record(GAP, threshold_from="all"), "summary", BASELINE, fmr=0.004)
     assert conclusion(result).setting.endswith('under the protocol "all"; here it accepts 0.4%')
+    assert cases_of(result)[0].point == 'the threshold for target FMR 0.1% under "all"'
 
 
 @pytest.mark.parametrize(
