@@ -79,11 +79,11 @@ def sentence(case: CaseView, name_protocol: bool) -> str:
         for rate in RATES
         if rate == "fnmr" or rate in found.changes(row)
     ]
-    where = f" of the protocol {quoted(case.protocol)}" if name_protocol else ""
+    where = f"protocol {quoted(case.protocol)}, " if name_protocol else ""
     plain = ", with no normalization" if found.method != case.subject else ""
     parts = [
-        f"On the same pairs{where}, at {found.case.point}{plain}, {quoted(case.system)} {relation} "
-        f"{quoted(row['reference_system'])}: {joined(figures)}, with "
+        f"{quoted(case.system)} {relation} {quoted(row['reference_system'])} on the same pairs "
+        f"({where}at {found.case.point}{plain}): {joined(figures)}, with "
         f"{counted(int(row['lost']), 'same-person pair')} lost and {count(row['gained'])} gained."
     ]
     judged = {group: found.reading(own) for group, own in found.groups.items() if group not in case.set_aside}

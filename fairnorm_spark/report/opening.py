@@ -96,8 +96,8 @@ def preamble(cases: Sequence[CaseView]) -> list[str]:
         return []
     protocols = len({case.protocol for case in cases})
     terms = (
-        "A case is one system with one way of grouping people. A false match takes two different people for "
-        "one, and a false non-match fails to recognize a person. Normalizing adjusts the scores so that "
-        "one threshold suits all groups."
+        "A case is one system under one protocol, which is a way of grouping people. A false match takes two "
+        "different people for one, and the FMR is its rate. A false non-match fails to recognize a person. "
+        "Normalizing adjusts the scores so that one threshold suits all groups."
     )
     return [*filter(None, (differences.sentence(case, protocols > 1) for case in cases)), terms]

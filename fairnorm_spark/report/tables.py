@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fairnorm_spark.report import wording
-from fairnorm_spark.report.cases import BASELINE, CaseView, Row
+from fairnorm_spark.report.cases import BASELINE, DEPLOYED, CaseView, Row
 from fairnorm_spark.report.wording import Format, count, decimal, hundredths, percent, visible
 
 HARM_MARK = "(!)"
@@ -50,26 +50,31 @@ def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
 def ranks(case: CaseView, column: str) -> dict[str, int]:
     """Rank the best method 1, the runner-up 2 and the rest 0, by `tmr` or `werm`.
 
-    Ties share a rank, and a harmful method has none.
+    Ties share a rank. A harmful method has none, and nor has any if the advice is not to normalize.
     """
+    unranked = {*case.harms, *(case.fitted if case.advised_against else ())}
     values = {
         method: row[column]
         for method, row in case.methods.items()
-        if not math.isnan(row[column]) and method not in case.harms
+        if not math.isnan(row[column]) and method not in unranked
     }
     order = sorted(set(values.values()), reverse=column == "tmr")
     places = dict(zip(order, (1, 2), strict=False)) if len(order) > 1 else {}
     return {method: places.get(values.get(method), 0) for method in case.methods}
 
 
-def harm_note(cases: Sequence[CaseView]) -> str:
-    if not any(case.harms for case in cases):
-        return ""
-    return (
-        f"{HARM_MARK} marks a method that does harm: it lowers TMR by more than "
-        f"{100 * cases[0].allowed_loss:g} in 100, leaves a group worse off, or widens the gap. "
-        "It is never marked as best."
-    )
+def ranking_note(cases: Sequence[CaseView]) -> str:
+    """Say which methods are never marked as best; return no text if all may be."""
+    notes = []
+    if any(case.harms for case in cases):
+        notes.append(
+            f"{HARM_MARK} marks a method that does harm: it lowers TMR by more than "
+            f"{100 * cases[0].allowed_loss:g} in 100, leaves a group worse off, or widens the gap. "
+            "It is never marked as best."
+        )
+    if any(case.advised_against for case in cases):
+        notes.append("Where the advice is not to normalize, none of the methods tried is marked as best.")
+    return " ".join(notes)
 
 
 def group_cell(case: CaseView, group: str, *remarks: str) -> Cell:
@@ -97,7 +102,7 @@ def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
         ["Method", *["TMR %", "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
         spans=[("", 1), *((visible(case.system), 2) for case in systems)] if systems[0].names_system else [],
-        note=harm_note(systems),
+        note=ranking_note(systems),
     )
 
 
@@ -122,7 +127,9 @@ def group_rates(case: CaseView) -> DisplayTable:
         remarks = [] if math.isnan(before["subjects"]) else [wording.people(before["subjects"])]
         clear = [rate.upper() for rate in ("fmr", "fnmr") if case.groups[f"{rate}_gap"].eq(True)[group]]
         if clear:
-            remarks.append(f"clearly higher {' and '.join(clear)}")
+            remarks.append(
+                f"clearly higher {' and '.join(clear)}" + " as shipped" * (case.subject == DEPLOYED)
+            )
         if before["comparisons_needed"] > 0 and group not in case.set_aside:
             remarks.append(f"needs about {count(before['comparisons_needed'])} more pairs")
         rows.append([group_cell(case, group, *remarks), *rate_cells([stage[group] for stage in stages])])

@@ -23,7 +23,7 @@ def print_result(result: AuditResult, console: Console) -> None:
         _say(console, visible(title), "bold")
     for case in cases:
         _print_detail(case, console)
-    if note := tables.harm_note([case.at(target) for case in cases for target in case.summary]):
+    if note := tables.ranking_note([case.at(target) for case in cases for target in case.summary]):
         console.print()
         _say(console, note)
     if verdict:

@@ -97,6 +97,12 @@ def test_where_no_method_is_put_forward_the_reason_is_given(result, why):
     assert steps(result).startswith("Do not normalize") and why in steps(result)
 
 
+def test_no_method_is_marked_best_against_the_advice():
+    (advised, against) = (tables.comparison([first(with_advice(RESULT, method))]) for method in ("M3", None))
+    assert any(cell.rank for row in advised.rows for cell in row) and not advised.note
+    assert not any(cell.rank for row in against.rows for cell in row) and "not to normalize" in against.note
+
+
 def test_having_no_recommendation_is_not_advice_against_normalizing():
     (entry,) = with_advice(RESULT, None).manifest["recommendations"]
     assert steps(amended(RESULT, recommendations=[entry | {"candidates": []}])).startswith("Try normalizing")

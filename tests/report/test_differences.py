@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from fairnorm_spark.report import differences
@@ -17,17 +19,17 @@ def sentence(result, changes):
 @pytest.mark.parametrize(
     ("result", "fmr", "fnmr", "words"),
     [
-        (AT_TARGET, 0, 0.04, 'is worse overall than "old": false non-matches change by +4 percentage points'),
+        (AT_TARGET, 0, 0.04, r'is worse overall than "old" .*: false non-matches change by \+4 percentage'),
         (AT_TARGET, 0, -0.04, "is better overall"),
         (AT_TARGET, 0, 0.009, "cannot be told apart"),
         (AT_TARGET, 0.02, -0.04, "is better overall"),
         (AT_THRESHOLDS, 0.02, -0.04, "fewer errors of one kind, and more of the other"),
-        (AT_THRESHOLDS, 0.02, 0, 'is worse overall than "old": false matches change by +2'),
+        (AT_THRESHOLDS, 0.02, 0, r'is worse overall than "old" .*: false matches change by \+2'),
     ],
 )
 def test_the_overall_reading_follows_the_paired_intervals(result, fmr, fnmr, words):
     text = sentence(result, {None: (fmr, fnmr)})
-    assert words in text and "55 same-person pairs lost and 7 gained" in text
+    assert re.search(words, text) and "55 same-person pairs lost and 7 gained" in text
 
 
 def test_groups_are_read_allowing_for_their_number_and_not_if_set_aside():
