@@ -39,6 +39,8 @@ class Scenario:
     fnmr: float = 0.08
     gap: float = 1.0  # the first group's FMR over the others'
     fnmr_gap: float = 1.0  # the last group's FNMR over the others'
+    graded: bool = False  # the FMRs fall evenly from the first group's to the last's
+    removed: float = 1.0  # the share of the FMR gap that the method removes; over 1, it overshoots
     sizes: tuple[int, ...] = ()  # the subjects of the first groups, where they differ from `subjects`
     uneven: bool = False  # subjects have from 1 to several times `samples` samples
     effects: tuple[float, float, float] = USUAL
@@ -85,11 +87,11 @@ class Scenario:
     def means(self):
         """[method, kind, cell]. The method removes the FMR gap by shifting the first group's scores."""
         fmr, fnmr = np.full(self.groups + 1, self.fmr), np.full(self.groups + 1, self.fnmr)
-        fmr[0] *= self.gap
+        fmr[:-1] *= self.gap ** (np.linspace(1, 0, self.groups) if self.graded else np.eye(self.groups)[0])
         fnmr[-2] *= self.fnmr_gap
         impostor = ndtri(fmr * self.fmr / (fmr @ self.shares[0]))
         baseline = np.array([impostor, -ndtri(fnmr)])
-        return np.array([baseline, baseline - (impostor - impostor[-1])])
+        return np.array([baseline, baseline - self.removed * (impostor - impostor[-1])])
 
     def true_rates(self, method, threshold):
         impostor, genuine = (self.means[method] - threshold) / np.hypot(1, method * METHOD_NOISE)

@@ -81,7 +81,11 @@ def _beside_rest(values: Floats) -> Floats:
 def _trials(kind: ErrorRates, compared: Bools) -> Floats:
     """Count the effective trials, [2, group], of each group and of its rest."""
     pairs, errors = kind.pairs[compared], kind.errors[compared]
-    effect = pairs / kind.adjusted_trials[compared]
+    effect = kind.design_effect[compared]
+    # If there is no gap, larger groups tell how a small one's errors cluster. They do not tell how heavy
+    # the tail is, so a group keeps half of the caution that its own few subjects call for.
+    caution = pairs / kind.adjusted_trials[compared] / effect
+    effect = effect * np.sqrt(caution * np.minimum(caution, np.average(caution, weights=pairs)))
     weights = errors + pairs / pairs.sum()
     return _beside_rest(pairs) * _beside_rest(weights) / _beside_rest(weights * effect)
 
@@ -124,7 +128,7 @@ class _Growth:
         errors, pairs = kind.errors[compared], kind.pairs[compared]
         seen = errors.sum() / pairs.sum()
         rate = seen or assumed_rate or 0.5 / pairs.sum()
-        within, linked = kind.correlations(compared)[:, None] * kind.overlaps[:, compared]
+        within, linked = kind.correlations[:, None] * kind.overlaps[:, compared]
         binomial = (1 - rate) / (rate * pairs)
         # Effective counts, in which people and couples with many pairs weigh more.
         links, squares = kind.links[compared], kind.cluster_squares[compared]
@@ -135,7 +139,7 @@ class _Growth:
             errors / pairs / seen if seen else np.ones_like(pairs),
             seen / kind.pooled.rate.item() if seen else 1.0,
             binomial * (1 + within),
-            binomial * linked,
+            binomial * linked + kind.unseen_variance[compared],
             squared,
         )
 

@@ -15,7 +15,7 @@ from fairnorm_spark.stats.arrays import Bools, Floats, positions_by_code
 from fairnorm_spark.stats.fairness import werm, worst_to_mean
 from fairnorm_spark.stats.inference import gaps
 from fairnorm_spark.stats.inference.evidence import Evidence
-from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, error_rates, wilson
+from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates, error_rates
 from fairnorm_spark.stats.inference.resampling import Multipliers, fmr_drift, rate_draws, tmr_draws
 from fairnorm_spark.stats.inference.werm_bounds import (
     LogRatio,
@@ -155,8 +155,8 @@ def _group_columns(
     return columns
 
 
-def _adjusted_interval(pooled: ErrorRates) -> tuple[float, float]:
-    low, high = wilson(pooled.rate, pooled.adjusted_trials)
+def _overall_interval(pooled: ErrorRates) -> tuple[float, float]:
+    low, high = pooled.interval()
     return low.item(), high.item()
 
 
@@ -177,13 +177,13 @@ def _estimate(
 
     if false_matches.pairs.any():
         pooled = false_matches.pooled
-        found.record("fmr", pooled.rate.item(), *_adjusted_interval(pooled))
+        found.record("fmr", pooled.rate.item(), *_overall_interval(pooled))
 
     if non_matches.pairs.any():
         pooled = non_matches.pooled
         tmrs = tmr_draws(false_matches, non_matches, z[1, -1], shift)
         if point.fixed:
-            high, low = (1 - end for end in _adjusted_interval(pooled))
+            high, low = (1 - end for end in _overall_interval(pooled))
         else:
             low, high = np.quantile(tmrs, [TAIL, 1 - TAIL])
         tmr = ((pooled.pairs - pooled.errors) / pooled.pairs).item()

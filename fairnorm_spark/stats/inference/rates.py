@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, expit, logit, stdtrit
 
-from fairnorm_spark.stats.arrays import Bools, Floats, Ints
+from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.inference.evidence import Evidence, Squares
 
 TAIL = 0.025  # the chance left beyond each end of an interval
@@ -16,6 +16,9 @@ Z = 1.959963984540054  # the normal deviate that leaves it
 
 # The weight, in independent errors, that all cells' clustering has beside one cell's own.
 _BORROWED_ERRORS = 10
+# An upper bound allows for one more subject than the audit has, whose excess of errors is this many times
+# the average subject's errors. A few error-prone subjects cause most errors, and a small sample lacks them.
+_UNSEEN_EXCESS = 4
 
 
 def divide_or(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
@@ -51,6 +54,7 @@ class ErrorRates:
     cluster_variance: Floats  # the part of `variance` from within the clusters: B
     links: Floats  # ordered pairs of comparisons that share a subject but not a cluster; none for FNMR
     residuals: Floats  # [bucket, cell]: errors − rate·pairs
+    sides: int  # the subjects in a pair: 2 for FMR, 1 for FNMR
     independent: bool
 
     @cached_property
@@ -83,34 +87,54 @@ class ErrorRates:
         counts = np.stack([self.cluster_squares - self.pairs, self.links]) * (not self.independent)
         return divide_or(counts, self.pairs, 0)
 
-    def correlations(self, cells: Bools) -> Floats:
-        """Estimate, from these cells, the correlation of two pairs' errors for each kind of overlap."""
-        binomial = self._binomial_variance * cells
-        excess = np.stack([self.cluster_variance - binomial, self.variance - self.cluster_variance]) @ cells
-        return np.clip(divide_or(excess, self.overlaps @ binomial, np.array([1.0, 0.0])), 0, 1)
+    @cached_property
+    def correlations(self) -> Floats:
+        """[2]: the correlation of two pairs' errors for each kind of overlap, estimated from all cells."""
+        binomial = self._binomial_variance
+        excess = np.stack([self.cluster_variance - binomial, self.variance - self.cluster_variance])
+        return np.clip(divide_or(excess.sum(axis=1), self.overlaps @ binomial, 0), 0, 1)
 
     @cached_property
     def design_effect(self) -> Floats:
-        """Pairs for each effective trial, raised toward that of all cells where a cell has few errors.
+        """Pairs for each effective trial, raised toward what all cells' correlations would give this cell.
 
         A group that happens to lack its few error-prone subjects shows both too low a rate and too
         little clustering, and would otherwise pass for a sure sign of bias.
         """
         own, binomial = divide_or(self.pairs, self.trials, 1), self._binomial_variance
-        shared = divide_or(own @ binomial, binomial.sum(), 1)
+        shared = 1 + self.correlations @ self.overlaps
         weight = binomial / own
         blend = (weight * own + _BORROWED_ERRORS * shared) / (weight + _BORROWED_ERRORS)
         return np.where(binomial > 0, np.maximum(own, blend), shared)
 
     @cached_property
+    def effective_subjects(self) -> Floats:
+        """Kish's count: so many subjects, with equal shares of the pairs, would tell as much."""
+        return divide_or((self.sides * self.pairs) ** 2, self.links + self.sides * self.cluster_squares, 0)
+
+    @cached_property
     def adjusted_trials(self) -> Floats:
-        """Effective trials, reduced by Student's t, as a variance from few subjects is itself uncertain."""
+        """Effective trials, reduced where a variance rests on few subjects, and so is low and uncertain."""
         if self.independent:
             return np.maximum(self.pairs, 1)
-        student = stdtrit(np.maximum(self.subjects - 1, 1), 1 - TAIL)
-        trials = np.minimum(self.trials, self.pairs / self.design_effect)
+        # Residuals from a fitted rate lose the share of the variance that overlapping pairs have among all.
+        lost = np.minimum(divide_or(self.cluster_squares + self.links, self.pairs**2, 1), 1)
+        unbiased = np.maximum(self.trials * (1 - lost), np.minimum(self.trials, 1 / lost))
+        trials = np.where(self._binomial_variance > 0, unbiased, self.trials)
+        trials = np.minimum(trials, self.pairs / self.design_effect)
+        # Subjects with many pairs weigh more in the variance, though not as much as Kish's count has it.
+        subjects = np.minimum(self.subjects, np.sqrt(self.subjects * self.effective_subjects))
+        student = stdtrit(np.maximum(subjects - 1, 1), 1 - TAIL)
         adjusted: Floats = np.maximum(trials * (Z / student) ** 2, 1)
         return adjusted
+
+    @cached_property
+    def unseen_variance(self) -> Floats:
+        """What an error-prone subject, whom no cell has, would add to a rate's squared relative error."""
+        level = self.sides - 1
+        subjects = max(self.subjects[:-1].sum(), self.subjects[-1], 1)
+        spread = (1 - self.correlations[level]) * _UNSEEN_EXCESS**2 / subjects
+        return divide_or(spread * self.overlaps[level], self.pairs, 0)
 
     @cached_property
     def _covariance_with_rest(self) -> Floats:
@@ -145,11 +169,22 @@ class ErrorRates:
             cluster_variance=total(self.cluster_variance),
             links=total(self.links),
             residuals=total(self.residuals),
+            sides=self.sides,
             independent=self.independent,
         )
 
     def interval(self) -> tuple[Floats, Floats]:
-        return wilson(self.rate, self.trials)
+        """Bound each cell's rate by Wilson's interval, widened at each end where that is too bold."""
+        rate, trials = self.rate, self.adjusted_trials
+        low, high = wilson(rate, trials)
+        if self.independent:
+            return low, high
+        # With a few effective errors Wilson's lower bound is too high, and Jeffreys's is not.
+        low = np.minimum(low, betaincinv(rate * trials + 0.5, (1 - rate) * trials + 0.5, TAIL))
+        measured = self._binomial_variance > 0
+        centre = logit(np.where(measured, rate, 0.5))
+        margin = np.hypot(logit(high) - centre, Z * np.sqrt(self.unseen_variance))
+        return low, np.where(measured, expit(centre + margin), high)
 
     def relative_interval(self) -> tuple[Floats, Floats]:
         """Bound each cell's rate over the overall rate, by Wilson's interval for its share of the errors."""
@@ -192,7 +227,7 @@ def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]
         return ErrorRates(
             errors, pairs.astype(float), looser, stricter, subjects.astype(float), variance,
             levels[0].pairs_pairs.astype(float), within, links, residuals.reshape(shape).astype(float),
-            evidence.independent,
+            len(levels), evidence.independent,
         )  # fmt: skip
 
     impostors = counts.impostors, buckets.impostors, evidence.impostor_subjects
