@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 from fairnorm_spark.stats.inference.gaps import FALSE_ALARMS, critical_value, gap_levels
+from tests.benchmarks.coverage import TWELVE, WEAK, Scenario, findings, just_beyond, settling
 from tests.stats.test_intervals import audit_of, ends
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -93,3 +96,39 @@ def test_a_rest_without_errors_gives_no_upper_bound():
 def test_the_critical_value_allows_for_the_groups_and_both_kinds_of_error(groups):
     assert 2 * groups * norm.sf(critical_value(groups)) == pytest.approx(FALSE_ALARMS)
     assert 2 * gap_levels(np.arange(1.0, groups + 1) ** 3).sum() == pytest.approx(FALSE_ALARMS)
+
+
+@pytest.mark.parametrize(
+    "fair",
+    [TWELVE, Scenario("tiny among larger", 30, 3, fmr=2e-2, groups=12, sizes=(3,) * 10)],
+    ids=lambda scenario: scenario.name,
+)
+def test_a_fair_system_seldom_gets_a_gap(fair):
+    assert findings(fair, runs=150)["gap"] <= 0.05
+
+
+def test_a_gap_just_beyond_the_tolerance_is_seldom_even():
+    fair = Scenario("many errors", 50, 2, fmr=0.1, groups=2, fnmr=0.7, effects=WEAK)
+    assert findings(fair, runs=40)["even"] > 0.3
+    assert findings(just_beyond(fair, 0), runs=60)["even"] <= 0.05
+
+
+def test_an_audit_of_the_size_asked_for_usually_settles():
+    pilot = Scenario("pilot", 30, 3, fmr=0.1, listed=300, groups=2, fnmr=0.3)
+    asked, settled = settling(pilot, runs=40)
+    assert settled >= 0.7
+    half = round(np.median(asked) / 2)
+    assert findings(replace(pilot, subjects=half, listed=10 * half), runs=40)["cannot tell"] > 0.3
+
+
+def test_the_smaller_group_is_asked_to_catch_up():
+    found = audit_of([100, 10], [100, 10], impostors=[3000, 300], genuines=[3000, 300])
+    needed, present = found.by_group["subjects_needed"][0], found.by_group["subjects"][0]
+    assert needed[1] > needed[0] >= 0
+    assert needed[1] + present[1] == pytest.approx(needed[0] + present[0], rel=0.01)
+
+
+def test_no_people_are_asked_for_where_none_would_help():
+    assert np.isnan(audit_of([3, 4], [9, 9], independent=True).by_group["subjects_needed"]).all()
+    assert np.isnan(audit_of([3, 4], [9, 9], tolerance=1.0).by_group["subjects_needed"]).all()
+    assert (audit_of([3, 4], [0, 0]).by_group["subjects_needed"] > 0).all()

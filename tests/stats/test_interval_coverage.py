@@ -1,9 +1,12 @@
 """A quick, seeded cut of tests/benchmarks/coverage.py."""
 
+from dataclasses import astuple, replace
+
 import numpy as np
 import pytest
 
-from tests.benchmarks.coverage import LARGE_LISTED, SMALL_LISTED, Scenario, biased, measure
+from tests.benchmarks.coverage import LARGE_LISTED, SMALL_LISTED, TWELVE, UNEVEN, Scenario, biased, measure
+from tests.evidence_reference import evidence_of
 
 QUICK = [SMALL_LISTED, Scenario("all pairs", subjects=70, samples=2, fmr=1e-2, fixed=True)]
 
@@ -26,6 +29,29 @@ def test_a_twofold_gap_shows_with_a_thousand_errors():
     found = measure(biased(LARGE_LISTED), runs=20)
     assert found["false_matches"] == 1000
     assert found["gap_found"] >= 0.95
+    assert found["gain_found"] >= 0.85
+
+
+@pytest.mark.parametrize(
+    "scenario", [TWELVE, UNEVEN, replace(TWELVE, groups=1)], ids=["even", "uneven", "one group"]
+)
+def test_a_group_of_twelve_is_covered(scenario):
+    scenario, held = replace(scenario, fixed=True), []
+    truths = scenario.true_rates(0, 0)
+    for seed in range(400 // scenario.groups):
+        bounds = [kind.interval() for kind in scenario.baseline_rates(seed)]
+        held.append(
+            [((low <= at) & (at <= high))[:-1] for (low, high), at in zip(bounds, truths, strict=True)]
+        )
+    assert (np.mean(held, axis=(0, 2)) >= 0.92).all()
+
+
+@pytest.mark.parametrize("across", [False, True])
+def test_the_benchmark_counts_as_the_reference_does(across):
+    scenario = Scenario("mixed", 20, 3, fmr=0.05, groups=3, across=across, sizes=(3,), uneven=True)
+    thresholds, found, _ = scenario.simulate(0)
+    scores = scenario.scores(np.random.default_rng([1, 0]))
+    np.testing.assert_equal(astuple(found), astuple(evidence_of(scores, thresholds, *scenario.pairs, 3)))
 
 
 def test_the_closed_form_rates_are_those_of_the_simulated_scores():

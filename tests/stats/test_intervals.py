@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import beta, binomtest
 
 from fairnorm_spark.results.schema import TABLES
 from fairnorm_spark.stats.fairness import fairness
 from fairnorm_spark.stats.inference.evidence import Buckets, Counts, Evidence, Squares
 from fairnorm_spark.stats.inference.intervals import Point, intervals
+from fairnorm_spark.stats.inference.rates import error_rates
 from fairnorm_spark.stats.threshold import fmr_threshold
 from tests.benchmarks.coverage import Scenario
 from tests.evidence_reference import evidence_of
@@ -64,9 +65,11 @@ def test_columns_are_those_of_the_schema():
 
 
 @pytest.mark.parametrize("group", range(3))
-def test_group_intervals_follow_the_formula_pair_by_pair(group):
+def test_effective_trials_follow_the_formula_pair_by_pair(group):
     scores = CROSSED.scores(np.random.default_rng(3))[0]
-    found = intervals(evidence_of([scores], [0.0], *CROSSED.pairs, 3), [FIXED], alpha=0.5, seed=0)
+    evidence = evidence_of([scores], [0.0], *CROSSED.pairs, 3)
+    found = intervals(evidence, [FIXED], alpha=0.5, seed=0)
+    kinds = dict(zip(("fmr", "fnmr"), error_rates(evidence, 0), strict=True))
     pairs = [(a, b, score) for a, b, cell, score in zip(*CROSSED.pairs, scores, strict=True) if cell == group]
     for name, trials in (
         ("fmr", [({a, b}, score >= 0) for a, b, score in pairs if a != b]),
@@ -81,7 +84,13 @@ def test_group_intervals_follow_the_formula_pair_by_pair(group):
         b, a = (sum(residual**2 for residual in sums.values()) for sums in (by_pair, by_subject))
         variance = (b + max(a - 2 * b, 0)) / len(trials) ** 2
         effective = min(rate * (1 - rate) / variance, len(trials))
-        assert ends(found.by_group, name, 0, group) == pytest.approx(textbook_wilson(rate, effective))
+        assert kinds[name].trials[group] == pytest.approx(effective)
+        # Every later step only widens the interval of the variance that is corrected for its bias.
+        sharing = np.mean([bool(one & other) for one, _ in trials[::3] for other, _ in trials])
+        plain = textbook_wilson(rate, effective * (1 - sharing))
+        low, high = ends(found.by_group, name, 0, group)
+        assert low < plain[0] and plain[1] < high
+        assert kinds[name].overlaps[:, group].sum() + 1 == pytest.approx(sharing * len(trials))
 
 
 def test_independent_pairs_get_the_binomial_interval():
@@ -106,7 +115,8 @@ def test_a_lone_subject_is_one_trial():
     subject = np.zeros(100, int)
     evidence = evidence_of([np.arange(100.0)], [10], subject, subject, subject, 1)
     found = intervals(evidence, [FIXED], alpha=0.5, seed=0)
-    assert ends(found.by_group, "fnmr", 0, 0) == pytest.approx(textbook_wilson(0.1, 1))
+    jeffreys = beta.ppf(0.025, 0.1 + 0.5, 0.9 + 0.5)
+    assert ends(found.by_group, "fnmr", 0, 0) == pytest.approx((jeffreys, textbook_wilson(0.1, 1)[1]))
 
 
 def test_a_group_without_errors_is_no_proof_of_bias():
@@ -241,9 +251,23 @@ def test_twenty_million_false_matches_give_the_normal_interval():
     estimate = fairness(errors / 4.096e9, errors / 4.096e9, 0.5, 1e-5).fmr_ratio
     low, high = ends(intervals(evidence, [FIXED], alpha=0.5, seed=0).overall, "fmr_ratio", 0)
     assert np.log(high / estimate) / error == pytest.approx(1.96, abs=0.15)
-    assert np.log(estimate / low) / error == pytest.approx(2.5, abs=0.2)  # the largest of four contrasts
+    assert np.log(estimate / low) / error == pytest.approx(1.96, abs=0.15)  # the other groups are far behind
 
 
 def test_a_thousand_fair_groups_with_an_error_each_are_not_called_biased():
     evidence = independent_evidence(np.full(1000, 1e-3), 16, 64)
     assert intervals(evidence, [FITTED], alpha=0.5, seed=0).overall["werm_low"][0] < 1
+
+
+def test_groups_that_tie_for_the_worst_lower_the_bound_of_the_ratio():
+    evidence = independent_evidence(np.array([2e-3] * 4 + [1e-3] * 60), 100_000, 512)
+    errors = evidence.counts.false_matches[0, :-1]
+    estimate = fairness(errors / 5.12e7, errors / 5.12e7, 0.5, 1e-5).fmr_ratio
+    low = intervals(evidence, [FIXED], alpha=0.5, seed=0).overall["fmr_ratio_low"][0]
+    assert np.log(estimate / low) * np.sqrt(errors.max()) == pytest.approx(2.5, abs=0.25)  # four, not 64
+
+
+def test_large_groups_get_little_more_than_the_plain_wilson_interval():
+    for kind in Scenario("large", subjects=300, samples=2, fmr=1e-2, groups=2).baseline_rates(0):
+        plain = np.ptp(textbook_wilson(kind.rate[:2], kind.trials[:2]), axis=0)
+        assert (np.ptp(kind.interval(), axis=0)[:2] / plain < 1.1).all()

@@ -99,17 +99,23 @@ def _chance_of_excess(rates: Floats, trials: Floats, common: float) -> Floats:
     return chance
 
 
-def possible_gap(relative_highs: Sequence[Floats], compared: Bools) -> float:
-    """Return the highest relative rate that the intervals allow, or NaN if one of them has no bound."""
-    highs = np.array(relative_highs)[:, compared]
-    return float(highs.max()) if highs.size and np.isfinite(highs).all() else np.nan
+@dataclass(frozen=True)
+class Finding:
+    """What one operating point of an audit shows."""
+
+    outcome: str  # GAP, EVEN or CANNOT_TELL
+    possible_gap: float  # the highest relative rate that the intervals allow; NaN if one has no bound
+    versus_rest: tuple[VersusRest, ...]  # for each kind of error
 
 
-def finding(gaps: Bools, possible: float, compared: Bools, tolerance: float) -> str:
-    """Say what an audit shows, from the groups that have a gap and the gap that is still `possible`."""
-    if gaps.any():
-        return GAP
-    return EVEN if compared.sum() >= 2 and possible <= tolerance else CANNOT_TELL
+def find(kinds: Sequence[ErrorRates], compared: Bools, tolerance: float) -> Finding:
+    """Look for a gap, and failing that, see whether every relative rate is surely within the tolerance."""
+    versus = tuple(versus_rest(kind, compared) for kind in kinds)
+    highs = np.array([kind.relative_interval()[1][compared] for kind in kinds])
+    possible = float(highs.max()) if highs.size and np.isfinite(highs).all() else np.nan
+    if any(found.gap.any() for found in versus):
+        return Finding(GAP, possible, versus)
+    return Finding(EVEN if compared.sum() >= 2 and possible <= tolerance else CANNOT_TELL, possible, versus)
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ class _Growth:
     def of(cls, kind: ErrorRates, compared: Bools, assumed_rate: float) -> "_Growth":
         errors, pairs = kind.errors[compared], kind.pairs[compared]
         seen = errors.sum() / pairs.sum()
-        rate = seen or assumed_rate or 0.5 / pairs.sum()
+        rate = seen or assumed_rate or 0.5 / pairs.sum()  # with nothing to go by, half an error
         within, linked = kind.correlations[:, None] * kind.overlaps[:, compared]
         binomial = (1 - rate) / (rate * pairs)
         # Effective counts, in which people and couples with many pairs weigh more.

@@ -65,9 +65,17 @@ class _Estimates:
     figures: dict[str, Resampled] = field(default_factory=dict)
     noise_floor: float = math.nan
 
-    def record(self, name: str, value: float, low: float, high: float, draws: Floats = _NO_DRAWS) -> None:
+    def record(
+        self,
+        name: str,
+        value: float,
+        low: float,
+        high: float,
+        draws: Floats = _NO_DRAWS,
+        centre: float = math.nan,
+    ) -> None:
         if not math.isnan(value):
-            self.figures[name] = Resampled(value, min(low, value), max(high, value), draws)
+            self.figures[name] = Resampled(value, min(low, value), max(high, value), draws, centre)
 
 
 def intervals(
@@ -116,12 +124,10 @@ def intervals(
                 overall[f"{name}_low"][index], overall[f"{name}_high"][index] = figure.low, figure.high
             overall["werm_noise_floor"][index] = found.noise_floor
 
-            columns = _group_columns(kinds, compared, point.operating_fmr)
-            highs = columns["fmr_relative_high"], columns["fnmr_relative_high"]
-            possible = gaps.possible_gap(highs, compared)
-            finding = gaps.finding(columns["fmr_gap"] | columns["fnmr_gap"], possible, compared, tolerance)
-            overall["possible_gap"][index], overall["finding"][index] = possible, finding
-            if finding == gaps.CANNOT_TELL:
+            finding = gaps.find(kinds, compared, tolerance)
+            overall["finding"][index], overall["possible_gap"][index] = finding.outcome, finding.possible_gap
+            columns = _group_columns(kinds, finding, point.operating_fmr)
+            if finding.outcome == gaps.CANNOT_TELL:
                 needed = gaps.subjects_needed(kinds, subjects, compared, point.operating_fmr, tolerance)
                 columns["subjects_needed"] = needed
             for column, values in columns.items():
@@ -135,14 +141,13 @@ def _ends(*names: str) -> list[str]:
 
 
 def _group_columns(
-    kinds: Sequence[ErrorRates], compared: Bools, operating_fmr: float
+    kinds: Sequence[ErrorRates], finding: gaps.Finding, operating_fmr: float
 ) -> dict[str, NDArray[Any]]:
     false_matches, non_matches = kinds
     rates = *false_matches.interval(), *non_matches.interval()
     relatives = *false_matches.relative_interval(), *non_matches.relative_interval()
     columns: dict[str, NDArray[Any]] = dict(zip(_ends(*_BY_GROUP), rates + relatives, strict=True))
-    for name, kind in zip(("fmr", "fnmr"), kinds, strict=True):
-        found = gaps.versus_rest(kind, compared)
+    for name, found in zip(("fmr", "fnmr"), finding.versus_rest, strict=True):
         columns |= {
             f"{name}_versus_rest": found.ratio,
             f"{name}_versus_rest_low": found.low,
@@ -200,9 +205,9 @@ def _estimate(
         ratios.append(LogRatio.of(kind, rated, draws, point.epsilon))
         logs.append(log_ratios(draws.middle, point.epsilon).astype(float))
         found.record(name, values[-1], *ratios[-1].interval())
-    bounds = ratios[0].mixed(ratios[1], alpha).interval()
+    mixed = ratios[0].mixed(ratios[1], alpha)
     werms = np.exp(alpha * logs[0] + (1 - alpha) * logs[1])
-    found.record("werm", werm(values[0], values[1], alpha), *bounds, werms)
+    found.record("werm", werm(values[0], values[1], alpha), *mixed.interval(), werms, math.exp(mixed.centre))
     if "werm" in found.figures:
         found.noise_floor = noise_floor(kinds, rated, alpha, point.epsilon, seed)
     return found

@@ -56,6 +56,7 @@ class ErrorRates:
     residuals: Floats  # [bucket, cell]: errors − rate·pairs
     sides: int  # the subjects in a pair: 2 for FMR, 1 for FNMR
     independent: bool
+    unbiased: bool = False  # `variance` already allows for the rates having been fitted
 
     @cached_property
     def rate(self) -> Floats:
@@ -113,15 +114,25 @@ class ErrorRates:
         return divide_or((self.sides * self.pairs) ** 2, self.links + self.sides * self.cluster_squares, 0)
 
     @cached_property
+    def _overlapping(self) -> Floats:
+        """The chance that two pairs share a subject. Its inverse is the fewest trials that they can be."""
+        return np.minimum(divide_or(self.cluster_squares + self.links, self.pairs**2, 1), 1)
+
+    @cached_property
+    def _unbiased_trials(self) -> Floats:
+        """Effective trials, given that residuals from a fitted rate lose the overlapping share of V."""
+        if self.independent or self.unbiased:
+            return self.trials
+        fewest = np.minimum(self.trials, 1 / self._overlapping)
+        corrected = np.maximum(self.trials * (1 - self._overlapping), fewest)
+        return np.where(self._binomial_variance > 0, corrected, self.trials)
+
+    @cached_property
     def adjusted_trials(self) -> Floats:
         """Effective trials, reduced where a variance rests on few subjects, and so is low and uncertain."""
         if self.independent:
             return np.maximum(self.pairs, 1)
-        # Residuals from a fitted rate lose the share of the variance that overlapping pairs have among all.
-        lost = np.minimum(divide_or(self.cluster_squares + self.links, self.pairs**2, 1), 1)
-        unbiased = np.maximum(self.trials * (1 - lost), np.minimum(self.trials, 1 / lost))
-        trials = np.where(self._binomial_variance > 0, unbiased, self.trials)
-        trials = np.minimum(trials, self.pairs / self.design_effect)
+        trials = np.minimum(self._unbiased_trials, self.pairs / self.design_effect)
         # Subjects with many pairs weigh more in the variance, though not as much as Kish's count has it.
         subjects = np.minimum(self.subjects, np.sqrt(self.subjects * self.effective_subjects))
         student = stdtrit(np.maximum(subjects - 1, 1), 1 - TAIL)
@@ -131,10 +142,11 @@ class ErrorRates:
     @cached_property
     def unseen_variance(self) -> Floats:
         """What an error-prone subject, whom no cell has, would add to a rate's squared relative error."""
-        level = self.sides - 1
-        subjects = max(self.subjects[:-1].sum(), self.subjects[-1], 1)
-        spread = (1 - self.correlations[level]) * _UNSEEN_EXCESS**2 / subjects
-        return divide_or(spread * self.overlaps[level], self.pairs, 0)
+        effective = self.effective_subjects
+        subjects = max(effective[:-1].sum(), effective[-1], 1)
+        # Pairs that already err together as far as they can leave no room for more.
+        room = np.maximum(1 - divide_or(1 / self._overlapping, self.trials, 1), 0)
+        return divide_or(room * _UNSEEN_EXCESS**2 / subjects * self.overlaps[self.sides - 1], self.pairs, 0)
 
     @cached_property
     def _covariance_with_rest(self) -> Floats:
@@ -150,7 +162,7 @@ class ErrorRates:
         def total(values: Floats) -> Floats:
             return np.asarray(values.sum(axis=-1, keepdims=True))
 
-        within = total(self._binomial_variance * divide_or(self.pairs, self.trials, 0))
+        within = total(self._binomial_variance * divide_or(self.pairs, self._unbiased_trials, 0))
         variance = within + np.maximum(total(self._covariance_with_rest), 0)
         # Subjects of the last cell are mostly those of the groups again.
         subjects = np.maximum(total(self.subjects[:-1]), self.subjects[-1])
@@ -171,6 +183,7 @@ class ErrorRates:
             residuals=total(self.residuals),
             sides=self.sides,
             independent=self.independent,
+            unbiased=True,
         )
 
     def interval(self) -> tuple[Floats, Floats]:

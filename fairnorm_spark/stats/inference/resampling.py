@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairnorm_spark.stats.arrays import Bools, Floats
-from fairnorm_spark.stats.inference.rates import ErrorRates, divide_or, wilson_bound
+from fairnorm_spark.stats.inference.rates import ErrorRates, divide_or, wilson, wilson_bound
 
 # The weight, in errors, that the slope of all pairs has beside a group's own.
 _BORROWED_ERRORS = 5
@@ -79,7 +79,14 @@ def tmr_draws(false_matches: ErrorRates, non_matches: ErrorRates, z: Floats, shi
     gain = divide_or(pooled.errors - pooled.looser, up, overall)
     loss = divide_or(pooled.stricter - pooled.errors, down, overall)
     moved = shift * np.where(shift > 0, gain, loss) / pooled.pairs
-    tmr: Floats = np.clip(1 - wilson_bound(pooled.rate, pooled.adjusted_trials, z) + moved, 0, 1)
+    # Stretch the draws on each side, so that they reach the ends of the FNMR's own interval.
+    rate, trials = pooled.rate, pooled.adjusted_trials
+    below, above = (
+        divide_or(np.abs(end - rate), np.abs(plain - rate), 1)
+        for end, plain in zip(pooled.interval(), wilson(rate, trials), strict=True)
+    )
+    fnmr = rate + (wilson_bound(rate, trials, z) - rate) * np.where(z > 0, above, below)
+    tmr: Floats = np.clip(1 - fnmr + moved, 0, 1)
     return tmr
 
 

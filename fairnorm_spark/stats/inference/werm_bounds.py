@@ -13,6 +13,11 @@ from fairnorm_spark.stats.arrays import Bools, Floats
 from fairnorm_spark.stats.inference.rates import TAIL, ErrorRates
 from fairnorm_spark.stats.inference.resampling import TINY, RateDraws, draw_count
 
+# The far end of a difference is at most this many times as far from 0 as the draws put it.
+_MOST_SHRINKAGE = 4
+# Two margins add by this power: 2 would suit independent noise, and 1 the bias that they also hold.
+_MARGIN_POWER = 1.5
+
 
 def _upper(draws: Floats) -> float:
     return float(np.quantile(draws, 1 - TAIL))
@@ -31,30 +36,55 @@ def log_ratios(rates: Floats, epsilon: float) -> Floats:
     return ratios
 
 
+def _row_quantiles(draws: Floats, *shares: float) -> list[Floats]:
+    """Return a column of each row's nearest order statistic. Sorting is faster here than `np.quantile`."""
+    ordered = np.sort(draws, axis=1)
+    return [ordered[:, [round(share * (draws.shape[1] - 1))]] for share in shares]
+
+
+def _lower_band(contrasts: Floats) -> tuple[float, Floats]:
+    """Return the highest simultaneous bound of the contrasts, and each draw's shortfall from the bounds."""
+    (centre,), error = _row_quantiles(contrasts, 0.5), np.maximum(contrasts.std(axis=1, keepdims=True), 1e-6)
+    band = centre - error * _upper(((centre - contrasts) / error).max(axis=0))
+    # A group that lies well below the bound is not the worst, and its noise need not be paid for.
+    slack = np.maximum(band.max() - centre - error, 0)
+    return float(band.max()), (band - contrasts - slack).max(axis=0)
+
+
+def _upper_draws(contrasts: Floats) -> Floats:
+    """Draw the contrast that may be largest, held down by the groups that are close behind it.
+
+    If they are close, the largest estimate is too low only when all of theirs are. Each is taken to lie
+    one standard error further behind than it seems.
+    """
+    centre, bound = _row_quantiles(contrasts, 0.5, 1 - TAIL)
+    first = bound.argmax()
+    behind = np.maximum(centre[first] - centre, 0) + (contrasts - contrasts[first]).std(axis=1, keepdims=True)
+    draws: Floats = centre[first] + (contrasts - centre + behind).min(axis=0)
+    return draws
+
+
 @dataclass(frozen=True)
 class LogRatio:
     """The bounds on the log of one ratio. A weighted sum of two of these bounds the log of WERM."""
 
     banded: float  # the largest contrast, after each is lowered to its simultaneous (max-t) bound
-    shortfall: Floats  # in each draw, the most by which a contrast lies below its bound
-    worst: Floats  # draws of the contrast that may be largest
+    shortfall: Floats  # in each draw, the most by which a contrast that may be largest lies below its bound
+    worst: Floats  # draws for the upper bound
     least: float  # the value for equal rates, which no system can go below
+    centre: float  # the largest of the contrasts' mean draws
 
     @classmethod
     def of(cls, kind: ErrorRates, rated: Bools, draws: RateDraws, epsilon: float) -> "LogRatio":
-        low = _contrasts(draws.low, draws.high, epsilon)
+        contrasts = _contrasts(draws.middle, draws.middle, epsilon)
         # A group with no errors cannot be shown to be the worst.
-        low = low[kind.errors[rated] > 0]
-        centre = np.median(low[:, :: len(low) // 100 + 1], axis=1, keepdims=True)
-        error = np.maximum(low.std(axis=1, keepdims=True), 1e-6)
-        band = centre - error * _upper(((centre - low) / error).max(axis=0))
-
-        high = _contrasts(draws.high, draws.low, epsilon)
-        worst = high[np.argmax(np.quantile(high, 1 - TAIL, axis=1))]
+        banded, shortfall = _lower_band(contrasts[kind.errors[rated] > 0])
+        worst = _upper_draws(_contrasts(draws.high, draws.middle, epsilon))
 
         # The worst rate is at least the mean rate, whose lowest draw adds next to no chance of a miss.
         rate = float(draws.low.mean(axis=0).min())
-        return cls(float(band.max()), (band - low).max(axis=0), worst, float(np.log(rate / (rate + epsilon))))
+        least = float(np.log(rate / (rate + epsilon)))
+        return cls(banded, shortfall, worst, least, float(contrasts.mean(axis=1).max()))
 
     def mixed(self, other: "LogRatio", alpha: float) -> "LogRatio":
         return LogRatio(
@@ -62,6 +92,7 @@ class LogRatio:
             alpha * self.shortfall + (1 - alpha) * other.shortfall,
             alpha * self.worst + (1 - alpha) * other.worst,
             alpha * self.least + (1 - alpha) * other.least,
+            alpha * self.centre + (1 - alpha) * other.centre,
         )
 
     def interval(self) -> tuple[float, float]:
@@ -79,26 +110,27 @@ class Resampled:
     low: float
     high: float
     draws: Floats
+    centre: float  # the value of the rates about which the draws vary, none of which is 0
 
 
 def werm_difference(method: Resampled, baseline: Resampled) -> tuple[float, float]:
-    """Bound a difference of WERMs by the hull of three intervals: percentile, basic and recovered.
+    """Bound a difference of WERMs by the spread of its paired draws, stretched away from 0.
 
-    The first two are mirror images. Both miss where noise inflates one WERM far more than the other, as
-    with many groups. Each WERM's own interval allows for that, so the third is recovered from those: it
-    adds their margins as one adds correlated errors.
+    Noise raises a low WERM more than a high one, so it shrinks their difference. The end that confirms a
+    change is therefore safe as it is. The other moves out, as far as the two WERMs' own margins allow.
     """
-    difference = method.value - baseline.value
-    reach = np.abs(np.quantile(method.draws - baseline.draws, [TAIL, 1 - TAIL]) - difference).max()
-    covariance = np.cov(method.draws, baseline.draws)
-    correlation = covariance[0, 1] / max(np.sqrt(covariance[0, 0] * covariance[1, 1]), TINY)
+    difference, centre = method.value - baseline.value, method.centre - baseline.centre
+    reach = float(np.ptp(np.quantile(method.draws - baseline.draws, [TAIL, 1 - TAIL]))) / 2
 
-    def margin(first: float, second: float) -> float:
-        return float(np.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, reach**2)))
+    def upper_end(sign: int, *margins: float) -> float:
+        end = max(sign * centre + reach, sign * difference)
+        furthest = sign * difference + float(np.linalg.norm(margins, _MARGIN_POWER))
+        return max(end, min(_MOST_SHRINKAGE * end, furthest))
 
-    below = margin(method.value - method.low, baseline.high - baseline.value)
-    above = margin(method.high - method.value, baseline.value - baseline.low)
-    return difference - below, difference + above
+    return (
+        -upper_end(-1, method.value - method.low, baseline.high - baseline.value),
+        upper_end(1, method.high - method.value, baseline.value - baseline.low),
+    )
 
 
 def noise_floor(kinds: Sequence[ErrorRates], rated: Bools, alpha: float, epsilon: float, seed: int) -> float:
