@@ -145,7 +145,8 @@ class _Growth:
             errors / pairs / seen if seen else np.ones_like(pairs),
             seen / kind.pooled.rate.item() if seen else 1.0,
             binomial * (1 + within),
-            binomial * linked + kind.unseen_variance[compared],
+            # A small audit understates its clustering, though seldom by as much as a bound allows for.
+            binomial * linked + kind.unseen_variance[compared] / 4,
             squared,
         )
 
@@ -164,15 +165,21 @@ class _Growth:
         return pairs / pairs.sum(), np.sqrt(variance + rest) + 1e-9
 
 
+def _log_versus_rest(relative: Floats | float, share: Floats) -> Floats:
+    """Turn a rate over the overall one into the log of that rate over the rest's, for this share of pairs."""
+    logs: Floats = np.log(np.maximum(relative * (1 - share), 1e-12) / np.maximum(1 - share * relative, 1e-12))
+    return logs
+
+
 def _chance_to_settle(growths: Sequence[_Growth], factor: Floats, tolerance: float) -> float:
     """Return the chance to settle if the system is fair, or if it is as observed, whichever is lower."""
     fair, even, gap = 1.0, 1.0, 0.0
     for growth in growths:
         share, error = growth.errors(factor)
-        room, relative = np.log(tolerance / growth.offset), np.maximum(growth.relative, 1e-9)
-        fair *= ndtr(room / (error * (1 - share)) - Z).prod()
-        even *= ndtr((room - np.log(relative)) / (error * (1 - share)) - Z).prod()
-        excess = np.log(relative * (1 - share) / np.maximum(1 - share * relative, 1e-9))
+        room = _log_versus_rest(tolerance / growth.offset, share)
+        excess = _log_versus_rest(growth.relative, share)
+        fair *= ndtr(room / error - Z).prod()
+        even *= ndtr((room - excess) / error - Z).prod()
         gap = max(gap, ndtr(excess / error + ndtri(gap_levels(share))).max())
     return min(fair, even + gap)
 

@@ -18,7 +18,7 @@ Z = 1.959963984540054  # the normal deviate that leaves it
 _BORROWED_ERRORS = 10
 # An upper bound allows for one more subject than the audit has, whose excess of errors is this many times
 # the average subject's errors. A few error-prone subjects cause most errors, and a small sample lacks them.
-_UNSEEN_EXCESS = 4
+_UNSEEN_EXCESS = 6
 
 
 def divide_or(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
