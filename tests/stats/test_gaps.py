@@ -122,9 +122,9 @@ def test_an_audit_of_the_size_asked_for_usually_settles():
 
 
 def test_the_smaller_group_is_asked_to_catch_up():
-    found = audit_of([100, 10], [100, 10], impostors=[3000, 300], genuines=[3000, 300])
+    found = audit_of([30, 3], [30, 3], impostors=[3000, 300], genuines=[3000, 300])
     needed, present = found.by_group["subjects_needed"][0], found.by_group["subjects"][0]
-    assert needed[1] > needed[0] >= 0
+    assert needed[1] > needed[0] > 0
     assert needed[1] + present[1] == pytest.approx(needed[0] + present[0], rel=0.01)
 
 
