@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairnorm_spark.formats import GENUINE_WORDS
+from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.pairs.all_pairs import AllPairs
 from fairnorm_spark.pairs.grouping import Grouping
 from fairnorm_spark.pairs.listed import ListedPairs
@@ -17,6 +18,8 @@ from fairnorm_spark.passes.base import Runner
 from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.arrow_files import decode, encode
 from fairnorm_spark.storage.files import Location
+
+STRATA = Profile("stratum", "gallery"), Profile("stratum", "probe")
 
 
 def merged(sent, merge):
@@ -56,7 +59,14 @@ class LocalRunner(Runner):
         grouping = Grouping.of(["group"], counts, {})
         sizes = [grouping.sizes(counts)[code] for code in range(grouping.tested)]
         described = similarity, "role" in samples, len(samples.embedding[0]), samples.sample_id[0]
-        packing = Packing(grouping, sizes, *described, block_size, self.folder("blocks"))
+        packing = Packing(
+            grouping,
+            sizes,
+            *described,
+            block_size,
+            self.folder("blocks"),
+            STRATA * ("stratum_group" in samples),
+        )
         return packing.finish(self.deal(samples, packing))
 
     def all_pairs(self, samples, similarity="cosine", block_size=40, **options):
@@ -68,10 +78,15 @@ class LocalRunner(Runner):
         found = self.deal(pairs[["gallery_id", "probe_id"]], listed)
         return Shards.of([shard for shards, _ in found.values() for shard in shards], groups, blocks)
 
-    def scores(self, rows, invalid=()):
+    def scores(self, rows, invalid=(), with_ids=False):
         """Return the shards, and the summary of reading them."""
+        tags = STRATA * ("gallery_stratum_group" in rows)
+        for tag in tags:
+            rows = rows.assign(
+                **{f"{tag.key}_centre": rows[f"{tag.key}_group"] * 1.0, f"{tag.key}_scale": 1.0}
+            )
         given = GivenScores(
-            ["group"], len(rows), 1.0, invalid, GENUINE_WORDS, False, (), self.folder("shards")
+            ["group"], len(rows), 1.0, invalid, GENUINE_WORDS, False, tags, self.folder("shards"), with_ids
         )
         shards, summaries = zip(*self.deal(rows, given).values(), strict=True)
         return [shard for some in shards for shard in some], total(summaries)

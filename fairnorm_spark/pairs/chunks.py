@@ -137,12 +137,19 @@ class PairChunk(ABC):
     def impostors_by_person(self, groups: int) -> PairsByPerson: ...
 
     @abstractmethod
+    def partners(self, codes: Ints) -> tuple[Ints, Ints, Ints]:
+        """Count each sample's impostor pairs within its group by the other sample's code, which is 0 or more.
+
+        Return samples, codes and counts. A sample and a code may come several times.
+        """
+
+    @abstractmethod
     def impostors_between(self, keys: Ints) -> Ints:
         """Count the impostor pairs of the two people of each of these `pair_keys`."""
 
     @abstractmethod
     def ids(self) -> tuple[pa.Array, pa.Array]:
-        """Return the sample id and the subject id of each sample."""
+        """Return the sample id and the subject id of each sample. Scores have them only under `explain`."""
 
     @cached_property
     def people(self) -> People:

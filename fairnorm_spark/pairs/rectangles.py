@@ -63,6 +63,16 @@ class Rectangle:
         before = 0 if self.triangular else marked[start] - marked[self.columns.start]
         return int((before + marked[self.columns.stop] - marked[stop])[among[self.rows]].sum())
 
+    def partners(self, codes: Ints) -> Ints:
+        """Count, for each row, the columns of other subjects that have each code."""
+        own, others = self.subject[self.rows], self.subject[self.columns]
+        marks = codes[self.columns, None] == np.arange(codes.max() + 1)
+        before = np.cumsum(np.pad(marks, [(1, 0), (0, 0)]), axis=0)
+        counts: Ints = (
+            before[-1] - before[np.searchsorted(others, own, "right")] + before[np.searchsorted(others, own)]
+        )
+        return counts
+
     def is_impostor(self, rows: Ints, columns: Ints) -> Bools:
         different: Bools = self.subject[rows] != self.subject[columns]
         return different & (columns > rows) if self.triangular else different

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairnorm_spark.labels import PAIR_IDS, SIDES
-from fairnorm_spark.methods.base import Profile
+from fairnorm_spark.methods.base import TAGS, Profile
 from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.pairs.chunks import FAILED, Pairs, narrowest
 from fairnorm_spark.pairs.grouping import Described, group_hashes
@@ -43,6 +43,7 @@ class GivenScores:
     reject: bool  # whether a genuine pair that failed to acquire counts as rejected
     profiles: Sequence[Profile]  # those whose `profile_columns` the table has
     folder: Location | None
+    with_ids: bool = False  # whether the shards keep the ids as text, of a table that has subject ids
 
     @property
     def shards(self) -> int:
@@ -95,6 +96,13 @@ class GivenScores:
             found["pair"] = mix(gallery, probe)
             summary.self_pairs = int(np.sum((gallery == probe) & labelled & ~nameless))
             hashed.append(found["pair"])
+        if self.with_ids and people.subjects:
+            for place, side in enumerate(SIDES):
+                named = f"{side}_id" in rows.column_names
+                found[f"{side}_id"] = (
+                    Texts.of(rows, f"{side}_id").array() if named else pa.nulls(len(rows), pa.string())
+                )
+                found[f"{side}_subject_id"] = people.subjects.array().slice(place * len(rows), len(rows))
         found["hash"] = mix(*hashed)
         summary.fingerprint, summary.unlabelled = Fingerprint.of(found["hash"]), int(np.sum(~labelled))
         summary.failed = counts_of(found["gallery_group"][labelled & ~usable])
@@ -125,7 +133,7 @@ class GivenScores:
         for own, batch in zip(named, batches, strict=True):
             codes = np.searchsorted(groups, own).astype(np.int32)
             batch |= {f"{side}_group": codes.take(batch[f"{side}_group"]) for side in SIDES}
-        rows = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        rows = {name: _joined([batch[name] for batch in batches]) for name in batches[0]}
         rows["score"] = np.asarray(rows["score"], float)
         if "pair" in rows:
             count = int(rows["copies"].sum()) if "copies" in rows else len(rows["pair"])
@@ -158,8 +166,17 @@ class GivenScores:
         group = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)
         subject = np.concatenate([rows[side] for side in SIDES])
         profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
+        for tag in (
+            profile for profile in self.profiles if profile.kind in TAGS
+        ):  # these hold for either role
+            profiles[tag.key][0] = np.concatenate([rows[f"{side}_{tag.kind}_centre"] for side in SIDES])
         samples: Ints = np.arange(len(subject))
-        if not profiles:  # one sample then stands for all those of a subject in a group
+        ids = tuple(
+            _joined([rows[f"{side}_{name}"] for side in SIDES])
+            for name in ("id", "subject_id")
+            if "gallery_id" in rows
+        )
+        if not (profiles or ids):  # one sample then stands for all those of a subject in a group
             samples, subjects = pd.factorize(subject, size_hint=1 << 16)
             own = np.empty(len(subjects), np.int32)
             own[samples] = group
@@ -171,7 +188,11 @@ class GivenScores:
         pairs = Pairs(gallery, probe, rows["score"])
         genuine, usable = rows["genuine"].take(order), (pairs.score > FAILED).take(order)
         impostors, genuines = pairs[order[~genuine & usable]], pairs[order[genuine & (usable | self.reject)]]
-        return Content(Sides(group, profiles), subject, impostors, genuines)
+        return Content(Sides(group, profiles), subject, impostors, genuines, ids=ids or None)
+
+
+def _joined(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
 def _take(rows: Encoded, places: Ints) -> Encoded:

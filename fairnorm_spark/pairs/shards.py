@@ -65,6 +65,9 @@ class Content:
     genuines: Pairs
     addresses: Ints | None = None  # of the samples, rising, where they lie in blocks
     score_error: float = 0.0
+    ids: tuple[pa.Array, pa.Array] | None = (
+        None  # of the samples and their subjects, where blocks do not hold them
+    )
 
     def checksum(self) -> Fingerprint:
         return Fingerprint.of(self.impostors.score.view(np.int64)) + Fingerprint.of(
@@ -118,8 +121,9 @@ class ShardChunk(PairChunk):
         self.sides = self._samples.sides() if self._samples else content.sides
 
     def ids(self) -> tuple[pa.Array, pa.Array]:
-        assert self._samples, "the ids of given scores stay in their table"
-        return self._samples.ids()
+        ids = self._samples.ids() if self._samples else self._content.ids
+        assert ids, "the ids of given scores stay in their table, unless they are asked for"
+        return ids
 
     def impostors(
         self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None
@@ -179,6 +183,11 @@ class ShardChunk(PairChunk):
     def _pairs_of_people(self) -> tuple[Ints, Ints]:
         keys, counts = np.unique(self.people.pair_keys(self._impostors), return_counts=True)
         return keys, counts
+
+    def partners(self, codes: Ints) -> tuple[Ints, Ints, Ints]:
+        pairs = self._impostors[self.cells(self._impostors, -1) >= 0]
+        others = codes[np.r_[pairs.probe, pairs.gallery]]
+        return np.r_[pairs.gallery, pairs.probe], others, np.ones(len(others), np.int64)
 
     def impostors_between(self, keys: Ints) -> Ints:
         known, counts = self._pairs_of_people

@@ -227,6 +227,17 @@ class Tile(PairChunk):
             counts.append(np.bincount(people.of_sample[samples], minlength=len(people.subject)).astype(float))
         return counts[0], counts[1] if self._table.has_roles else counts[0] / 2
 
+    def partners(self, codes: Ints) -> tuple[Ints, Ints, Ints]:
+        counts = np.zeros((len(codes), codes.max() + 1), np.int64)
+        for rectangle in self._of_impostors if self.sides.only_group is not None else ():
+            counts[rectangle.rows] += rectangle.partners(codes)
+            if not rectangle.triangular:
+                counts[rectangle.columns] += Rectangle(
+                    rectangle.columns, rectangle.rows, self.subject
+                ).partners(codes)
+        samples, others = np.nonzero(counts)
+        return samples, others, counts[samples, others]
+
     def impostors_between(self, keys: Ints) -> Ints:
         (g, p), (first, second) = self._shares, np.divmod(keys, len(self.people.subject))
         return np.asarray(g[first] * p[second] + g[second] * p[first], np.int64)

@@ -7,10 +7,12 @@ works on all-against-all pairs, listed pairs and tables of scores alike.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
+from fairnorm_spark.pairs.chunks import PairChunk, Pairs
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
@@ -56,6 +58,22 @@ class Pass(ABC, Generic[Chunk, State]):
         states = map(self.scan, chunks)
         for first in states:
             yield from self.split(total(chain([first], states), until=self.is_full))
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A chunk with its genuine pairs, and with its errors at some operating points, by their numbers."""
+
+    chunk: PairChunk
+    genuines: Pairs
+    false_matches: Mapping[int, Pairs]
+    false_non_matches: Mapping[int, Pairs]
+
+
+class ErrorPass(Pass[Decided, State]):
+    """A pass over errors. `CountPass` runs it on each chunk that it has decided, so it costs no reading."""
+
+    points: Sequence[int]  # those whose errors it needs
 
 
 class Runner(ABC):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fairnorm_spark.methods.normalizer import Cutoffs, Normalizer
 from fairnorm_spark.pairs.chunks import PairChunk, Pairs, PairSource
-from fairnorm_spark.passes.base import Pass
+from fairnorm_spark.passes.base import Decided, ErrorPass, Pass
 from fairnorm_spark.passes.subject_counts import ChunkSubjects, SubjectCounts, SubjectSums
 from fairnorm_spark.passes.tail import Tail
 from fairnorm_spark.stats.arrays import Floats, Ints
@@ -20,6 +20,7 @@ from fairnorm_spark.stats.sums import Additive, ByKey
 
 TOTALS, _SUBJECTS = -1, -2
 ALL_IMPOSTORS = -1
+_FOLLOWER = 1 << 32  # the keys of each `ErrorPass` start at a multiple of this
 # Entries of per-subject counts that a task holds before it passes them on.
 _HELD_ENTRIES = 2_000_000
 
@@ -51,7 +52,8 @@ class Totals(Additive):
 class CountPass(Pass[PairChunk, ByKey[int, Any]]):
     """Gives the `Totals` under TOTALS and, if `by_subject`, some `SubjectSums` under the other keys.
 
-    The first `points` thresholds are the operating points, which are counted in more detail.
+    The first `points` thresholds are the operating points, which are counted in more detail. `results`
+    parts its own keys from those of the `followers`.
     """
 
     by_key = True
@@ -65,7 +67,9 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         points: int,
         *,
         by_subject: bool,
+        followers: Sequence[ErrorPass[Any]] = (),
     ) -> None:
+        self._followers = {_FOLLOWER * (number + 1): own for number, own in enumerate(followers)}
         self._groups, self._tail, self._size, self._points = source.groups, tail, len(thresholds), points
         self._subject_parts = min(int(self.seconds(source).sum() / 8) + 1, 64) * by_subject
         self._rising: list[tuple[Normalizer, list[tuple[tuple[float, int], Cutoffs]]]] = []
@@ -86,25 +90,52 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         across = sparse.csr_matrix((self._points + 1, self._groups**2), dtype=np.int64)
         totals = Totals(pairs[0], pairs[1], errors[0], errors[1], np.zeros(1), across)
         subjects = ChunkSubjects(chunk, self._points, self._groups) if self._subject_parts else None
-        self._count_impostors(chunk, totals, subjects)
-        self._count_genuines(chunk, totals, subjects)
+        wanted = {point for own in self._followers.values() for point in own.points}
+        accepted, rejected = ({point: list[Pairs]() for point in wanted} for _ in range(2))
+        self._count_impostors(chunk, totals, subjects, accepted)
+        genuines = self._count_genuines(chunk, totals, subjects, rejected)
         state = ByKey[int, Any]({TOTALS: totals})
+        if self._followers:
+            wrong = (
+                {point: Pairs.join(parts) for point, parts in own.items()} for own in (accepted, rejected)
+            )
+            decided = Decided(chunk, Pairs.join(genuines), *wrong)
+            state |= {key: own.scan(decided) for key, own in self._followers.items()}
         if subjects:
             state[_SUBJECTS], totals.pair_squares = subjects.finish()
         return state
 
     def is_full(self, state: ByKey[int, Any]) -> bool:
+        if any(own.is_full(state[key]) for key, own in self._followers.items()):
+            return True
         return _SUBJECTS in state and state[_SUBJECTS].counts.nnz > _HELD_ENTRIES
 
     def split(self, state: ByKey[int, Any]) -> Iterator[tuple[int, Any]]:
         yield TOTALS, state[TOTALS]
         if _SUBJECTS in state:
             yield from state[_SUBJECTS].split(self._subject_parts)
+        for start, own in self._followers.items():
+            yield from ((start + key, part) for key, part in own.split(state[start]))
 
     def finish(self, key: int, part: Any) -> Any:
+        if key >= _FOLLOWER:
+            return self._followers[key - key % _FOLLOWER].finish(key % _FOLLOWER, part)
         return SubjectSums.of(part) if isinstance(part, SubjectCounts) else part
 
-    def _count_impostors(self, chunk: PairChunk, totals: Totals, subjects: ChunkSubjects | None) -> None:
+    def results(self, finished: Mapping[int, Any]) -> list[list[Any]]:
+        """List the `SubjectSums`, and then what each follower finished under its keys."""
+        starts = (0, *self._followers)
+        return [
+            [part for key, part in finished.items() if start <= key < start + _FOLLOWER] for start in starts
+        ]
+
+    def _count_impostors(
+        self,
+        chunk: PairChunk,
+        totals: Totals,
+        subjects: ChunkSubjects | None,
+        kept: Mapping[int, list[Pairs]],
+    ) -> None:
         groups, group = self._groups, chunk.sides.group
         codes, counts = chunk.impostors_by_groups(groups)
         inside = codes // groups == codes % groups
@@ -117,6 +148,7 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
                     if not len(pairs := pairs[chunk.accepted(normalizer, threshold, cutoffs, pairs)]):
                         break
                     _add_by_cell(totals.false_matches[place], chunk, pairs)
+                    kept.get(place, []).append(pairs)
                     if place < self._points and subjects:
                         subjects.add_false_matches(place, pairs)
                     if place < self._points and not inside.all():
@@ -129,8 +161,15 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
             counts = counts * (codes // groups != codes % groups)
             totals.across += sparse.csr_matrix((counts, (rows, codes)), totals.across.shape)
 
-    def _count_genuines(self, chunk: PairChunk, totals: Totals, subjects: ChunkSubjects | None) -> None:
-        for batch in chunk.genuines():
+    def _count_genuines(
+        self,
+        chunk: PairChunk,
+        totals: Totals,
+        subjects: ChunkSubjects | None,
+        kept: Mapping[int, list[Pairs]],
+    ) -> list[Pairs]:
+        batches = list(chunk.genuines())
+        for batch in batches:
             _add_by_cell(totals.genuines, chunk, batch)
             if subjects:
                 subjects.add_genuines(batch)
@@ -140,8 +179,10 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
                     if not len(pairs := pairs[~chunk.accepted(normalizer, threshold, cutoffs, pairs)]):
                         break
                     _add_by_cell(totals.false_non_matches[place], chunk, pairs)
+                    kept.get(place, []).append(pairs)
                     if place < self._points and subjects:
                         subjects.add_genuines(pairs, rejected_at=place)
+        return batches
 
 
 def _add_by_cell(counts: Ints, chunk: PairChunk, pairs: Pairs) -> None:

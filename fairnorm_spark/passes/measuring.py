@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pairs.chunks import PairSource, Sizes
-from fairnorm_spark.passes.base import Runner
+from fairnorm_spark.passes.base import ErrorPass, Runner
 from fairnorm_spark.passes.counting import TOTALS, CountAt, CountPass, Totals
 from fairnorm_spark.passes.extremes import ExtremeSearch
 from fairnorm_spark.passes.sampling import Sampled, SamplePass
@@ -35,6 +36,8 @@ class Measuring:
     independent: bool = False  # whether the subjects are only stand-ins
     by_subject: bool = False  # whether to count each group's people, even with no intervals
     most_subjects: Mapping[int, int] | None = None  # by group, where only one side's people are its own
+    # Makes the passes over errors, once the thresholds are known.
+    followers: Callable[[list[OperatingPoint], list[Sampled]], Sequence[ErrorPass[Any]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Measurement:
     kernels: dict[str, int]
     subjects: Ints | None  # by group, if they were counted
     extremes: Range | None  # of the decisions beyond the sample's, by [normalizer, genuine, group]
+    followed: Sequence[tuple[ErrorPass[Any], list[Any]]] = ()  # each with what it finished under its keys
 
 
 def measure(
@@ -108,6 +112,7 @@ def measure(
         ]
 
     with stage("counting errors"):
+        followers = request.followers(points, samples) if request.followers else ()
         counting = CountPass(
             source,
             ordered,
@@ -115,15 +120,16 @@ def measure(
             counted_at,
             len(points),
             by_subject=intervals or request.by_subject,
+            followers=followers,
         )
         counted = runner.run_by_key(counting, source)
-    totals = counted.pop(TOTALS)
+    totals, (subject_sums, *followed) = counted[TOTALS], counting.results(counted)
     at, looser, stricter = np.arange(3 * len(points)).reshape(3, -1).tolist()  # places in `counted_at`
     if totals.at(at).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
         raise RuntimeError("The count of false matches disagrees with the search for the thresholds.")
     evidence, people = None, None
-    if counted:
-        sums = total(counted.values())
+    if subject_sums:
+        sums = total(subject_sums)
         people = sums.subjects.copy()
         for code, most in (request.most_subjects or {}).items():
             people[:, code] = np.minimum(people[:, code], most)
@@ -151,6 +157,7 @@ def measure(
         thresholds.kernels,
         subjects,
         thresholds.extremes if extremes else None,
+        list(zip(followers, followed, strict=True)),
     )
 
 

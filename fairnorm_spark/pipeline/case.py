@@ -19,6 +19,7 @@ from fairnorm_spark.passes.measuring import Measurement
 from fairnorm_spark.passes.uncompared import GenuinesAcross
 from fairnorm_spark.pipeline.dataset import Comparisons, Dataset, check_tables, score_frame
 from fairnorm_spark.pipeline.deployed import as_normalizer, check_fits, describe
+from fairnorm_spark.pipeline.explaining import check_explainable, with_explanations
 from fairnorm_spark.pipeline.fitting import Fitted, fit_methods, load_for
 from fairnorm_spark.pipeline.fusion import fused_inputs
 from fairnorm_spark.pipeline.inputs import deployed_model, open_tables
@@ -78,8 +79,9 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
 
 def _fit(job: CaseRun, repeat: int = 0) -> tuple[Dataset, dict[str, Fitted]]:
     """Check and load the tables, fit the methods, and add the system's saved model to them."""
-    methods = job.case.methods
-    dataset, fitted = fit_methods(job, load_for(job, check_case(job, repeat), methods), methods)
+    methods, checked = job.case.methods, check_case(job, repeat)
+    check_explainable(job, checked.test)
+    dataset, fitted = fit_methods(job, load_for(job, checked, methods), methods)
     if model := deployed_model(job):
         test, normalizer = as_normalizer(job, dataset.test, model)
         deployed = {"baseline": fitted["baseline"], DEPLOYED: Fitted(normalizer, None)}
@@ -95,9 +97,12 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
         like = thresholds_of.measured
         _warn_of_refitting(job, thresholds_of.job.case, fitted)
     _count_genuines_across(job, test)
-    measured = measure_methods(job, test, fitted, like=like, intervals=config.intervals, curves=True)
+    measured = measure_methods(
+        job, test, fitted, like=like, intervals=config.intervals, curves=True, explain=True
+    )
     with journal.stage("working out the figures"):
         tables = figures.rate_tables(case, measured, journal.genuines_across) | figures.curve_tables(measured)
+        tables = with_explanations(job, test, measured, tables)
         if measured.evidence:
             tables["buckets"] = bucket_table(measured.evidence, tables["summary"], measured.groups)
     figures.warn_of_figures(tables, measured, journal.warn)

@@ -147,12 +147,14 @@ def open_tables(job: CaseRun) -> Inputs:
 def score_reader(job: CaseRun, table: Table, rows: int, profiles: Sequence[Profile] = ()) -> GivenScores:
     rules = job.case.sign, table.invalid, GENUINE_WORDS, job.config.on_invalid == "reject", profiles
     folder = job.cluster.folder("shards") if job.cluster.scratch else None
-    return GivenScores(job.case.protocol.group_by, rows, *rules, folder)
+    return GivenScores(
+        job.case.protocol.group_by, rows, *rules, folder, job.config.explain and table.key == "scores"
+    )
 
 
 def dealt_key(job: CaseRun, table: Table) -> str:
     """Name the place in `Run.shared` of a table of scores that has been dealt into shards."""
-    return f"dealt {table.identity} {job.case.sign}"
+    return f"dealt {table.identity} {job.case.sign} {job.config.explain and table.key}"
 
 
 def count_labels(

@@ -1,13 +1,15 @@
 """Measure a case's normalizers at its targets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from fairnorm_spark.config.policy import DEPLOYED
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.passes.measuring import Measurement, Measuring, measure
 from fairnorm_spark.passes.thresholds import Fixed, Fmr
 from fairnorm_spark.pipeline.dataset import Comparisons
+from fairnorm_spark.pipeline.explaining import explaining_passes
 from fairnorm_spark.pipeline.fitting import Fitted
 from fairnorm_spark.pipeline.inputs import deployed_model
 from fairnorm_spark.pipeline.run import CaseRun
@@ -51,6 +53,7 @@ def measure_methods(
     like: Measurement | None = None,
     intervals: bool = False,
     curves: bool = False,
+    explain: bool = False,
 ) -> Measurement:
     """Find thresholds, or take those of the measurement `like`, and count errors. The baseline is first."""
     case, config, protocol = job.case, job.config, job.case.protocol
@@ -68,6 +71,8 @@ def measure_methods(
         by_subject=bool(protocol.min_subjects),
         most_subjects=one_side if protocol.group_side != "both" and compared.subjects else None,
     )
+    if explain:
+        request = replace(request, followers=partial(explaining_passes, job, compared))
     normalizers = {name: method.normalizer for name, method in fitted.items()}
     assert compared.source
     if not (measured := measure(job.cluster, compared.source, normalizers, request, job.journal.stage)):

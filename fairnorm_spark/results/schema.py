@@ -23,6 +23,8 @@ def _intervals(*names: str) -> list[tuple[str, pa.DataType]]:
 _METHOD = _typed(pa.string(), *METHOD_KEYS)
 _POINT = [*_METHOD, ("target_fmr", pa.float64())]
 _GROUP = [*_METHOD, ("group", pa.string())]
+# Under `adjust_for`, the share of the pairs that lie in strata that count: of both classes, and of each.
+_ADJUSTED_SHARES = _typed(pa.float64(), "adjusted_share", "adjusted_impostor_share", "adjusted_genuine_share")
 
 TABLES: dict[str, pa.Schema] = {
     "summary": pa.schema(
@@ -39,6 +41,9 @@ TABLES: dict[str, pa.Schema] = {
             ("possible_gap", pa.float64()),  # the highest rate over the overall one that the intervals allow
             ("threshold_given", pa.bool_()),  # whether the threshold came from outside these pairs
             ("genuines_left_out", pa.int64()),  # never compared, since their samples are in different groups
+            *_ADJUSTED_SHARES,
+            ("werm_adjusted", pa.float64()),
+            *_intervals("werm_adjusted"),
         ]
     ),
     "groups": pa.schema(
@@ -59,6 +64,9 @@ TABLES: dict[str, pa.Schema] = {
             *_typed(pa.bool_(), "fmr_gap", "fnmr_gap"),  # above the other groups, beyond the noise
             ("subjects_needed", pa.int64()),  # about how many more people would settle a `cannot tell`
             ("genuines_left_out", pa.int64()),  # those of the summary that have a sample in this group
+            *_ADJUSTED_SHARES,
+            *_typed(pa.float64(), "fmr_adjusted", "fnmr_adjusted"),
+            *_intervals("fmr_adjusted", "fnmr_adjusted"),
         ]
     ),
     # Only for protocols with pairs across groups.
@@ -114,5 +122,62 @@ OPTIONAL_TABLES: dict[str, pa.Schema] = {
             ("fnmr_slope", pa.float64()),  # against the log of the overall FMR; null at a given threshold
         ]
     ),
+    # `stratum` is null for the pairs in which a sample has no value.
+    "strata": pa.schema(
+        [
+            *_POINT,
+            *_typed(pa.string(), "group", "stratum"),
+            *_typed(pa.int64(), *COUNTS),
+            *_typed(pa.float64(), "fmr", "fnmr"),
+        ]
+    ),
+    # The last four come with `explain`. `kind` is "false match" or "false non-match", except for a suspect.
+    "concentration": pa.schema(
+        [
+            *_POINT,
+            *_typed(pa.string(), "group", "kind"),
+            *_typed(pa.int64(), "subjects", "top_subjects"),
+            *_typed(pa.float64(), "top_share", "chance_share"),
+        ]
+    ),
+    "worst_pairs": pa.schema(
+        [
+            *_POINT,
+            *_typed(
+                pa.string(),
+                "group",
+                "kind",
+                "gallery_id",
+                "probe_id",
+                "gallery_subject_id",
+                "probe_subject_id",
+            ),
+            *_typed(pa.float64(), "score", "normalized_score"),
+        ]
+    ),
+    "subject_errors": pa.schema(
+        [
+            *_POINT,
+            *_typed(pa.string(), "group", "subject_id"),
+            *_typed(pa.int64(), *COUNTS),
+            *_typed(pa.float64(), "false_match_share", "false_non_match_share"),
+        ]
+    ),
+    "suspects": pa.schema(
+        [
+            *_POINT,
+            *_typed(
+                pa.string(),
+                "kind",
+                "subject_id",
+                "other_subject_id",
+                "sample_id",
+                "other_sample_id",
+                "evidence",
+            ),
+            ("strength", pa.float64()),
+        ]
+    ),
 }
+EXPLANATIONS = ("concentration", "worst_pairs", "subject_errors", "suspects")
 SCHEMAS = TABLES | OPTIONAL_TABLES

@@ -34,9 +34,7 @@ def decisions(scenario, runs):
 
 def pairing(runs):
     """The same people under two matchers, whose true FNMRs are known."""
-    print(
-        "| People in a group | True FNMR | Paired `compare` exits 3 | Unpaired | Interval of the difference covers |"
-    )
+    print("| People in a group | True FNMR | Paired, exit 3 | Unpaired | The interval covers |")
     for subjects in (20, 100, 300):
         matchers = Matchers(subjects, listed=min(6000, 60 * subjects))
         olds = [matchers.audit(people, 0) for people in range(runs)]

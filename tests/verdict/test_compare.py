@@ -109,14 +109,14 @@ def test_a_planted_gap_is_found_in_its_group():
 
 
 def test_the_same_people_under_a_worse_matcher_are_caught_by_pairing():
-    matchers = Matchers(subjects=150)
-    (old, _), (same, _), (worse, _) = (matchers.audit(0, *how) for how in ((0,), (1,), (1, 0.25)))
-    found = compare(old, worse)
-    assert (found.exit_status, compare(unpaired(old), unpaired(worse)).exit_status) == (3, 0)
-    assert "compared person by person" in printed(found) and "better" in set(
-        compare(worse, old).changes.change
-    )
-    assert compare(old, same).changes.empty and compare(old, matchers.audit(1, 0)[0]).notes == []
+    matchers = Matchers(subjects=100)
+    runs = [(matchers.audit(people, 0)[0], matchers.audit(people, 1, 0.25)[0]) for people in range(12)]
+    assert sum(compare(*two).exit_status == 3 for two in runs) >= 8
+    assert sum(compare(*map(unpaired, two)).exit_status == 3 for two in runs) <= 3
+    old, worse = runs[0]
+    assert "person by person" in printed(compare(old, worse))
+    assert set(compare(worse, old).changes.change) == {"better"}
+    assert compare(old, matchers.audit(0, 1)[0]).changes.empty and compare(old, runs[1][0]).notes == []
 
 
 def test_a_few_changed_pairs_prove_nothing():

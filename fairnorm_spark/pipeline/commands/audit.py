@@ -27,7 +27,7 @@ from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, start
 from fairnorm_spark.results.history import append_history, history_rows
 from fairnorm_spark.results.measured import Tables, as_stored
 from fairnorm_spark.results.result import AuditResult, as_arrow, write_tables
-from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, REPORT, SCHEMAS, TABLES
+from fairnorm_spark.results.schema import EXPLANATIONS, FORMAT_VERSION, MANIFEST, REPORT, SCHEMAS, TABLES
 from fairnorm_spark.spark.catalog import append_run
 from fairnorm_spark.storage.files import Location
 from fairnorm_spark.storage.leases import leased_folder
@@ -66,6 +66,9 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
 def _files(config: Config) -> list[str]:
     """Name the files that the run writes at the top of its folder."""
     optional = ["buckets"] * config.intervals + ["system_differences"] * bool(config.reference_system)
+    optional += [*EXPLANATIONS] * config.explain + ["strata"] * any(
+        p.adjust_for for p in config.protocols.values()
+    )
     return [MANIFEST, REPORT, *(f"{name}.parquet" for name in (*TABLES, *optional))]
 
 

@@ -1,0 +1,45 @@
+"""Rows with ids as a pass's state: gathered chunk by chunk, and reduced when a task passes them on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairnorm_spark.pairs.chunks import PairChunk, Pairs
+from fairnorm_spark.stats.arrays import Floats, Ints
+
+Rows = list[pa.Table]  # lists add by joining
+HELD_ROWS = 500_000
+PAIR_ORDER = ["gallery_id", "probe_id", "gallery_subject_id", "probe_subject_id"]
+
+
+def as_frame(rows: Sequence[pa.Table]) -> pd.DataFrame:
+    return pa.concat_tables(rows).to_pandas()
+
+
+def as_rows(frame: pd.DataFrame, like: Sequence[pa.Table]) -> Rows:
+    return [pa.Table.from_pandas(frame, like[0].schema, preserve_index=False)]
+
+
+def named_pairs(chunk: PairChunk, pairs: Pairs, columns: Mapping[str, Any]) -> pa.Table:
+    """Tabulate pairs with their four ids, their cell, which is −1 across groups, and more columns."""
+    sides = pairs.gallery, pairs.probe
+    ids = [own.take(samples) for own in chunk.ids() for samples in sides]
+    return pa.table(
+        {
+            **dict(zip(PAIR_ORDER, ids, strict=True)),
+            "cell": chunk.cells(pairs, -1).astype(np.int64),
+            **columns,
+        }
+    )
+
+
+def may_be_highest(low: Floats, high: Floats, count: int) -> Ints:
+    """Return the places whose bounds allow them one of the `count` highest values, or a tie with one."""
+    return (
+        np.flatnonzero(high >= np.partition(low, -count)[-count]) if len(low) > count else np.arange(len(low))
+    )

@@ -1,0 +1,85 @@
+"""Error rates among like pairs, by direct standardization, with intervals that allow for shared subjects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaincinv, stdtrit
+
+from fairnorm_spark.stats.arrays import Bools, Floats
+from fairnorm_spark.stats.inference.evidence import Buckets, Counts, Evidence, Squares
+from fairnorm_spark.stats.inference.intervals import Point, intervals
+from fairnorm_spark.stats.inference.rates import TAIL, Z, divide_or
+
+BUCKETS = 64
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """One kind of rate for each group. It is NaN for a group that lacks a stratum that counts."""
+
+    rate: Floats
+    variance: Floats
+    step: Floats  # the most that one more error could add to the rate
+
+    def of(self, groups: Bools) -> Adjusted:
+        return Adjusted(self.rate[groups], self.variance[groups], self.step[groups])
+
+    def interval(self) -> tuple[Floats, Floats]:
+        """Return Fay and Feuer's gamma interval for a weighted sum of counts."""
+
+        def quantile(mean: Floats, variance: Floats, level: float) -> Floats:
+            ends: Floats = divide_or(variance, mean, 0) * gammaincinv(divide_or(mean**2, variance, 1), level)
+            return ends + 0 * mean
+
+        high = quantile(self.rate + self.step, self.variance + self.step**2, 1 - TAIL)
+        return quantile(self.rate, self.variance, TAIL), np.minimum(high, 1)
+
+    @property
+    def trials(self) -> Floats:
+        """How many independent pairs would tell as much."""
+        trials: Floats = (self.rate + self.step) / (self.variance + self.step**2)
+        return trials
+
+
+def stratum_weights(pairs: Floats, compared: Bools, usable: Bools) -> Floats:
+    """Weigh the `usable` strata in which every `compared` group has pairs, by their share of the pairs."""
+    own = pairs[compared & pairs.any(axis=1)]
+    counted = own.sum(axis=0) * (own.all(axis=0) & usable)
+    return divide_or(counted, counted.sum(), 0)
+
+
+def adjusted(errors: Floats, pairs: Floats, weights: Floats, sides: int) -> Adjusted:
+    """Standardize counts by [group, stratum, bucket], in which each pair stands `sides` times."""
+    totals = pairs.sum(axis=2) / sides
+    rates, steps = divide_or(errors.sum(axis=2) / sides, totals, 0), divide_or(weights, totals, 0)
+    residuals = np.einsum("gs,gsb->gb", steps, errors - rates[:, :, None] * pairs)
+    binomial = (steps**2 * totals * rates * (1 - rates)).sum(axis=1)
+    # Two buckets each hold an impostor pair's own noise, which must count once.
+    variance = np.maximum(np.square(residuals).sum(axis=1) - (sides - 1) * binomial, binomial)
+    student = stdtrit(np.maximum(pairs.any(axis=1).sum(axis=1) - 1, 1), 1 - TAIL) / Z
+    known = np.where(weights.any() & (totals[:, weights > 0] > 0).all(axis=1), 1, np.nan)
+    clustering = divide_or(variance, binomial, 1)
+    return Adjusted(
+        rates @ weights * known, variance * student**2, steps.max(axis=1) * clustering * student**2
+    )
+
+
+def werm_interval(
+    fmr: Adjusted, fnmr: Adjusted, alpha: float, epsilon: float, seed: int
+) -> tuple[float, float]:
+    """Bound WERM as for an audit of independent pairs that has these rates and these effective sizes."""
+    pairs = [np.nan_to_num(np.r_[own.trials, 0]) for own in (fmr, fnmr)]
+    errors = [np.nan_to_num(np.r_[own.rate * own.trials, 0])[None] for own in (fmr, fnmr)]
+    counts, none = Counts(*pairs, *errors), np.zeros(0, np.int64)
+    squares = [Squares(own, own, size) for own, size in zip(errors, pairs, strict=True)]
+    people, buckets = (
+        np.ceil(np.maximum(*pairs)).astype(np.int64),
+        Buckets(none, none, none, none, none[None], none[None]),
+    )
+    evidence = Evidence(
+        counts, counts, counts, people, people, people, squares[0], squares[0], squares[1], buckets, True
+    )
+    found = intervals(evidence, [Point(0, True, 0.0, epsilon)], alpha=alpha, seed=seed).overall
+    return found["werm_low"][0], found["werm_high"][0]

@@ -1,0 +1,89 @@
+"""How strongly some scores suggest a fault in the labels, judged by the data's own score distributions.
+
+A strength is roughly the natural log of the odds of a fault. It ranks suspects, and cuts their list short.
+docs/explanations.md gives the reasoning.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Floats
+
+# The prior odds that a given sample is misfiled, or that a given subject has a second id.
+_PRIOR = math.log(1 / 200)
+LEAST_STRENGTH = math.log(1 / 20)
+_SURE = 100.0  # the strength of a duplicate, above that of any other suspect
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class ScoreScale:
+    """Quantiles of the raw scores, in which higher is more alike, by their level."""
+
+    impostor: dict[float, float]
+    genuine: dict[float, float]
+    perfect: float | None  # the score of a sample with itself, where that is the same for all
+    subjects: float  # how many others a subject is compared with
+
+    @property
+    def alike(self) -> float:
+        """The score from which two people look like one: three in four genuine pairs reach it."""
+        return self.genuine[0.25]
+
+    @property
+    def plausible(self) -> float:
+        """The score from which a pair could well be genuine: 95% of genuine pairs reach it."""
+        return self.genuine[0.05]
+
+    def duplicate_from(self, *, genuine: bool) -> float:
+        """Return the score above which two samples are too alike to be two captures."""
+        typical, spread = self.genuine[0.5], self.genuine[0.75] - self.genuine[0.25]
+        if self.perfect is not None:
+            return self.perfect - (self.perfect - typical) / 20
+        # Tukey's far-out fence; or, for two people, more alike than one person's own samples ever are.
+        fence = self.genuine[0.75] + 3 * spread
+        return max(fence, self.genuine[0.999]) if genuine else self.genuine[0.999]
+
+    def _high_surprise(self, scores: Floats) -> Floats:
+        """Return minus the log of the share of impostor scores this high, with an exponential tail."""
+        start, end = self.impostor[0.99], self.impostor[0.999]
+        return math.log(100) + math.log(10) * (scores - start) / max(end - start, _TINY)
+
+    def _low_surprise(self, scores: Floats) -> Floats:
+        """Do the same for genuine scores this low. Those under a typical impostor's tell no more."""
+        start, end = self.genuine[0.25], self.genuine[0.05]
+        steps = (start - np.maximum(scores, self.impostor[0.5])) / max(start - end, _TINY)
+        surprise: Floats = np.maximum(math.log(4) + math.log(5) * steps, 0)
+        return surprise
+
+    def of_duplicate(self, scores: Floats, genuine: Floats) -> Floats:
+        """Rank duplicates first, and among them those under two subjects, which no label can excuse."""
+        closeness = (scores - self.impostor[0.5]) / max(self.genuine[0.5] - self.impostor[0.5], _TINY)
+        strength: Floats = _SURE * (2 - genuine) + closeness
+        return strength
+
+    def of_two_ids(self, medians: Floats, pairs: Floats) -> Floats:
+        """Judge two subjects by the median of their pairs' scores, whoever else they look like."""
+        # About half of an impostor score's variance is the two samples' own, which many pairs average out.
+        centre, spread = self.impostor[0.5], np.sqrt((1 + 1 / np.sqrt(pairs)) / 2)
+        strength = self._high_surprise(centre + (medians - centre) / spread) - self._low_surprise(medians)
+        # Couples with many pairs are few, so fewer of them can be this alike by chance.
+        return np.asarray(np.minimum(_PRIOR - np.log(np.maximum(self.subjects / pairs, 1)) + strength, _SURE))
+
+    def of_wrong_subject(self, own: Floats, peers: Floats, stranger: Floats, strangers: Floats) -> Floats:
+        """Judge a sample by its mean genuine score, that of its subject's others, and its best impostor.
+
+        `strangers` is how many other subjects it looks like. A figure that does not exist is NaN.
+        """
+        apart = self._low_surprise(own) - np.maximum(self._high_surprise(own), 0)
+        # If the subject's other samples disagree too, or there are none, this one may not be the odd one.
+        doubt = np.where(np.isnan(peers), math.log(2), np.maximum(self._low_surprise(peers) - math.log(4), 0))
+        match = self._high_surprise(stranger) - np.log(self.subjects * np.maximum(strangers, 1) ** 2)
+        # A misfiled sample mostly has its own subject somewhere. With none in sight, it may just be poor.
+        match = np.where(np.isnan(match), -math.log(3), np.clip(match, 0, np.maximum(apart, 0)))
+        strength: Floats = np.minimum(_PRIOR + apart - doubt + match, _SURE)
+        return strength
