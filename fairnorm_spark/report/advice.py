@@ -118,14 +118,14 @@ def _adopt(case: CaseView, method: str) -> Statement:
             return Statement(f"{short} The cohort speaks for it, but on the test set it {harm}.", short)
         short, basis = (
             f"Normalize the scores with {name}.",
-            "It was chosen on other people, by cross-validation.",
+            f"{name} was chosen by cross-validation on other people.",
         )
     else:
         short = f"Try normalizing the scores with {name}."
         confirm = "more data" if case.recommendations else "--recommend"
         clear = case.methods[method]["werm_difference_high"] < 0
         doubt = "" if clear else ", and its gain may be chance"
-        basis = f"It was picked on these same pairs{doubt}, so confirm it with {confirm}."
+        basis = f"{name} was picked on these same pairs{doubt}, so confirm it with {confirm}."
     parts = [short, _NORMALIZING, _outcome(case, method), basis, caveats.small_cohorts(case)]
     return Statement(" ".join(filter(None, parts)), short)
 
@@ -133,18 +133,25 @@ def _adopt(case: CaseView, method: str) -> Statement:
 def _outcome(case: CaseView, method: str) -> str:
     """Say in plain words what a method does for the worst-served group, and what it costs."""
     row, after, effects = case.methods[method], case.rows("groups", method).set_index("group"), []
-    for rate in findings.RATES:
-        for group in findings.clearly_worse(case, rate)[:1]:
-            old, new = percent(case.groups.at[group, rate]), percent(after.at[group, rate])
-            effects.append(f"{findings.ERRORS[rate]} for {quoted(group)} from {old} to {new}")
+    # Both of a group's rates, since a method lowers one by raising the other.
+    for group in dict.fromkeys(g for rate in findings.RATES for g in findings.clearly_worse(case, rate)[:1]):
+        changes = [
+            f"{errors} from {percent(case.groups.at[group, rate])} to {percent(after.at[group, rate])}"
+            for rate, errors in findings.ERRORS.items()
+        ]
+        effects.append(f"For {quoted(group)}, it takes {joined(changes)}.")
     if not math.isnan(row["tmr"]):
         old, new = percent(1 - case.own["tmr"]), percent(1 - row["tmr"])
-        effects.append(f"false non-matches overall from {old} to {new}")
-    remains = {
-        "gap": "A clear gap remains.",
-        "even": "The groups are then served about equally.",
-    }.get(row["finding"], "No clear gap is then left, though one may be hidden.")
-    return f"Here it takes {joined(effects)}. {remains}" if effects else remains
+        effects.append(f"Overall, false non-matches go from {old} to {new}.")
+    remains = "The audit cannot tell whether a gap remains."
+    if row["finding"] == "gap":
+        ratios = [after.loc[after[f"{rate}_gap"].eq(True), f"{rate}_versus_rest"] for rate in findings.RATES]
+        largest = max((ratio for some in ratios for ratio in some), default=math.inf)
+        size = f", of {wording.times(largest)} times the other groups' rate" if largest < math.inf else ""
+        remains = f"A gap remains{size}."
+    elif row["finding"] == "even":
+        remains = "The groups are then served about equally."
+    return " ".join([*effects, remains])
 
 
 def _no_method(case: CaseView) -> Statement:

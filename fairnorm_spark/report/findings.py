@@ -35,10 +35,14 @@ def headline(case: CaseView) -> str:
 
 
 def reach(case: CaseView) -> Statement | None:
-    """Say how large a gap the data rule out, or leave open. A gap that was found needs neither."""
-    if case.finding == "gap":
-        return None
+    """Say how large a gap the data rule out, or leave open."""
     bound = case.own["possible_gap"]
+    if case.finding == "gap":
+        # A large audit finds gaps that are too small to matter.
+        text = (
+            f"The gap is within the tolerance: no group has over {times(bound)} times the overall error rate."
+        )
+        return Statement(text, text) if bound <= case.tolerance else None
     # A large group makes up much of the overall rate, so the bound on that ratio alone sounds too mild.
     to_rest = case.judged[[f"{rate}_versus_rest_high" for rate in RATES]].max(axis=None)
     rest = f", or {times(to_rest)} times the other groups'" if math.isfinite(to_rest) else ""

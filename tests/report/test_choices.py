@@ -110,9 +110,12 @@ def test_having_no_recommendation_is_not_advice_against_normalizing():
 
 def test_a_recommended_method_comes_with_its_effect_its_small_cohorts_and_any_harm():
     advised = with_advice(RESULT, "M3")
-    before, after = RESULT.groups.query("group == 'Indian' and method != 'M1.1'")["fmr"]
+    indian = RESULT.groups.query("group == 'Indian' and method != 'M1.1'")
+    fmr, fnmr = ("from {:.3g}% to {:.3g}%".format(*100 * indian[rate]) for rate in ("fmr", "fnmr"))
     assert steps(advised).startswith("Normalize the scores with M3.")
-    assert f'"Indian" from {100 * before:.3g}% to {100 * after:.3g}%' in steps(advised)
+    assert f'For "Indian", it takes false matches {fmr} and false non-matches {fnmr}.' in steps(advised)
+    uneven = with_values(advised, "groups", f"{M3} and group == 'Asian'", fmr_gap=True, fmr_versus_rest=1.4)
+    assert "A gap remains, of 1.40 times" in steps(with_values(uneven, "summary", M3, finding="gap"))
     assert 'only 2 people for "Asian"' in steps(with_record(advised, small_cohorts={"Asian": 2}))
     assert steps(with_values(advised, "summary", M3, tmr_difference=-0.05)).startswith("Do not adopt")
 

@@ -54,6 +54,11 @@ def test_a_clear_gap_outranks_a_higher_rate_that_may_be_chance():
     assert '"Asian" (3 people) is higher still, but may be chance' in text
 
 
+def test_a_gap_that_is_clear_but_within_the_tolerance_is_called_so():
+    assert said(GAP, "lead") == ""
+    assert "within the tolerance" in said(with_values(GAP, "summary", BASELINE, possible_gap=1.1), "lead")
+
+
 def test_the_kind_of_error_with_the_gap_comes_first():
     first, second = conclusion(with_values(GAP, "groups", BASELINE, fmr_gap=False)).worst_served
     assert first.text.startswith("False non-matches") and "may be chance" in second.text
