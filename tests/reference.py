@@ -92,6 +92,9 @@ def normalized(method, pairs, test, cohort, similarity="cosine", ddof=0, top=100
         return s
     if method[:2] in ("M1", "M2"):
         return by_sample("gallery" if method[1] == "1" else "probe", method[2:])
+    if method == "csls":
+        offsets = np.sort(scores_of(test, cohort, similarity))[:, -10:].mean(axis=1)
+        return s - (offsets[pairs.gallery_row] + offsets[pairs.probe_row]) / 2
     if method in ("snorm", "asnorm"):
         return sum(by_sample(role, "top" * (method == "asnorm")) for role in ("gallery", "probe")) / 2
     values = np.empty(len(s))

@@ -44,7 +44,8 @@ GroupBy = Annotated[
     list[str] | None, _option("Demographic columns; several form intersections.", "Audit", "A,B")
 ]
 Methods = Annotated[
-    list[str] | None, _option("Default: the paper's nine, as far as the tables allow.", "Audit", "M3,M4")
+    list[str] | None,
+    _option("`best` is a short list. Default: the paper's nine, as the tables allow.", "Audit", "M3,M4"),
 ]
 Fmr = Annotated[
     list[str] | None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fairnorm_spark.config.policy import DEPLOYED
@@ -11,7 +11,7 @@ from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Pr
 from fairnorm_spark.errors import examples
 from fairnorm_spark.limits import MAX_CASES
 from fairnorm_spark.methods.base import FitOptions, GroupMethod, Profile, ScoreType
-from fairnorm_spark.methods.registry import METHODS, PAPER_METHODS
+from fairnorm_spark.methods.registry import BEST, BEST_METHODS, METHODS, PAPER_METHODS
 
 
 @dataclass(frozen=True)
@@ -106,21 +106,30 @@ class Case:
             return "cohort_embeddings" if self.of_embeddings else "cohort_scores"
         if self.of_embeddings:
             return None if self.system.cohort_embeddings or self.protocol.split else "cohort_embeddings"
-        if any(profile.kind == "cluster" for profile in profiles):
+        if any(profile.is_offset for profile in profiles):
             return "embeddings and cohort_embeddings"
         tables = [f"{profile.role}_cohort_scores" for profile in profiles]
         return " and ".join(table for table in tables if not getattr(self.system, table)) or None
 
     @property
     def methods(self) -> list[str]:
+        allowed = [name for name in self._optional_methods if not self.lacks(name)]
+        asked = [BEST] if self.config.methods is None else self.config.methods
+        return list(
+            dict.fromkeys(
+                ["baseline", *(own for name in asked for own in (allowed if name == BEST else [name]))]
+            )
+        )
+
+    @property
+    def _optional_methods(self) -> Sequence[str]:
+        """The methods that run if the tables allow them: the default ones, or those of `best`."""
         asked = self.config.methods
-        chosen = [name for name in PAPER_METHODS if not self.lacks(name)] if asked is None else asked
-        return ["baseline", *(name for name in chosen if name != "baseline")]
+        return PAPER_METHODS if asked is None else BEST_METHODS if BEST in asked else ()
 
     @property
     def skipped_methods(self) -> dict[str, str]:
-        default = PAPER_METHODS if self.config.methods is None else ()
-        return {name: f"needs {table}" for name in default if (table := self.lacks(name))}
+        return {name: f"needs {table}" for name in self._optional_methods if (table := self.lacks(name))}
 
 
 def cases(config: Config) -> list[Case]:
@@ -140,7 +149,7 @@ def suggestion(word: str, known: list[str]) -> str:
 
 def unknown_methods(where: str, names: list[str]) -> Iterator[str]:
     for name in names:
-        if name not in METHODS:
+        if name not in METHODS and (name, where) != (BEST, "methods"):
             hint = suggestion(name, list(METHODS)) or f" The methods are {', '.join(METHODS)}."
             yield f"{where}: there is no method {name!r}.{hint}"
 

@@ -22,6 +22,8 @@ def fit_config(
             f"{method} takes its statistics from the test set's own samples, so there is no model to ship. "
             f"Fit {method[:2]}.1, which does the same for each sample, or M3."
         )
+    if method == "best":
+        raise InputError("A model is of one method. To choose it, audit with --methods best --recommend.")
     if method == "baseline":
         raise InputError("The baseline is the raw score: there is nothing to fit.")
     if given.get("cohort_embeddings") is None and given.get("cohort_scores") is None:

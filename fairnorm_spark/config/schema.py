@@ -289,6 +289,7 @@ class Config(Section):
     fit_fmr: Rate | None = None
     fsn_clusters: Annotated[int, Field(ge=1, le=1000)] = 100
     asnorm_top: Annotated[int, Field(ge=2, le=5000)] = 100
+    csls_top: Annotated[int, Field(ge=1, le=5000)] = 10
     max_tmr_loss: Proportion = 0.005
 
     alpha: Annotated[float, Field(ge=0, le=1)] = 0.5

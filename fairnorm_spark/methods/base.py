@@ -118,16 +118,22 @@ class Profile:
     """How a sample gets its own centre and scale.
 
     `cohort`: from its scores against the cohort's samples of the other role; `group`: against those of
-    its own group; `top`: from the highest of the former; `cluster`: from the cluster that it lies in.
+    its own group; `top`: from the highest of the former; `cluster`: from the cluster that it lies in;
+    `neighbours` and `fair`: as `csls` and `fair-csls` define. The last three have a scale of 1.
     Under the kinds in `TAGS`, the centre is the code of a label, which thus travels with the sample too.
     """
 
-    kind: Literal["cohort", "group", "top", "cluster", "model", "stratum"]
+    kind: Literal["cohort", "group", "top", "cluster", "neighbours", "fair", "model", "stratum"]
     role: Role
 
     @property
     def key(self) -> str:
         return f"{self.role}_{self.kind}"
+
+    @property
+    def is_offset(self) -> bool:
+        """Whether it is an offset, which depends on the embedding alone and suits cohort samples too."""
+        return self.kind in ("cluster", "neighbours", "fair")
 
 
 # A sample's group under a deployed model, and its stratum under `adjust_for`.

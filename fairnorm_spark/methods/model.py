@@ -93,6 +93,17 @@ class Model:
         scores = 0.0 - scores if self.score_type == "distance" else scores
         return float(scores[0]) if np.ndim(gallery) == np.ndim(probe) == 1 else scores
 
+    def offset(self, embedding: ArrayLike) -> Any:
+        """Return a sample's offset under `csls`, `fair-csls` or `FSN`, to be stored at enrolment."""
+        vectors = self._embeddings(embedding)
+        offsets = self._profile(self._offset_profile(), vectors, np.arange(len(vectors)), None)[0]
+        return float(offsets[0]) if np.ndim(embedding) == 1 else offsets
+
+    def _offset_profile(self) -> Profile:
+        if not (profile := next(iter(self._references), None)) or not profile.is_offset:
+            raise InputError(f"Method {self.method} gives a sample no offset, as csls, fair-csls and FSN do.")
+        return profile
+
     def normalize(
         self,
         score: ArrayLike | None = None,
@@ -101,14 +112,18 @@ class Model:
         gallery: ArrayLike | None = None,
         probe: ArrayLike | None = None,
         probe_group: Groups = None,
+        gallery_offset: ArrayLike | None = None,
+        probe_offset: ArrayLike | None = None,
     ) -> Any:
         """Return the normalized score: a float for one pair, an array for a batch.
 
         Give the `score`, or the `gallery` and `probe` embeddings, which the per-sample methods need.
         `group` is the gallery's, and also the probe's unless `probe_group` is given. Under a `group_side`,
-        it is that side's.
+        it is that side's. A stored `offset` saves working it out again.
         """
-        decisions, single = self._decide(score, group, gallery, probe, probe_group)
+        decisions, single = self._decide(
+            score, group, gallery, probe, probe_group, (gallery_offset, probe_offset)
+        )
         outputs = next(iter(self._curves.values())).output(decisions) if self._curves else decisions
         return float(outputs[0]) if single else outputs
 
@@ -121,13 +136,17 @@ class Model:
         probe: ArrayLike | None = None,
         probe_group: Groups = None,
         target_fmr: float | None = None,
+        gallery_offset: ArrayLike | None = None,
+        probe_offset: ArrayLike | None = None,
     ) -> Any:
         """Say whether pairs are accepted at a recorded threshold, by default the first."""
         known = [entry for entry in self.thresholds if target_fmr in (None, entry.target_fmr)]
         if not known:
             targets = [entry.target_fmr for entry in self.thresholds]
             raise InputError(f"The model has no such threshold. Its target FMRs are {targets}.")
-        decisions, single = self._decide(score, group, gallery, probe, probe_group)
+        decisions, single = self._decide(
+            score, group, gallery, probe, probe_group, (gallery_offset, probe_offset)
+        )
         accepted = decisions >= known[0].decision_threshold
         return bool(accepted[0]) if single else accepted
 
@@ -176,7 +195,10 @@ class Model:
         gallery: ArrayLike | None,
         probe: ArrayLike | None,
         probe_group: Groups,
+        offsets: tuple[ArrayLike | None, ArrayLike | None],
     ) -> tuple[Floats, bool]:
+        if any(offset is not None for offset in offsets):
+            return self._decide_by_offsets(score, (gallery, probe), offsets)
         if self.group_side != "both":
             group, probe_group = (
                 probe_group if self._role == "probe" and probe_group is not None else group,
@@ -207,6 +229,29 @@ class Model:
         return SampleNormalizer(tuple(self._references)).decision(
             scores, Sides(own, profiles), own, own
         ), single
+
+    def _decide_by_offsets(
+        self,
+        score: ArrayLike | None,
+        samples: Sequence[Any],
+        offsets: Sequence[ArrayLike | None],
+    ) -> tuple[Floats, bool]:
+        self._offset_profile()
+        lacking = [
+            sample is None and (offset is None or score is None)
+            for sample, offset in zip(samples, offsets, strict=True)
+        ]
+        if any(lacking):
+            raise InputError("Give both embeddings, or the score and each side's offset or embedding.")
+        score = self.score(*samples) if score is None else score
+        own = [
+            self.offset(sample) if offset is None else offset
+            for sample, offset in zip(samples, offsets, strict=True)
+        ]
+        scores, (first, second) = self._scores(score), (np.asarray(offset, float) for offset in own)
+        if {first.shape, second.shape} - {(), (1,), scores.shape} or not np.isfinite(first + second).all():
+            raise InputError("An offset must be one finite number, or one for each pair.")
+        return ((scores - first) + (scores - second)) / 2, np.ndim(score) == 0
 
     def _scores(self, score: ArrayLike) -> Floats:
         scores = np.atleast_1d(np.asarray(score, np.float64))

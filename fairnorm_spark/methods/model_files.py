@@ -16,8 +16,15 @@ import pyarrow as pa
 from fairnorm_spark._version import __version__
 from fairnorm_spark.errors import InputError, Warn
 from fairnorm_spark.methods.base import Curve, Profile
+from fairnorm_spark.methods.fair_csls import GroupOffsets
 from fairnorm_spark.methods.model import Fetch, Held, Model, Threshold
-from fairnorm_spark.methods.references import ClusterReference, MomentReference, Reference, SampleReference
+from fairnorm_spark.methods.references import (
+    ClusterReference,
+    MomentReference,
+    NeighbourReference,
+    Reference,
+    SampleReference,
+)
 from fairnorm_spark.methods.registry import CURVES
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.moments import VectorMoments
@@ -170,6 +177,11 @@ def _write_reference(reference: Reference, file: Location) -> dict[str, Any]:
         )
     else:
         entry, matrices = {"holds": "embeddings", "top": reference.top}, iter(reference.chunks)
+        if isinstance(reference, NeighbourReference):
+            fair = reference.fair and {
+                name: np.asarray(own).tolist() for name, own in vars(reference.fair).items()
+            }
+            entry |= {"holds": "neighbours", "fair": fair}
     schema = pa.schema([("values", pa.float64())])
     with (
         file.create() as stream,
@@ -193,6 +205,9 @@ def _read_reference(entry: dict[str, Any], file: Location) -> Reference:
 
     if entry["holds"] == "embeddings":
         return SampleReference(list(matrices()), entry["top"])
+    if entry["holds"] == "neighbours":
+        arrays = entry["fair"] and {name: np.array(own)[()] for name, own in entry["fair"].items()}
+        return NeighbourReference(list(matrices()), entry["top"], GroupOffsets(**arrays) if arrays else None)
     rows = np.vstack(list(matrices()))
     if entry["holds"] == "centroids":
         return ClusterReference(rows, np.array(entry["offsets"]))

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fairnorm_spark.methods.fair_csls import GroupOffsets
 from fairnorm_spark.stats.arrays import Floats, Ints, slices
+from fairnorm_spark.stats.highest import none_yet, with_vectors
 from fairnorm_spark.stats.moments import ROUNDING_SPREAD, Moments, VectorMoments
 from fairnorm_spark.stats.similarity import Similarity, row_dots, score_matrix, steady_product
 
@@ -56,22 +58,44 @@ class SampleReference:
     chunks: Any  # matrices, which can be iterated many times
     top: int | None = None  # keep only each sample's highest scores
 
+    def highest(self, similarity: Similarity, vectors: Floats) -> Floats:
+        """Return each vector's `top` scores, as in `stats.highest`. An audit's kernels find the same."""
+        assert self.top
+        highest = none_yet(len(vectors), self.top)
+        for chunk in self.chunks:
+            highest = with_vectors(highest, similarity, vectors, chunk)
+        return highest
+
     def scores(self, similarity: Similarity, vectors: Floats) -> CohortScores:
         pieces = (
             score_matrix(similarity, vectors, chunk[part], steady=True)
             for chunk in self.chunks
             for part in slices(len(chunk), _COHORT_ROWS)
         )
-        return _row_moments([_highest(pieces, len(vectors), self.top)] if self.top else pieces, len(vectors))
+        return _row_moments(pieces, len(vectors))
+
+    def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
+        """Return `[centre, scale]` from at least the `top` highest scores of each vector."""
+        assert self.top
+        own = highest[:, -self.top :]
+        own = np.ascontiguousarray(own[:, np.isfinite(own).all(axis=0)])  # so that each row is summed alike
+        return _row_moments([own], len(own)).profile(ddof)
 
 
-def _highest(pieces: Iterable[Floats], rows: int, top: int) -> Floats:
-    best = np.empty((rows, 0))
-    for piece in pieces:
-        best = np.hstack([best, piece])
-        if best.shape[1] > top:
-            best = np.partition(best, -top, axis=1)[:, -top:]
-    return np.sort(best, axis=1)
+@dataclass(frozen=True)
+class NeighbourReference(SampleReference):
+    """Gives a sample an offset: the mean of its highest scores, or with `fair` the offset of `fair-csls`."""
+
+    fair: GroupOffsets | None = None
+
+    def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
+        assert self.top
+        own = np.ascontiguousarray(highest[:, -self.top :])
+        known = np.isfinite(own)  # a small cohort has fewer
+        offsets = row_dots(np.where(known, own, 0.0), np.ones(own.shape)) / known.sum(axis=1)
+        if self.fair:
+            offsets = self.fair.weight * offsets + self.fair.of(vectors)
+        return np.stack([offsets, np.ones(len(offsets))])
 
 
 def _row_moments(pieces: Iterable[Floats], rows: int) -> CohortScores:
@@ -105,4 +129,6 @@ def profile_of(reference: Reference, similarity: Similarity, vectors: Floats, dd
     """Return `[centre, scale]` of each of the `prepared` vectors."""
     if isinstance(reference, ClusterReference):
         return np.stack([reference.offsets[reference.clusters(vectors)], np.ones(len(vectors))])
+    if isinstance(reference, SampleReference) and reference.top:
+        return reference.from_highest(reference.highest(similarity, vectors), vectors, ddof)
     return reference.scores(similarity, vectors).profile(ddof)

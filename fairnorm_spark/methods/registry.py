@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Literal
 
-from fairnorm_spark.methods import calibration, linear, nonlinear, tail
+from fairnorm_spark.methods import calibration, csls, linear, nonlinear, tail
 from fairnorm_spark.methods.balanced import balance, fit_no_offset
 from fairnorm_spark.methods.base import Curve, FitOptions, GroupMethod, Method, Need, Profile, SampleMethod
 from fairnorm_spark.methods.calibration import conversion_needs
 from fairnorm_spark.methods.curves import IDENTITY, Identity, Linear, Polyline
 
-__all__ = ["CURVES", "IDENTITY", "METHODS", "PAPER_METHODS"]
+__all__ = ["BEST", "BEST_METHODS", "CURVES", "IDENTITY", "METHODS", "PAPER_METHODS"]
 
 
 def _always(need: Need) -> Callable[[FitOptions], Need]:
@@ -37,6 +37,8 @@ _ALL: tuple[Method, ...] = (
     SampleMethod("FSN", "thresholds by cluster of embeddings", _both_sides("cluster"), uses_fit_fmr=True),
     SampleMethod("snorm", "the mean of M1 and M2", _both_sides("cohort")),
     SampleMethod("asnorm", "snorm on each sample's highest cohort scores", _both_sides("top")),
+    csls.CSLS,
+    csls.FAIR_CSLS,
     GroupMethod("tail", "−log₁₀ of each group's cohort FMR", _DISTRIBUTIONS, tail.fit_tail),
     GroupMethod(
         "balanced", "offsets for the lowest WERM", _DISTRIBUTIONS, fit_no_offset, balance, uses_fit_fmr=True
@@ -59,6 +61,8 @@ _ALL: tuple[Method, ...] = (
 METHODS: dict[str, Method] = {method.name: method for method in _ALL}
 
 PAPER_METHODS = ("M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5")
+BEST = "best"  # stands for those of these that the tables allow; docs/methods.md has the evidence
+BEST_METHODS = ("fair-csls", "FSN", "tail", "M4")
 
 _CURVES: tuple[type[Curve], ...] = (
     Identity,

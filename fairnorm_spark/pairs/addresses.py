@@ -82,5 +82,5 @@ class Gathered:
             columns = table.float32_vectors(self._vectors[right], self.squares[right], as_columns=True)
             inside = (low[places] - left.start) * len(columns) + high[places] - right.start
             scores[places] = (rows @ columns.T).take(inside)
-        blocks = [block for block, _ in self._places]
-        return scores + table.product_shift, table.product_error(blocks, blocks)
+        radius = max(block.radius for block, _ in self._places)
+        return scores + table.product_shift, table.product_error(radius, radius)

@@ -129,9 +129,8 @@ class Blocks:
         result[:, -2 * _EXTRA : -_EXTRA], result[:, -_EXTRA:] = extra[::-1] if as_columns else extra
         return result
 
-    def product_error(self, first: Sequence[Block], second: Sequence[Block]) -> float:
-        """Bound the error of a product of `float32_vectors`, whatever the order in which it is added up."""
-        left, right = (max(block.radius for block in side) for side in (first, second))
+    def product_error(self, left: float, right: float) -> float:
+        """Bound the error of a product of `float32_vectors` within these radii, however it is added up."""
         if self.similarity == "euclidean":
             terms, inputs = left * right + left**2 + right**2 + 2 * self.spread**2, 0.0
         else:

@@ -47,7 +47,7 @@ class Tile(PairChunk):
         self._split = self._blocks[0].size
         self.sides = Sides.join([block.sides() for block in self._blocks])
         self.subject = np.concatenate([rows.subject for rows in self._rows])
-        self._room = table.product_error(self._blocks[:1], self._blocks[-1:])
+        self._room = table.product_error(self._blocks[0].radius, self._blocks[-1].radius)
         self.score_error = 0.0 if table.similarity == "euclidean" else self._room
         self._usable = list(self._rectangles(failed=False))
         self._failed = list(self._rectangles(failed=True)) if reject else []

@@ -11,9 +11,12 @@ from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import ClusterReference, CohortScores, SampleReference, profile_of
 from fairnorm_spark.pairs.blocks import Block, Blocks
+from fairnorm_spark.pairs.kernels.choice import KernelSetting
+from fairnorm_spark.pairs.neighbours import highest_scores
 from fairnorm_spark.passes.base import Pass, Runner
-from fairnorm_spark.stats.arrays import Floats
+from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.moments import Moments
+from fairnorm_spark.stats.similarity import prepared
 from fairnorm_spark.stats.sums import Additive, ByKey
 from fairnorm_spark.storage.arrow_files import Saved, save
 from fairnorm_spark.storage.files import Location
@@ -22,6 +25,7 @@ from fairnorm_spark.storage.files import Location
 References = Mapping[Profile, Sequence[Saved]]
 # By profile and group: the moments of all the scores of the group's samples of the profile's role.
 Pooled = ByKey[tuple[Profile, int], Moments]
+_MIN_INT8_PAIRS = 2e7  # of one block; fewer do not repay timing the kernels
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,54 @@ class CohortVectors:
 
     table: Blocks
     role: Role | None
+    # Under `group_side`, that side. The other side's samples stand in every group, and are read from one.
+    only_once_but: Role | None = None
 
     @classmethod
     def of(cls, table: Blocks, role: Role, group: int | None = None) -> CohortVectors:
         blocks = tuple(block for block in table.blocks if group in (None, block.group))
         return cls(replace(table, blocks=blocks), role if table.has_roles else None)
 
+    def parts(self) -> list[tuple[Block, slice]]:
+        """List the blocks, each with the rows that belong."""
+        table = self.table
+        return [
+            (
+                b,
+                table.span(
+                    b, self.role or (self.only_once_but if b.group != table.blocks[0].group else None)
+                ),
+            )
+            for b in table.blocks
+        ]
+
+    def subjects(self) -> Iterator[Ints]:
+        return (block.rows().subject[span] for block, span in self.parts())
+
     def __iter__(self) -> Iterator[Floats]:
-        return (self.table.prepared(block, self.role) for block in self.table.blocks)
+        return (prepared(self.table.similarity, block.vectors()[span]) for block, span in self.parts())
 
     def __len__(self) -> int:
-        spans = (self.table.span(block, self.role) for block in self.table.blocks)
-        return sum(span.stop - span.start for span in spans)
+        return sum(span.stop - span.start for _, span in self.parts())
+
+
+def neighbour_scores(
+    table: Blocks, vectors: Floats, subjects: Ints, reference: SampleReference, kernel: KernelSetting
+) -> Floats:
+    """Return the highest scores of some samples against a reference. Their own subjects are left out."""
+    cohort = reference.chunks
+    assert reference.top
+    known = (subjects, cohort.subjects()) if isinstance(cohort, CohortVectors) else None
+    small = kernel == "auto" and len(vectors) * _size(reference) < _MIN_INT8_PAIRS
+    return highest_scores(table, vectors, cohort, reference.top, "float32" if small else kernel, known)
+
+
+def _size(reference: SampleReference) -> int:
+    return (
+        len(reference.chunks)
+        if isinstance(reference.chunks, CohortVectors)
+        else sum(map(len, reference.chunks))
+    )
 
 
 @dataclass(frozen=True)
@@ -58,29 +98,42 @@ class ProfilePass(Pass[Block, Profiled]):
     ddof: int
     keep_roles: bool  # whether a sample serves only in its own role
     folder: Location
+    kernel: KernelSetting
     steady = True
 
     def seconds(self, source: Blocks) -> Floats:
         loaded = [saved[0].load() for saved in self.references.values()]
-        rows = sum(len(r.chunks) if isinstance(r, SampleReference) else source.length for r in loaded)
+        rows = sum(_size(r) if isinstance(r, SampleReference) else source.length for r in loaded)
         return np.array([block.usable * source.length * rows * 3e-11 + 2e-3 for block in source.blocks])
 
     def scan(self, chunk: Block) -> Profiled:
         table, vectors = self.table, self.table.prepared(chunk)
         profiles, pooled = dict(chunk.sides().profiles), Pooled()
         known: dict[tuple[Saved, int, int], CohortScores] = {}  # with no roles, M1 and M2 share their work
-        for profile, by_group in self.references.items():
-            own, reference = table.span(chunk, profile.role), by_group[chunk.group].load()
+        searched: dict[
+            tuple[object, ...], Floats
+        ] = {}  # and one search for neighbours serves all who can use it
+        loaded = {profile: by_group[chunk.group].load() for profile, by_group in self.references.items()}
+        for profile in sorted(loaded, key=lambda profile: -(getattr(loaded[profile], "top", None) or 0)):
+            own, reference = table.span(chunk, profile.role), loaded[profile]
             span = own if self.keep_roles else slice(0, chunk.usable)
             # Rows that never serve in this role get a centre that no score reaches.
             values = profiles[profile.key] = np.tile([[1e50], [1.0]], chunk.size)
             if isinstance(reference, ClusterReference):
                 values[:, span] = profile_of(reference, table.similarity, vectors[span], self.ddof)
-                continue
-            key = by_group[chunk.group], span.start, span.stop
-            scores = known[key] = known.get(key) or reference.scores(table.similarity, vectors[span])
-            values[:, span] = scores.profile(self.ddof)
-            pooled[profile, chunk.group] = scores.pooled(np.r_[own] - span.start)
+            elif isinstance(reference, SampleReference) and reference.top:
+                whose = getattr(reference.chunks, "role", None if profile.is_offset else profile.role)
+                if (search := (whose, span.start, span.stop)) not in searched:
+                    subjects = chunk.rows().subject[span]
+                    searched[search] = neighbour_scores(
+                        table, vectors[span], subjects, reference, self.kernel
+                    )
+                values[:, span] = reference.from_highest(searched[search], vectors[span], self.ddof)
+            else:
+                key = self.references[profile][chunk.group], span.start, span.stop
+                scores = known[key] = known.get(key) or reference.scores(table.similarity, vectors[span])
+                values[:, span] = scores.profile(self.ddof)
+                pooled[profile, chunk.group] = scores.pooled(np.r_[own] - span.start)
             if profile in self.divisors and not values[1].all():
                 flat = chunk.rows().sample_id.take(np.flatnonzero(values[1] == 0)).to_pylist()
                 raise InputError(
@@ -98,9 +151,10 @@ def add_profiles(
     ddof: int,
     *,
     keep_roles: bool,
+    kernel: KernelSetting = "auto",
 ) -> tuple[Blocks, Pooled]:
     """Return the table with its samples' profiles, and their scores' moments by group."""
     found = runner.run(
-        ProfilePass(table, references, divisors, ddof, keep_roles, runner.folder("profiles")), table
+        ProfilePass(table, references, divisors, ddof, keep_roles, runner.folder("profiles"), kernel), table
     )
     return table.with_profiles([found.saved[block.number] for block in table.blocks]), found.pooled

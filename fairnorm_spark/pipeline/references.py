@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
+
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.labels import SIDES
+from fairnorm_spark.labels import SIDES, fold
 from fairnorm_spark.methods.base import Profile, Role
-from fairnorm_spark.methods.references import Reference, SampleReference
+from fairnorm_spark.methods.references import NeighbourReference, Reference, SampleReference
 from fairnorm_spark.passes.cohort import POOLED, GroupVectors
+from fairnorm_spark.passes.fair_csls import FitFairCsls
 from fairnorm_spark.passes.fsn import fit_clusters
 from fairnorm_spark.passes.profiles import CohortVectors, Pooled, add_profiles
 from fairnorm_spark.pipeline.dataset import (
@@ -77,7 +80,28 @@ def cohort_references(
             options = config.fsn_clusters, job.case.fit_options.fit_fmr, config.seed
             return SavedReference(save(fit_clusters(job.cluster, cohort.source, *options), folder))
 
+    @cache
+    def neighbours(fair: bool) -> SavedReference:
+        assert cohort.blocks
+        side = job.case.protocol.group_side
+        vectors = CohortVectors(cohort.blocks, None, None if side == "both" else side)
+        if sum((cohort.subjects or {}).values()) < 2:
+            raise InputError("csls and fair-csls need a cohort of at least two people.")
+        if len(vectors) < config.csls_top:
+            job.journal.warn(f"csls: the cohort has fewer than {config.csls_top} samples, so all are used")
+        reference = NeighbourReference(vectors, config.csls_top)
+        if fair:
+            classes = np.argsort(np.argsort(list(map(fold, cohort.groups)))).tolist()
+            fitting = FitFairCsls(
+                cohort.blocks, reference, classes, job.case.fit_options, config.seed, config.kernel
+            )
+            with job.journal.stage("fitting fair-csls"):
+                reference = replace(reference, fair=job.cluster.run(fitting, cohort.blocks))
+        return SavedReference(save(reference, folder))
+
     def of(profile: Profile) -> ByGroup:
+        if profile.kind in ("neighbours", "fair"):
+            return {None: neighbours(profile.kind == "fair")}
         role, top = OTHER[profile.role], config.asnorm_top if profile.kind == "top" else None
         if not (whole := clusters() if profile.kind == "cluster" else against(role, None, top)):
             raise InputError(
@@ -124,7 +148,13 @@ def profile_embeddings(
     ddof, keep_roles = job.config.ddof if ddof is None else ddof, not compared.tables.pairs
     with job.journal.stage("comparing samples with the cohort"):
         blocks, pooled = add_profiles(
-            job.cluster, compared.blocks, saved, divisors, ddof, keep_roles=keep_roles
+            job.cluster,
+            compared.blocks,
+            saved,
+            divisors,
+            ddof,
+            keep_roles=keep_roles,
+            kernel=job.config.kernel,
         )
     source = replace(compared.source, table=blocks)
     return replace(compared, blocks=blocks, source=source, profiles=[*compared.profiles, *divisors]), pooled

@@ -25,10 +25,11 @@ def main(embeddings, tasks):
 
     Cluster.plan = plan
     get_spark({"driver.memory": "4g"})
-    started = time.process_time()
+    started, own = time.process_time(), time.thread_time()
     audit(embeddings=embeddings, group_by="group", block_size=200)
     assert len(planned[-1]) == int(tasks), "the table has too few tiles"
     print(f"driver seconds: {time.process_time() - started:.3f}")
+    print(f"main thread: {time.thread_time() - own:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import psutil
 
 from tests.benchmarks import bare_product, brute_force
 from tests.benchmarks.bench import COHORT_SAMPLES, COUNTS, FMRS, TEN_METHODS, Bench, say
+from tests.benchmarks.datasets import FOUR_GROUPS, samples_for
 from tests.benchmarks.watching import CORES, watch
 from tests.shared_data import LFW
 
@@ -67,6 +68,43 @@ def intervals(bench):
     without, with_them = bench.all_against_all(LARGE), bench.all_against_all(LARGE, intervals=True)
     work = f"with intervals / without, {without.pairs:.2g} pairs"
     bench.ratio(work, with_them.seconds, without.seconds, at_most=1.2)
+
+
+def explain(bench):
+    without, with_it = (
+        bench.all_against_all(LARGE),
+        bench.all_against_all(LARGE, settings={"explain": "true"}),
+    )
+    bench.ratio(
+        f"with explain / without, {without.pairs:.2g} pairs", with_it.seconds, without.seconds, at_most=1.15
+    )
+    high, low = with_it.process.driver, without.process.driver
+    bench.judge("the same: the driver's memory", f"{high:.0f} MB / {low:.0f} MB", high / low, at_most=1.3)
+
+
+def neighbours(bench):
+    test, methods = bench.population(MEDIUM), ["csls", "fair-csls"]
+    plain = bench.audit(embeddings=test, methods=["baseline"]).stages["finding thresholds"]
+    bare = bare_product.pairs_a_second(512, seconds=3)
+    for samples in (COHORT_SAMPLES, 10 * COHORT_SAMPLES):
+        settings = {"write_models": "none"}
+        audit = bench.audit(
+            embeddings=test, cohort_embeddings=bench.cohort(samples), methods=methods, settings=settings
+        )
+        search, work = (
+            audit.stages["comparing samples with the cohort"],
+            f"csls and fair-csls, a cohort of {samples:,}",
+        )
+        share = samples_for(bench.scaled(MEDIUM), FOUR_GROUPS) * samples / search / bare
+        fitting = audit.stages["fitting fair-csls"]
+        bench.note(
+            work,
+            f"{audit.seconds:.0f} s: search {search:.0f} s, {share:.0%} of the bare rate; fit {fitting:.0f} s",
+        )
+        bench.note(
+            f"{work}: the main pass / the baseline's",
+            f"{audit.stages['finding thresholds']:.1f} s / {plain:.1f} s",
+        )
 
 
 def _listed_tables(bench, pairs):
@@ -249,12 +287,16 @@ def tasks(bench):
     many, few = (watch("tests.benchmarks.many_tasks", table, count).checked() for count in (4096, 64))
     seconds = [float(re.search(r"driver seconds: (\S+)", run.output)[1]) for run in (many, few)]
     bench.ratio("4,096 tasks / 64: the driver's processor time", *seconds, at_most=1.5)
+    bench.note(
+        "4,096 tasks / 64: that of its main thread",
+        " / ".join(re.search(r"main thread: (\S+)", run.output)[1] + " s" for run in (many, few)),
+    )
     measured = f"{many.driver:.0f} MB / {few.driver:.0f} MB"
     bench.judge("4,096 tasks / 64: the driver's memory", measured, many.driver / few.driver, at_most=1.3)
 
 
 _ALL = (tiles, baseline, intervals, float32, euclidean, listed, rows, cohort, growth, skew, sparse, exact)
-_ALL += (tasks, reader, numpy, small, model, scores)
+_ALL += (explain, neighbours, tasks, reader, numpy, small, model, scores)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
 

@@ -165,3 +165,39 @@ def test_a_rate_may_be_typed_in_several_ways(rate):
 def test_what_is_no_rate_is_refused(rate):
     with pytest.raises(InputError, match="fmr"):
         resolve(None, {"scores": "a", "fmr": rate})
+
+
+@pytest.mark.parametrize(
+    ("tables", "methods"),
+    [
+        ({"embeddings": "e.parquet", "split": 0.5}, ["M3", "fair-csls", "FSN", "tail", "M4"]),
+        ({"scores": "s.csv", "cohort_scores": "c.csv"}, ["M3", "tail", "M4"]),
+    ],
+)
+def test_best_stands_for_the_short_list_that_the_tables_allow(tables, methods):
+    (case,) = cases(resolve(None, tables | {"methods": "M3,best,tail"}))
+    assert case.methods == ["baseline", *methods] and len(case.skipped_methods) == 5 - len(methods)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"bands": {"age": [45, 30]}, "group_by": "age"}, "the edges must rise"),
+        ({"bands": {"aeg": [30]}, "group_by": "age"}, "bands.aeg: it is not in group_by"),
+        ({"keep": {"quality": {"min": 2, "max": 1}}}, "`min` must not be above `max`"),
+        ({"keep": {"country": []}}, "needs either a list of labels"),
+        ({"group_side": "probe"}, "group_side needs group_by"),
+        ({"adjust_for": "age", "group_by": "age"}, "makes the groups"),
+        ({"threshold_from": "al"}, "no protocol 'al'. Did you mean 'all'"),
+        ({"reference_system": "system"}, "no other system"),
+        ({"policy": {"method": "deployed", "max_werm": 2}}, "Give every system a `model`"),
+    ],
+)
+def test_slips_in_the_further_questions_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        resolve(None, {"scores": "s.csv", **settings})
+
+
+def test_an_attribute_named_like_a_path_stays_a_label():
+    (case,) = cases(resolve(None, {"scores": "s.csv", "keep": {"model": "phone", "path": [1, True]}}))
+    assert [rule.labels for rule in case.protocol.keep.values()] == [["phone"], ["1", "True"]]

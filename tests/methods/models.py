@@ -3,8 +3,14 @@
 import numpy as np
 
 from fairnorm_spark.methods.base import GroupMethod
+from fairnorm_spark.methods.fair_csls import GroupOffsets
 from fairnorm_spark.methods.model import Held, Model, Threshold
-from fairnorm_spark.methods.references import ClusterReference, MomentReference, SampleReference
+from fairnorm_spark.methods.references import (
+    ClusterReference,
+    MomentReference,
+    NeighbourReference,
+    SampleReference,
+)
 from fairnorm_spark.methods.registry import METHODS
 from fairnorm_spark.stats.moments import VectorMoments
 from fairnorm_spark.stats.similarity import prepared
@@ -21,6 +27,9 @@ def reference(kind, similarity, cohort):
     vectors = prepared(similarity, cohort)
     if kind == "cluster":
         return ClusterReference(vectors[:3], np.array([0.1, 0.0, -0.2]))
+    if kind in ("neighbours", "fair"):
+        fair = GroupOffsets(0.5, vectors[:2].T.copy(), np.array([0.0, 0.3]), np.array([0.1, -0.1]))
+        return NeighbourReference(np.array_split(vectors, 3), TOP, fair if kind == "fair" else None)
     if kind == "top" or similarity == "euclidean":
         return SampleReference(np.array_split(vectors, 3), TOP if kind == "top" else None)
     return MomentReference(VectorMoments.of(vectors))

@@ -1,5 +1,7 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -41,3 +43,16 @@ def test_a_file_in_the_way_is_kept(tmp_path):
     with pytest.raises(InputError, match="history cannot be written"):
         append_history(run(), Location.of(tmp_path / "history"))
     assert (tmp_path / "history").read_text() == "mine"
+
+
+def test_the_manuals_recipe_keeps_operating_points_apart_and_reads_both_formats(tmp_path, monkeypatch):
+    folder = tmp_path / "audits" / "history"
+    points = [row(werm=1.1, target_fmr=None), row(werm=1.5), row(werm=2.5, target_fmr=1e-4, finding="gap")]
+    for run_id in "ab":
+        append_history(result(points, [row(group="a")], run_id=run_id), Location.of(folder))
+    pq.write_table(pq.read_table(folder / "a.parquet").drop(["finding"]), folder / "a.parquet")
+    page = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names := {})
+    assert names["trend"].to_numpy().tolist() == [[1.1, 1.5, 2.5]] * 2
+    assert names["history"].finding.dropna().tolist() == ["gap"]

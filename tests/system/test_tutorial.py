@@ -25,3 +25,14 @@ def test_from_two_tables_to_a_deployed_model(tmp_path):
         and summary.tmr["M3"] >= summary.tmr["baseline"]
     )
     assert groups.fmr_low.max() > groups.fmr_high.min() and result.manifest["recommendations"][0]["method"]
+    suspect, reviewed = (
+        load_result(tmp_path / "why").tables["suspects"].iloc[0],
+        load_result(tmp_path / "reviewed"),
+    )
+    assert [suspect.kind, suspect.sample_id, suspect.other_subject_id] == [
+        "wrong subject",
+        "s0000000_0",
+        "s0000000",
+    ]
+    assert [one["count"] for one in reviewed.manifest["cases"][0]["left_out"]] == [1]
+    assert summary.finding["baseline"] == reviewed.summary.finding[0] == "gap"

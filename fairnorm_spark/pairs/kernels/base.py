@@ -15,7 +15,7 @@ from fairnorm_spark.stats.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Operand:
-    """Float32 vectors in the order of their rising cut-offs, so that neighbours can share one."""
+    """Float32 vectors with cut-offs. Those of columns must rise, so that neighbours can share one."""
 
     vectors: Floats
     cutoffs: Floats

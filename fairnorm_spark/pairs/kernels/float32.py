@@ -26,7 +26,7 @@ class Float32Kernel(Kernel):
             if low:
                 low.look(down, across, products, np.ones(len(left)), np.full(len(left), room))
             # One comparison with the lowest cut-off is several times faster than two with vectors.
-            reached = products >= min(row_cuts[down.start], column_cuts[across.start])
+            reached = products >= min(row_cuts[down].min(), column_cuts[across.start])
             if np.count_nonzero(reached) > products.size // 64:
                 reached = (products >= row_cuts[down, None]) | (products >= column_cuts[across])
             places = np.flatnonzero(reached)

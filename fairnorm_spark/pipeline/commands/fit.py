@@ -19,7 +19,7 @@ def run_fit(config: Config, spark: SparkSource) -> Model:
     (case,) = cases(config)
     name = case.methods[-1]
     # A cohort sample's profile would take in its scores with itself, and so mislead about thresholds.
-    has_thresholds = all(profile.kind == "cluster" for profile in case.profiles_of(name))
+    has_thresholds = all(profile.is_offset for profile in case.profiles_of(name))
     with start(config, spark, MODEL_FILE, [MODEL_FILE]) as run:
         job = CaseRun(run, case)
         dataset, fitted = fit_methods(job, load_for(job, check_case(job), [name], has_thresholds), [name])
