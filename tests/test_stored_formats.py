@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fairnorm_spark import load_model, load_result
+from fairnorm_spark import audit, load_model, load_result
 from fairnorm_spark.report.page import render
 from fairnorm_spark.verdict.compare import compare
 
@@ -32,3 +32,17 @@ def test_a_model_gives_the_scores_that_were_stored_with_it(folder):
     gallery, probe = (np.stack(vectors[stored[f"{side}_id"]]) for side in ("gallery", "probe"))
     found = load_model(folder).normalize(group=list(stored["gallery_group"]), gallery=gallery, probe=probe)
     np.testing.assert_allclose(found, stored["normalized_score"], rtol=1e-10, atol=1e-12)
+
+
+def test_a_catalog_table_of_format_1_takes_the_rows_of_a_newer_run(spark, tmp_path):
+    old = spark.read.parquet(str(AUDIT / "summary.parquet")).selectExpr("'old' AS run_id", "*")
+    old.write.option("path", str(tmp_path / "table")).saveAsTable("kept_summary")
+    spark.read.parquet(str(AUDIT / "groups.parquet")).selectExpr("'old' AS run_id", "*").write.option(
+        "path", str(tmp_path / "groups")
+    ).saveAsTable("kept_groups")
+    before = spark.table("kept_summary").toPandas()
+    result = audit(embeddings=FORMAT_1 / "embeddings.parquet", out_tables="kept", fmr=0.1)
+    rows = spark.table("kept_summary").toPandas()
+    kept = rows[rows.run_id == "old"].reset_index(drop=True)
+    pd.testing.assert_frame_equal(kept[before.columns], before)
+    assert list(rows.finding.dropna()) == list(result.summary.finding) and kept.finding.isna().all()

@@ -99,7 +99,7 @@ def neighbours(bench):
         fitting = audit.stages["fitting fair-csls"]
         bench.note(
             work,
-            f"{audit.seconds:.0f} s: search {search:.0f} s, {share:.0%} of the bare rate; fit {fitting:.0f} s",
+            f"{audit.seconds:.0f} s: search {search:.0f} s at {share:.0%} of bare; fit {fitting:.0f} s",
         )
         bench.note(
             f"{work}: the main pass / the baseline's",

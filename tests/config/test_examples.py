@@ -1,19 +1,23 @@
 """The example configs and the manual keep up with the code."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import typer
+import yaml
 
 from fairnorm_spark import __all__ as public_names
+from fairnorm_spark.cli import main
 from fairnorm_spark.cli.commands import app
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.config.policy import Policy
 from fairnorm_spark.config.schema import Config, Draw, Override, Protocol, System, TableRef
+from fairnorm_spark.errors import InputError
 from fairnorm_spark.methods.registry import PAPER_METHODS
-from fairnorm_spark.results.schema import TABLES
+from fairnorm_spark.results.schema import SCHEMAS
 
 ROOT = Path(__file__).parents[2]
 POLICIES = sorted(ROOT.glob("conf/policies/*.yaml"))
@@ -75,4 +79,27 @@ def test_every_command_flag_and_public_name_is_documented():
 
 
 def test_every_result_table_is_documented():
-    assert set(TABLES) - code_words("outputs.md") == set()
+    assert set(SCHEMAS) - code_words("outputs.md") == set()
+
+
+@pytest.mark.parametrize("page", ["configuration", "protocols", "questions", "verdicts"])
+def test_the_manuals_configs_and_commands_resolve(page, monkeypatch):
+    text, resolved = (ROOT / "docs" / f"{page}.md").read_text("utf-8"), []
+    for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        settings = yaml.safe_load(block)
+        tables = (
+            {} if "systems" in settings else {"embeddings": "e.parquet", "cohort_embeddings": "c.parquet"}
+        )
+        named = {"systems": {"arcface": {}, "system": {}}} if "system: arcface" in block else {}
+        resolved.append(resolve(tables | named | settings, {}))
+
+    def stop(config, spark):
+        resolved.append(config)
+        raise InputError("resolved")
+
+    monkeypatch.setattr("fairnorm_spark.pipeline.commands.audit.run_audit", stop)
+    commands, before = re.findall(r"^fairnorm (audit .*)", text, re.MULTILINE), len(resolved)
+    for command in commands:
+        with pytest.raises(SystemExit):
+            main(shlex.split(command))
+    assert before and len(resolved) == before + len(commands)
