@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
@@ -16,21 +16,22 @@ from fairnorm_spark.methods.base import UnfitError
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices
 from fairnorm_spark.stats.similarity import Similarity, row_dots, score_matrix, steady_product
 
-MAX_SAMPLES = 12_000
+MAX_SAMPLES = 10_000
 MAX_GROUPS = 1_000
 MAX_PER_SUBJECT = 8  # in each role
+TOP = 10  # the scores that a sample's `neighbours` is the mean of
 FOLDS = 5
-WEIGHTS = (0.5, 0.75, 0.25, 1.0, 0.0)  # λ. The first wins a tie, as where there is no genuine pair.
+WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # λ
 RIDGES = (0.1, 1.0, 10.0, 100.0)  # in units of the embeddings' mean variance
 SHARPNESSES = (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.5, 2.5)
-KEPT_PAIRS = 200_000  # from the impostor scores' tail, and half as many from the rest
+KEPT_PAIRS = 100_000  # from the impostor scores' tail, and half as many from the rest
 # A threshold is smoothed over the FMRs from 1/WINDOW to WINDOW times its own.
 WINDOW = 3.0
 # A small group is measured at the FMR that gives it this many false matches.
-MIN_FALSE_MATCHES = 20
+MIN_ERRORS = 20
 MIN_SUBJECTS = 5  # fewer cannot show their own noise
 # Bounds the offsets of groups that the classifier can hardly tell apart.
-DAMPING = 0.02
+DAMPING = 0.01
 ROUNDS = 3
 _ROWS = 256
 
@@ -63,19 +64,29 @@ def fit_offsets(
     rng = np.random.default_rng(seed)
     subjects = np.unique(subjects, return_inverse=True)[1]
     rows = _capped(subjects if probes is None else 2 * subjects + probes, rng)
-    vectors, neighbours, subjects, groups = vectors[rows], neighbours[rows], subjects[rows], groups[rows]
-    cohort = _Cohort(similarity, vectors, neighbours, subjects, None if probes is None else probes[rows])
-    impostors, genuines = cohort.pairs(groups, fit_fmr, rng)
+    cohort = _Cohort(similarity, vectors, neighbours, subjects, probes, rows)
+    found = [cohort.pairs(rows[part], fit_fmr, rng) for _, part in positions_by_code(groups[rows])]
+    impostors, genuines = ([each[kind] for each in found if each] for kind in (0, 1))
     if not any(len(each.scores) for each in impostors):
         raise UnfitError("has no impostor pairs within a group")
+    chances = np.zeros((len(vectors), count))
+    coefficients, intercepts, chances[rows] = _fit_classifier(
+        vectors[rows], subjects[rows], groups[rows], count, rng
+    )
 
-    coefficients, intercepts, chances = _fit_classifier(vectors, subjects, groups, rng)
-    found = []
+    fits, costs = [], []
     for weight in WEIGHTS:
-        offsets = _even_out(impostors, weight * neighbours, chances, subjects, fit_fmr)
-        cost = _cost(impostors, genuines, weight * neighbours + chances @ offsets, fit_fmr, alpha)
-        found.append((cost, GroupOffsets(weight, coefficients, intercepts, offsets)))
-    return min(found, key=lambda each: each[0])[1]
+        weighted = [each.less(weight * each.neighbours) for each in impostors]
+        offsets = _even_out(weighted, chances, subjects, fit_fmr)
+        fits.append(GroupOffsets(weight, coefficients, intercepts, offsets))
+        own = [each.less(weight * each.neighbours) for each in genuines]
+        costs.append(_cost(weighted, own, chances @ offsets, fit_fmr, alpha))
+    if not any(len(each.scores) for each in genuines):
+        return fits[len(fits) // 2]  # nothing shows which weight is the most accurate
+    # The least weight that is as good as the best, so that scores move no more than the cohort supports.
+    # The costs come from the same pairs and share most of their noise, so only half of it is allowed.
+    least, noise = min(costs)
+    return next(fit for fit, (cost, _) in zip(fits, costs, strict=True) if cost <= least + noise / 2)
 
 
 def _capped(codes: Ints, rng: np.random.Generator) -> Ints:
@@ -92,61 +103,81 @@ class _Pairs:
     first: Ints
     second: Ints
     scores: Floats
+    neighbours: Floats  # the mean of the two samples'
     counts: Floats
 
     @staticmethod
     def joined(parts: Sequence[_Pairs]) -> _Pairs:
         return _Pairs(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def less(self, amounts: Floats) -> _Pairs:
+        return replace(self, scores=self.scores - amounts)
+
     def normalized(self, offsets: Floats) -> Floats:
         return self.scores - (offsets[self.first] + offsets[self.second]) / 2
 
 
-@dataclass(frozen=True)
 class _Cohort:
-    similarity: Similarity
-    vectors: Floats
-    neighbours: Floats
-    subjects: Ints
-    probes: Bools | None
+    """The pairs of a cohort's chosen `rows`, scored as if neither subject were in the cohort.
 
-    def pairs(self, groups: Ints, fmr: float, rng: np.random.Generator) -> tuple[list[_Pairs], list[_Pairs]]:
-        """Return each group's impostor pairs, thinned, and its genuine pairs."""
-        members = [rows for _, rows in positions_by_code(groups)]
-        impostors, genuines = [], []
-        for rows in members:
-            blocks = list(self._blocks(rows, len(rows) / len(groups), fmr, rng))
-            if blocks:
-                impostors.append(_Pairs.joined([block[0] for block in blocks]))
-                genuines.append(_Pairs.joined([block[1] for block in blocks]))
-        return impostors, genuines
+    An impostor pair in the tail is often each other's neighbours, and so lowers its own score, which no
+    test pair can do. That hides part of the gaps, most of all a small group's.
+    """
 
-    def _blocks(
-        self, rows: Ints, share: float, fmr: float, rng: np.random.Generator
-    ) -> Iterator[tuple[_Pairs, _Pairs]]:
-        gallery, probe = (
-            (rows, rows) if self.probes is None else (rows[~self.probes[rows]], rows[self.probes[rows]])
-        )
-        total = len(gallery) * len(probe) / (2 if self.probes is None else 1)
-        if not total:
+    def __init__(
+        self, similarity: Similarity, vectors: Floats, neighbours: Floats, subjects: Ints,
+        probes: Bools | None, rows: Ints,
+    ):  # fmt: skip
+        self.similarity, self.vectors, self.neighbours = similarity, vectors, neighbours
+        self.subjects, self.probes, self.size = subjects, probes, len(rows)
+        # The subjects of each sample's neighbours, and how much each neighbour adds to their mean.
+        self.nearest, self.lifts = np.zeros((len(vectors), TOP), int), np.zeros((len(vectors), TOP))
+        if len(vectors) - np.bincount(subjects).max(initial=0) <= TOP:
             return
+        for part in slices(len(rows), _ROWS):
+            scores = score_matrix(similarity, vectors[rows[part]], vectors)
+            scores[subjects[rows[part], None] == subjects] = -np.inf
+            columns = np.argpartition(scores, -TOP - 1, axis=1)[:, -TOP - 1 :]
+            spare, best = np.hsplit(np.take_along_axis(scores, columns, axis=1), [1])
+            # If these samples are part of a larger cohort, the next neighbour there is that much closer.
+            spare = spare + neighbours[rows[part], None] - best.mean(axis=1, keepdims=True)
+            self.nearest[rows[part]] = subjects[columns[:, 1:]]
+            self.lifts[rows[part]] = np.maximum(best - spare, 0) / TOP
+
+    def pairs(self, rows: Ints, fmr: float, rng: np.random.Generator) -> tuple[_Pairs, _Pairs] | None:
+        """Return one group's impostor pairs, thinned, and its genuine pairs. None if it has no pair."""
+        roles = self.probes
+        gallery, probe = (rows, rows) if roles is None else (rows[~roles[rows]], rows[roles[rows]])
+        total = len(rows) * (len(rows) - 1) // 2 if roles is None else len(gallery) * len(probe)
+        if not total:
+            return None
         # The tail is far deeper than the FMR, since offsets reorder the pairs.
-        tail = min(10 * WINDOW * max(fmr, MIN_FALSE_MATCHES / total), 1.0)
-        budget = KEPT_PAIRS * share / total
+        tail = min(10 * _window(fmr, total)[1], 1.0)
+        budget = KEPT_PAIRS * len(rows) / self.size / total
+        impostors, genuines = [], []
         for part in slices(len(gallery), _ROWS):
-            left, right = gallery[part], probe[part.start :] if self.probes is None else probe
+            left, right = gallery[part], probe[part.start :] if roles is None else probe
             scores = score_matrix(self.similarity, self.vectors[left], self.vectors[right])
-            valid = left[:, None] < right if self.probes is None else np.True_
+            valid = left[:, None] < right if roles is None else np.True_
             same = self.subjects[left, None] == self.subjects[right]
-            middling = scores - (self.neighbours[left, None] + self.neighbours[right]) / 4
-            cut = np.quantile(rng.choice(middling.ravel(), min(middling.size, 20_000)), 1 - tail)
-            rates = np.minimum(np.where(middling >= cut, budget / tail, budget / 2), 1)
-            i, j = np.nonzero(valid & ~same & (rng.random(rates.shape, np.float32) < rates))
-            k, m = np.nonzero(valid & same)
-            yield (
-                _Pairs(left[i], right[j], scores[i, j], 1 / rates[i, j]),
-                _Pairs(left[k], right[m], scores[k, m], np.ones(len(k))),
-            )
+            rates = (valid & ~same).astype(float)
+            if rates.any():
+                halfway = scores - (self.neighbours[left, None] + self.neighbours[right]) / 4
+                cut = np.quantile(rng.choice(halfway[rates > 0], 20_000), 1 - tail)
+                rates *= np.where(halfway >= cut, min(budget / tail, 1), min(budget / 2, 1))
+            i, j = np.nonzero(rng.random(rates.shape) < rates)
+            impostors.append(self._listed(left[i], right[j], scores[i, j], 1 / rates[i, j]))
+            i, j = np.nonzero(valid & same)
+            genuines.append(self._listed(left[i], right[j], scores[i, j], np.ones(len(i))))
+        return _Pairs.joined(impostors), _Pairs.joined(genuines)
+
+    def _listed(self, first: Ints, second: Ints, scores: Floats, counts: Floats) -> _Pairs:
+        one, other = (
+            self.neighbours[own]
+            - (self.lifts[own] * (self.nearest[own] == self.subjects[partner, None])).sum(1)
+            for own, partner in ((first, second), (second, first))
+        )
+        return _Pairs(first, second, scores, (one + other) / 2, counts)
 
 
 class _Discriminant:
@@ -176,10 +207,10 @@ class _Discriminant:
 
 
 def _fit_classifier(
-    vectors: Floats, subjects: Ints, groups: Ints, rng: np.random.Generator
+    vectors: Floats, subjects: Ints, groups: Ints, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
     """Return the coefficients and intercepts with the least held-out log loss, and the held-out P(g|x)."""
-    count, shares = int(groups.max()) + 1, 1 / np.bincount(subjects)[subjects]
+    shares = 1 / np.bincount(subjects)[subjects]  # each subject counts once
     folds = rng.permutation(int(subjects.max()) + 1)[subjects] % FOLDS
     whole = _Discriminant(vectors, groups, shares, count)
     models = [
@@ -223,13 +254,12 @@ class _Tail:
 
 
 def _window(fmr: float, pairs: float) -> Floats:
-    middle = min(max(fmr, MIN_FALSE_MATCHES / pairs), 0.5 / WINDOW)
+    """Return the two FMRs between which a threshold is smoothed, for so many impostor pairs."""
+    middle = min(max(fmr, MIN_ERRORS / pairs), 0.5 / WINDOW)
     return np.array([middle / WINDOW, middle * WINDOW])
 
 
-def _even_out(
-    impostors: Sequence[_Pairs], base: Floats, chances: Floats, subjects: Ints, fmr: float
-) -> Floats:
+def _even_out(impostors: Sequence[_Pairs], chances: Floats, subjects: Ints, fmr: float) -> Floats:
     """Find the offsets that remove as much of the gaps between the groups' thresholds as is not noise."""
     offsets = np.zeros(chances.shape[1])
     measured = [
@@ -239,7 +269,7 @@ def _even_out(
         return offsets
     everyone = _Pairs.joined(measured)
     for _ in range(ROUNDS):
-        current = base + chances @ offsets
+        current = chances @ offsets
         pooled = _Tail(everyone.normalized(current), everyone.counts)
         found = [_gap(each, current, pooled, chances, subjects, fmr) for each in measured]
         gaps, variances, slopes = map(np.array, zip(*found, strict=True))
@@ -261,18 +291,20 @@ def _gap(
     own, window = _Tail(scores, pairs.counts), _window(fmr, total)
     high, low = own.at(window)
 
-    def by_sample(values: Floats) -> Floats:
-        return np.asarray(
-            np.bincount(np.r_[pairs.first, pairs.second], np.tile(values, 2), len(offsets)), float
-        )
+    # Pairs that share a subject are not independent, so their influence is summed by subject. That counts
+    # the noise of each two subjects' own pairs twice.
+    heights = (np.clip(scores, low, high) - low) * pairs.counts / (total * np.diff(window))
+    influence = heights - heights.sum() * pairs.counts / total
+    ends = np.stack([pairs.first, pairs.second])
+    by_subject = np.square(np.bincount(subjects[ends].ravel(), np.tile(influence, 2))).sum()
+    near = scores >= low
+    lesser, greater = np.sort(subjects[ends[:, near]], axis=0)
+    couples = np.unique(lesser * len(subjects) + greater, return_inverse=True)[1]
+    by_couple = np.square(np.bincount(couples, heights[near])).sum()
 
-    # Pairs that share a subject are not independent, so their influence is summed by subject.
-    heights = np.clip(scores, low, high)
-    influence = (heights - heights @ pairs.counts / total) * pairs.counts / (total * np.diff(window))
-    variance = np.square(np.bincount(subjects, by_sample(influence))).sum()
-    near = by_sample(pairs.counts * (scores >= low))
-    rows = np.flatnonzero(near)
-    return own.mean(window) - pooled.mean(window), float(variance), near[rows] @ chances[rows] / near.sum()
+    rows, places = np.unique(ends[:, near].ravel(), return_inverse=True)
+    slopes = np.average(chances[rows], axis=0, weights=np.bincount(places, np.tile(pairs.counts[near], 2)))
+    return own.mean(window) - pooled.mean(window), float(max(by_subject - by_couple, by_couple)), slopes
 
 
 def _shrunk(values: Floats, variances: Floats) -> tuple[Floats, Floats]:
@@ -292,23 +324,23 @@ def _shrunk(values: Floats, variances: Floats) -> tuple[Floats, Floats]:
 
 def _cost(
     impostors: Sequence[_Pairs], genuines: Sequence[_Pairs], offsets: Floats, fmr: float, alpha: float
-) -> float:
-    """Return log(FNMR × WERM) on the cohort, from smoothed counts of errors."""
+) -> tuple[float, float]:
+    """Return log(FNMR × WERM) on the cohort, from smoothed counts of errors, and its standard error."""
     everyone = _Pairs.joined(impostors)
     pooled, window = _Tail(everyone.normalized(offsets), everyone.counts), _window(fmr, everyone.counts.sum())
     high, threshold, low = pooled.at(np.geomspace(window[0], window[1], 3))
+    # Half the rise in score that divides the FMR by e.
     width = (high - low) / (4 * math.log(WINDOW))
-    if not width or not any(len(each.scores) for each in genuines):
-        return 0.0
 
-    def log_rates(classes: Sequence[_Pairs], sign: int) -> tuple[float, float]:
-        errors = np.array(
-            [each.counts @ expit(sign * (each.normalized(offsets) - threshold) / width) for each in classes]
-        )
-        totals = np.array([each.counts.sum() for each in classes])
-        overall = (errors.sum() + 1) / totals.sum()
-        logs = np.log((errors + MIN_FALSE_MATCHES) / (totals * overall + MIN_FALSE_MATCHES))[totals > 0]
-        return math.log(overall), float(logs.max() - logs.mean())
+    def errors_and_log_ratio(groups: Sequence[_Pairs], sign: int) -> tuple[float, float]:
+        margins = [sign * (each.normalized(offsets) - threshold) for each in groups]
+        wrong = [expit(each / width) if width else each > 0 for each in margins]
+        errors = np.array([each.counts @ share for each, share in zip(groups, wrong, strict=True)])
+        totals = np.array([each.counts.sum() for each in groups])
+        # A group with few errors is taken to be near the overall rate.
+        logs = np.log((errors + MIN_ERRORS) / (errors.sum() * totals / max(totals.sum(), 1) + MIN_ERRORS))
+        return errors.sum() + 1, logs.max() - logs.mean()
 
-    (_, fmr_ratio), (fnmr, fnmr_ratio) = log_rates(impostors, 1), log_rates(genuines, -1)
-    return fnmr + alpha * fmr_ratio + (1 - alpha) * fnmr_ratio
+    _, fmr_ratio = errors_and_log_ratio(impostors, 1)
+    misses, fnmr_ratio = errors_and_log_ratio(genuines, -1)
+    return math.log(misses) + alpha * fmr_ratio + (1 - alpha) * fnmr_ratio, 1 / math.sqrt(misses)
