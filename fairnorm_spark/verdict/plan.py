@@ -13,7 +13,6 @@ from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.inference import power
 from fairnorm_spark.stats.inference.gaps import POWER
 from fairnorm_spark.stats.inference.intervals import SUPPORTING_ERRORS
-from fairnorm_spark.stats.inference.rates import Z
 
 _KINDS = {"fmr": ("false_matches", "impostors"), "fnmr": ("false_non_matches", "genuines")}
 _SAMPLES, _MOST_COUNT, _PILOT_SUBJECTS = 5, 10_000, 100
@@ -114,7 +113,7 @@ def _read_pilot(pilot: AuditResult, given: dict[str, Any], notes: list[str]) -> 
             found[kind] = float(errors.sum() / pairs.sum())
             if errors.sum() < SUPPORTING_ERRORS and kind not in given:
                 notes.append(f"The pilot's {kind.upper()} rests on {counted(int(errors.sum()), 'error')}.")
-        effects = _design_effects(rows, kind, operating[at])
+        effects = _design_effects(rows, kind, operating[at], pilot.manifest["format_version"])
         usable = (errors > 0) & (errors < pairs) & (subjects > 1) & np.isfinite(effects)
         seen = errors[usable], pairs[usable], subjects[usable]
         if why := unknown or _too_little(kind, *seen, fmr):
@@ -137,13 +136,13 @@ def _design(rows: pd.DataFrame, notes: list[str]) -> tuple[int, Floats]:
     return max(round(samples.sum() / subjects.sum()), 2), even
 
 
-def _design_effects(rows: pd.DataFrame, kind: str, operating_fmr: float) -> Floats:
-    """Recover each group's design effect from `comparisons_needed`, or else from its Wilson interval."""
-    pairs, rate, low = rows[[_KINDS[kind][1], kind, f"{kind}_low"]].to_numpy(float).T
-    needed = rows.comparisons_needed.to_numpy(float) * (kind == "fmr")
-    with np.errstate(invalid="ignore", divide="ignore"):
-        by_interval = pairs * (rate - low) ** 2 / (Z**2 * low * (1 - low))
-    effects: Floats = np.where(needed > 0, (needed + pairs) * operating_fmr / SUPPORTING_ERRORS, by_interval)
+def _design_effects(rows: pd.DataFrame, kind: str, operating_fmr: float, version: int) -> Floats:
+    """Recover each group's design effect from `comparisons_needed`, or else from its interval."""
+    pairs, needed = rows[_KINDS[kind][1]].to_numpy(float), rows.comparisons_needed.to_numpy(float)
+    bounds = rows[[kind, f"{kind}_low", "subjects"]].to_numpy(float)
+    effects: Floats = pairs / [power.interval_trials(*group, widened=version > 1) for group in bounds]
+    if kind == "fmr":
+        effects = np.where(needed > 0, (needed + pairs) * operating_fmr / SUPPORTING_ERRORS, effects)
     return effects
 
 

@@ -13,6 +13,7 @@ from scipy.stats import multivariate_normal
 from fairnorm_spark.cli import main
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.stats.inference import power
+from fairnorm_spark.stats.inference.rates import error_rates, wilson
 from fairnorm_spark.verdict.plan import describe, plan_audit
 from tests.benchmarks import planning
 from tests.benchmarks.coverage import Scenario
@@ -83,6 +84,16 @@ def test_a_pilot_gives_about_the_size_that_the_true_clustering_would(kind, clust
     planned = np.median([population.plan(population.pilot(80, seed)) for seed in range(5)])
     assert 0.8 < planned / wanted < 1.35
     assert not 0.8 < population.plan() / wanted < 1.35
+
+
+@pytest.mark.parametrize("fnmr", [0.05, 0.8])
+def test_effective_trials_are_recovered_from_the_intervals_of_both_formats(fnmr):
+    errors = replace(PEOPLE, fnmr=fnmr).errors(60, np.random.default_rng(0))
+    for kind in error_rates(planning.evidence_from(*errors, 5), 0):
+        rate, trials = kind.rate[0], kind.pairs[0] / kind.design_effect[0]
+        old, new = wilson(rate, trials)[0], kind.interval()[0][0]
+        assert power.interval_trials(rate, old, 60, widened=False) == pytest.approx(trials)
+        assert power.interval_trials(rate, new, 60, widened=True) == pytest.approx(trials, rel=0.08)
 
 
 def test_the_larger_need_sets_the_plan_and_its_pairs(capsys):

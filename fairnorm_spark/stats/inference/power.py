@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import kl_div, ndtr, ndtri, owens_t, stdtrit
+from scipy.special import betainc, kl_div, ndtr, ndtri, owens_t, stdtrit
 
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.inference.gaps import POWER, critical_value
@@ -101,6 +101,23 @@ def subjects_for(kind: str, rates: Floats, groups: int, samples: int, clustering
         return power(kind, rates, groups, subjects, samples, clustering) >= POWER
 
     return bisect_left(range(MOST_SUBJECTS), True, FEWEST_SUBJECTS, key=enough)
+
+
+def interval_trials(rate: float, low: float, subjects: float, *, widened: bool) -> float:
+    """Recover the effective trials behind a lower bound: Wilson's, or that of `ErrorRates.interval`."""
+    if not (0 < low < rate < 1 and subjects > 1):
+        return math.nan
+    trials = Z**2 * low * (1 - low) / (rate - low) ** 2
+    if not widened:
+        return trials
+
+    def excess(count: float) -> float:
+        return float(betainc(rate * count + 0.5, (1 - rate) * count + 0.5, low) - TAIL)
+
+    # The bound is the lower of Wilson's and Jeffreys's, on trials that Student's t has reduced.
+    if excess(trials) > 0:
+        trials = brentq(excess, trials, 10 * (trials + 1 / rate))
+    return float(trials * (stdtrit(subjects - 1, 1 - TAIL) / Z) ** 2)
 
 
 def fit_strength(
