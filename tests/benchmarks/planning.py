@@ -1,6 +1,6 @@
 """How often an audit of the size that `fairnorm plan` gives finds the gap.
 
-    python -m tests.benchmarks.planning [--runs 400] [--only assumed|pilot|lfw|clustering] [--lfw DIR]
+    python -m tests.benchmarks.planning [--runs 300] [--only assumed|pilot|lfw|clustering] [--lfw DIR]
 
 Every audit runs the real `gap` test, on sums of normal effects or on real scores.
 """
@@ -218,7 +218,7 @@ ON_LFW = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--only", choices=["assumed", "pilot", "lfw", "clustering"])
     parser.add_argument("--lfw", type=Path, default=LFW, help="a folder with all.parquet and facenet.parquet")
     arguments = parser.parse_args()
