@@ -1,0 +1,462 @@
+"""What may lie behind the errors: the words and tables for `explain`, `adjust_for` and `exclude`.
+
+Of the tables that hold ids, only the key columns and the suspects' kinds are read.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fairnorm_spark.errors import counted
+from fairnorm_spark.labels import band_names, fold
+from fairnorm_spark.report import wording
+from fairnorm_spark.report.cases import BASELINE, DEPLOYED, MAX_GROUPS_SHOWN, CaseView, Row
+from fairnorm_spark.report.findings import ERRORS, RATES
+from fairnorm_spark.report.opening import Conclusion
+from fairnorm_spark.report.tables import Cell, DisplayTable, estimate, group_cell
+from fairnorm_spark.report.wording import (
+    Statement,
+    count,
+    decimal,
+    joined,
+    listed,
+    people,
+    percent,
+    quoted,
+    times,
+    visible,
+    with_interval,
+)
+from fairnorm_spark.results.result import as_arrow
+from fairnorm_spark.results.schema import EXPLANATIONS, MANIFEST, REPORT, SCHEMAS
+from fairnorm_spark.stats.concentration import TOP_SHARE
+from fairnorm_spark.verdict.noise import bonferroni_factor
+
+FEW_ERRORS = 10
+TOP = f"{TOP_SHARE:.0%}"
+KINDS = {"fmr": "false match", "fnmr": "false non-match"}
+CLASSES = {"fmr": "impostor", "fnmr": "genuine"}
+COUNTS = {"fmr": ("false_matches", "impostors"), "fnmr": ("false_non_matches", "genuines")}
+NO_EXCUSE = "Adjustment shows association, not cause, and excuses nothing. Verdicts never use adjusted rates."
+
+_WIDER = 1.25  # the ratio of one interval's ends over another's, from which a reader notices
+_EXCLUDED = "on the `exclude` list"
+_WITH_IDS = ("worst_pairs", "subject_errors", "suspects")
+_SUSPECTS = {
+    "duplicate sample": "Two samples are too alike to be two captures.",
+    "one person, two ids": "Two subjects score as if they were one person. They may be look-alikes.",
+    "wrong subject": "A sample is unlike the others of its subject. It may only be a poor sample.",
+}
+
+
+def _rows(case: CaseView, table: str) -> pd.DataFrame:
+    """Select a case's rows of an optional table, which the result may lack."""
+    rows = case.result.tables.get(table)
+    if rows is None or rows.empty:
+        return pd.DataFrame(columns=SCHEMAS[table].names)
+    own = rows[(rows["system"] == case.system) & (rows["protocol"] == case.protocol)]
+    return as_arrow(table, own).to_pandas()
+
+
+def _warned(case: CaseView, words: str) -> bool:
+    """Tell whether the audit warned of this case in these words. With several, a warning names its case."""
+    names = {"system": case.system, "protocol": case.protocol}
+    label = [f"{key} {name!r}" for key, name in names.items() if len(case.config.get(f"{key}s", ())) > 1]
+    return any(words in text and ", ".join(label) in text for text in case.result.manifest["warnings"])
+
+
+def _setting(case: CaseView, method: str) -> str:
+    names = {BASELINE: "the baseline (no normalization)", DEPLOYED: "the model as it is shipped"}
+    return f"{names.get(method, f'the method {visible(method)}')}, at {case.point}"
+
+
+def share(value: float) -> str:
+    """Write a share in whole percent, unless it would then read as none or all."""
+    return percent(value) if not 0.005 < value < 0.995 else f"{value:.0%}"
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """What `explain` found. `case` is seen at the operating point that its tables describe."""
+
+    case: CaseView
+    method: str
+    is_of_finding: bool
+
+    @property
+    def setting(self) -> str:
+        return _setting(self.case, self.method)
+
+    @cached_property
+    def spread(self) -> dict[str, pd.DataFrame]:
+        """For each rate, the rows of `concentration` by group, with the group's number of `errors`."""
+        rows, groups = _rows(self.case, "concentration"), self.case.rows("groups", self.method)
+        return {
+            rate: rows[rows["kind"] == kind]
+            .set_index("group")
+            .join(groups.set_index("group")[COUNTS[rate][0]].rename("errors"))
+            for rate, kind in KINDS.items()
+        }
+
+    @property
+    def concentration(self) -> list[str]:
+        sentences = [self._concentration(rate) for rate in RATES]
+        if any((self._telling(rate)["chance_share"] > 0.5).any() for rate in RATES):
+            sentences.append(
+                "Chance alone gives over half where a few people are in most of the pairs, or errors are few."
+            )
+        return sentences
+
+    def _telling(self, rate: str) -> pd.DataFrame:
+        rows = self.spread[rate]
+        return rows[(rows["errors"] >= FEW_ERRORS) & ~rows.index.isin(self.case.set_aside)]
+
+    def _concentration(self, rate: str) -> str:
+        rows, lead = self._telling(rate), ERRORS[rate].capitalize()
+        if self.spread[rate].empty:
+            return f"{lead}: no group has any."
+        if rows.empty:
+            return f"{lead}: too few to tell how they are spread."
+        order = (rows["top_share"] - rows["chance_share"]).sort_values(ascending=False, kind="stable").index
+        parts = [
+            f"in {quoted(group)}, {count(row['top_subjects'])} of {people(row['subjects'])} "
+            f"{'has' if row['top_subjects'] == 1 else 'have'} {share(row['top_share'])} of them, "
+            f"against {share(row['chance_share'])} by chance"
+            for group, row in rows.loc[order[:2]].iterrows()
+        ]
+        more = f" Of {len(rows):,} groups with enough errors, these are furthest above chance."
+        return f"{lead}: {'; '.join(parts)}.{more if len(rows) > 2 else ''}"
+
+    @property
+    def concentration_table(self) -> DisplayTable | None:
+        if all(rows.empty for rows in self.spread.values()):
+            return None
+
+        def cells(rows: pd.DataFrame, group: str) -> list[Cell]:
+            if group not in rows.index:
+                return [Cell("0"), *[Cell(wording.UNDEFINED)] * 2]
+            row = rows.loc[group]
+            return [
+                Cell(count(row["errors"]), "too few to tell" * bool(row["errors"] < FEW_ERRORS)),
+                Cell(share(row["top_share"]), f"{count(row['top_subjects'])} of {people(row['subjects'])}"),
+                Cell(share(row["chance_share"])),
+            ]
+
+        shown = self.case.worst_served()
+        return DisplayTable(
+            f"The share of a group's errors that its top {TOP} of people have",
+            ["Group", *["Errors", f"Top {TOP}", "By chance"] * 2],
+            [
+                [
+                    group_cell(self.case, group),
+                    *(c for rate in RATES for c in cells(self.spread[rate], group)),
+                ]
+                for group in shown
+            ],
+            spans=[("", 1), *((ERRORS[rate].capitalize(), 3) for rate in RATES)],
+            note=(
+                "A false match counts once for each of its two people. Only people with such pairs count, "
+                f"and only pairs within the group. {self.case.omission_note(shown)}"
+            ).strip(),
+        )
+
+    @cached_property
+    def suspects(self) -> Counter[str]:
+        return Counter(_rows(self.case, "suspects")["kind"])
+
+    @property
+    def suspicion(self) -> str:
+        """How many suspects there are, and where the search stopped short."""
+        if _warned(self.case, "it can name no suspects"):
+            return (
+                "The audit could not look for faults in the labels, as it had no genuine pairs to judge by."
+            )
+        kinds = ", ".join(f"{number:,} {quoted(kind)}" for kind, number in self.suspects.most_common())
+        parts = [
+            f"The scores point to {counted(self.suspects.total(), 'possible fault')} in the labels: {kinds}."
+            if self.suspects
+            else "The scores point to no fault in the labels, which does not prove the labels right."
+        ]
+        if _warned(self.case, "strongest suspects are listed"):
+            parts.append("These are only the strongest; raise explain_top to see the rest.")
+        if _warned(self.case, "cannot look for duplicate or misfiled samples"):
+            parts.append("With no sample ids, the audit could not look for duplicate or misfiled samples.")
+        return " ".join(parts)
+
+    @property
+    def suspect_table(self) -> DisplayTable | None:
+        rows = [
+            [Cell(visible(kind)), Cell(_SUSPECTS.get(kind, "")), Cell(count(self.suspects[kind]))]
+            for kind in dict.fromkeys([*_SUSPECTS, *self.suspects])
+        ]
+        header = ["Kind", "What the scores show", "Suspects"]
+        return DisplayTable("Suspects by kind", header, rows, labels=2) if self.suspects else None
+
+
+def explanation(case: CaseView) -> Explanation | None:
+    """Find the method and operating point that `explain` describes, which need not be the finding's."""
+    for table in EXPLANATIONS:
+        if len(rows := _rows(case, table)):
+            method, target = rows[["method", "target_fmr"]].iloc[0]
+            target = None if math.isnan(target) else float(target)
+            return Explanation(case.at(target), method, (method, target) == (case.subject, case.target))
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """What `adjust_for` found for one method, at the operating point of `case`."""
+
+    case: CaseView
+    method: str
+    strata: pd.DataFrame
+
+    @property
+    def setting(self) -> str:
+        return _setting(self.case, self.method)
+
+    @property
+    def _protocol(self) -> Row:
+        return dict(self.case.config.get("protocols", {}).get(self.case.protocol, {}))
+
+    @property
+    def attributes(self) -> str:
+        return joined([visible(name) for name in self._protocol.get("adjust_for") or ["the attributes"]])
+
+    @property
+    def bands(self) -> list[str]:
+        """The names of the attributes' bands, from low to high, which is not their order in `strata`."""
+        edges = self._protocol.get("bands") or {}
+        banded = [name for name in self._protocol.get("adjust_for") or [] if name in edges]
+        return [band for name in banded for band in band_names(edges[name])]
+
+    @property
+    def overall(self) -> Row:
+        return self.case.methods[self.method]
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        return self.case.rows("groups", self.method).set_index("group")
+
+    @cached_property
+    def judged(self) -> pd.DataFrame:
+        return self.groups.drop(self.case.set_aside)
+
+    @cached_property
+    def untold(self) -> list[str]:
+        """The rates for which the strata overlap too little. No adjusted figure that uses one is shown."""
+        words = "overlap too little to tell what gap in {} remains"
+        return [rate for rate in RATES if _warned(self.case, words.format(rate.upper()))]
+
+    def counted_strata(self, rate: str) -> set[str]:
+        """Name the strata that enter an adjusted rate: those in which every judged group has such pairs."""
+        pairs = COUNTS[rate][1]
+        groups = self.judged.index[self.judged[pairs] > 0]
+        held = self.strata[self.strata["group"].isin(groups) & (self.strata[pairs] > 0)]
+        sizes = held.groupby("stratum").size()
+        return set(sizes.index[sizes == len(groups)])
+
+    @property
+    def warning(self) -> str:
+        if not self.untold:
+            return ""
+        errors = " or ".join(ERRORS[rate] for rate in self.untold)
+        return (
+            f"The strata overlap too little to tell what gap in {errors} remains among like pairs, so no "
+            f"adjusted WERM is given. This does not show that {self.attributes} accounts for a gap, or that "
+            "it does not. Adjust for fewer attributes, or use wider bands."
+        )
+
+    @property
+    def sentences(self) -> list[str]:
+        """The gaps before and after, and the share of the pairs that the adjustment covers."""
+        gaps = [self._gap(rate) for rate in RATES if rate not in self.untold]
+        return list(filter(None, [*gaps, self._werm(), self._coverage()]))
+
+    def _werm(self) -> str:
+        if self.untold or math.isnan(self.overall["werm_adjusted"]):
+            return ""
+        before, after = (with_interval(self.overall, name, decimal) for name in ("werm", "werm_adjusted"))
+        return f"WERM is {before} as measured, and {after} among like pairs."
+
+    def _coverage(self) -> str:
+        parts = []
+        for kind in CLASSES.values():
+            column = f"adjusted_{kind}_share"
+            if not math.isnan(covered := self.overall[column]):
+                own = self.judged[column]
+                least = f" (only {share(own.min())} in {quoted(own.idxmin())})"
+                parts.append(
+                    f"{share(covered)} of the {kind} pairs{least if own.min() < covered - 0.05 else ''}"
+                )
+        return f"The adjustment covers {joined(parts)}." if parts else ""
+
+    def _gap(self, rate: str) -> str:
+        """Compare the worst-served group with the others, as measured and among like pairs."""
+        (errors, pairs), column, lead = COUNTS[rate], f"{rate}_adjusted", ERRORS[rate].capitalize()
+        rows = self.judged.dropna(subset=column)
+        if len(rows) < 2:
+            return f"{lead}: fewer than two groups can be compared."
+        # The group that the finding names, if there is one: the question is what became of its gap.
+        clear = rows[rows[f"{rate}_gap"].eq(True)]
+        group = clear[rate].idxmax() if len(clear) else rows[column].idxmax()
+        own, rest = rows.loc[group], rows.drop(group)
+        if not (own[column] > 0 and rest[column].any()):
+            return f"{lead}: among like pairs, there are too few to give a ratio between groups."
+        before = own[rate] * rest[pairs].sum() / rest[errors].sum()
+        after = _versus_rest(own, rest, rate)
+        others = f"that of {quoted(rest.index[0])}" if len(rest) == 1 else "the other groups'"
+        figures = (
+            f"The rate of {quoted(group)} is {times(before)} times {others} as measured, and "
+            f"{with_interval(after, 'ratio', times, ' times')} among like pairs."
+        )
+        return f"{lead}: {self._reading(after, len(rows), bool(len(clear)))}. {figures}"
+
+    def _reading(self, after: Row, groups: int, was_clear: bool) -> str:
+        ratio, low, high = after["ratio"], after["ratio_low"], after["ratio_high"]
+        if math.isnan(low):
+            return "with no intervals, this audit cannot tell whether a gap remains"
+        # As in the finding, a clear gap allows for the number of groups and of rates.
+        clear = ratio * (low / ratio) ** bonferroni_factor(len(RATES) * groups) > 1
+        if clear:
+            return "a gap remains among like pairs" if was_clear else "a gap appears among like pairs"
+        if high <= self.case.tolerance:
+            return (
+                "among like pairs, little or no excess is left"
+                if was_clear
+                else "no gap shows among like pairs"
+            )
+        return "this audit cannot tell whether like pairs have a gap"
+
+    def _looks_surer(self, groups: list[str]) -> bool:
+        def widths(column: str) -> pd.Series:
+            return (self.groups[f"{column}_high"] / self.groups[f"{column}_low"])[groups]
+
+        told = (rate for rate in RATES if rate not in self.untold)
+        return any((widths(rate) > _WIDER * widths(f"{rate}_adjusted")).any() for rate in told)
+
+    @property
+    def table(self) -> DisplayTable:
+        def cells(row: Row, rate: str) -> list[Cell]:
+            after = Cell("cannot tell") if rate in self.untold else estimate(row, f"{rate}_adjusted", percent)
+            return [estimate(row, rate, percent), after, Cell(share(row[f"adjusted_{CLASSES[rate]}_share"]))]
+
+        shown = self.case.worst_served()
+        surer = "An adjusted interval that is narrower than the measured one is no surer: it allows less for "
+        surer = f"{surer}a few people having most of the pairs. " * self._looks_surer(shown)
+        return DisplayTable(
+            f"Error rates as measured, and adjusted for {self.attributes}",
+            ["Group", *["Measured", "Adjusted", "Covers"] * 2],
+            [
+                [group_cell(self.case, group), *(cell for rate in RATES for cell in cells(row, rate))]
+                for group, row in self.groups.loc[shown].to_dict("index").items()
+            ],
+            spans=[("", 1), ("False matches (FMR)", 3), ("False non-matches (FNMR)", 3)],
+            note=(
+                "An adjusted rate covers the share of the group's pairs that lie in strata where every group "
+                f"has such pairs. The threshold stays the audit's. {surer}{self.case.omission_note(shown)}"
+            ).strip(),
+        )
+
+
+def _versus_rest(own: pd.Series, rest: pd.DataFrame, rate: str) -> Row:
+    """Divide a group's adjusted rate by the other groups' mean, and join their intervals by Zou's MOVER."""
+    column, pairs = f"{rate}_adjusted", COUNTS[rate][1]
+    weights, rates = rest[pairs].to_numpy(float) / rest[pairs].sum(), rest[column].to_numpy(float)
+    mean = weights @ rates
+    down, up = (np.linalg.norm(weights * (rest[f"{column}_{end}"] - rates)) for end in ("low", "high"))
+    with np.errstate(divide="ignore"):  # an interval that reaches 0 leaves the ratio's without an end
+        below = np.hypot(*np.log([own[f"{column}_low"] / own[column], 1 + up / mean]))
+        above = np.hypot(*np.log([own[f"{column}_high"] / own[column], np.maximum(1 - down / mean, 0)]))
+        # The measured ratio's interval allows for few people, and adjusting must not make a gap look surer.
+        value, low, high = (own[f"{rate}_versus_rest{end}"] for end in ("", "_low", "_high"))
+        if 0 < value < math.inf:
+            below, above = max(below, -np.log(low / value)), max(above, np.log(high / value))
+    ratio = own[column] / mean
+    return {"ratio": ratio, "ratio_low": ratio * np.exp(-below), "ratio_high": ratio * np.exp(above)}
+
+
+def adjustment(case: CaseView) -> Adjustment | None:
+    """Select the strata of the method that the finding is about, unless the caller chose another."""
+    method = case.chosen or case.subject
+    strata = replace(case, tables={"strata": _rows(case, "strata")}).rows("strata", method)
+    return Adjustment(case, method, strata) if len(strata) else None
+
+
+def _excluded(case: CaseView) -> Iterator[tuple[bool, str, Counter[str | None]]]:
+    """Yield what `exclude` took from each table: whether that is the cohort's, the unit, and how many."""
+    found: dict[tuple[str, str], Counter[str | None]] = {}
+    for entry in case.record["left_out"]:
+        if entry["reason"] == _EXCLUDED:
+            found.setdefault((entry["table"], entry["unit"]), Counter())[entry["group"]] += entry["count"]
+    for (table, unit), counts in found.items():
+        yield "cohort" in table, unit, counts
+
+
+def _by_group(case: CaseView, counts: Counter[str | None]) -> str:
+    named = [(group, number) for group, number in counts.most_common() if group is not None]
+    parts = [f"{number:,} of {quoted(group)}" for group, number in named[:MAX_GROUPS_SHOWN]]
+    if hidden := named[MAX_GROUPS_SHOWN:]:
+        parts.append(f"{sum(number for _, number in hidden):,} of {counted(len(hidden), 'other group')}")
+    if counts[None]:
+        parts.append(f"{counts[None]:,} in no single group")
+    touched = {fold(group) for group, _ in named}
+    if spared := [group for group in case.groups.index if fold(group) not in touched]:
+        parts.append(f"none of {listed(spared)}")
+    return joined(parts)
+
+
+def exclusion(case: CaseView) -> Statement | None:
+    """Say what `exclude` took out of the test set, by group. The cohort only fits the methods."""
+    taken = [(unit, counts) for of_cohort, unit, counts in _excluded(case) if not of_cohort]
+    if not taken:
+        return None
+    amounts = "; and ".join(
+        f"{counted(counts.total(), unit)}: {_by_group(case, counts)}" for unit, counts in taken
+    )
+    text = f"An exclude list was applied first. It took out {amounts}."
+    present = {fold(group) for group in case.groups.index}
+    names = dict.fromkeys(group for _, counts in taken for group in counts if group is not None)
+    if gone := [group for group in names if fold(group) not in present]:
+        text += f" Nothing is left of {listed(gone)}."
+    advice = (
+        "Leaving out hard cases flatters a system, so ask why each went, and for the audit without the list."
+    )
+    return Statement(f"{text} {advice}", text)
+
+
+def with_exclusion(conclusion: Conclusion) -> Conclusion:
+    """Put what was excluded beside the finding, where nobody can read the one without the other."""
+    return replace(conclusion, lead=list(filter(None, [*conclusion.lead, exclusion(conclusion.case)])))
+
+
+def lines(case: CaseView) -> list[tuple[str, list[str]]]:
+    """Give the section in short, as titles with their sentences, for a terminal."""
+    parts = []
+    if adjusted := adjustment(case):
+        title = f"Among pairs alike in {adjusted.attributes}, for {adjusted.setting}"
+        parts.append((title, list(filter(None, [adjusted.warning, *adjusted.sentences, NO_EXCUSE]))))
+    if found := explanation(case):
+        step = " Review suspects.parquet, keep the rows that are real faults, and give it to --exclude."
+        suspicion = found.suspicion + (step if found.suspects else "")
+        parts.append((f"Who has the errors, for {found.setting}", [*found.concentration, suspicion]))
+    return parts
+
+
+def files_with_ids(cases: Sequence[CaseView]) -> str:
+    """Name the files of `explain` that hold ids; return no text if none does."""
+    tables = cases[0].result.tables
+    names = [f"{name}.parquet" for name in _WITH_IDS if len(tables.get(name, ()))]
+    if not names:
+        return ""
+    return (
+        f"{joined(names)} {'holds' if len(names) == 1 else 'hold'} the ids of people, and the warnings in "
+        f"{MANIFEST} may quote some. {REPORT} holds none."
+    )
