@@ -47,6 +47,7 @@ COUNTS = {"fmr": ("false_matches", "impostors"), "fnmr": ("false_non_matches", "
 NO_EXCUSE = "Adjustment shows association, not cause, and excuses nothing. Verdicts never use adjusted rates."
 
 _WIDER = 1.25  # the ratio of one interval's ends over another's, from which a reader notices
+_REMAINS, _APPEARS = "a gap remains among like pairs", "a gap appears among like pairs"
 _EXCLUDED = "on the `exclude` list"
 _WITH_IDS = ("worst_pairs", "subject_errors", "suspects")
 _SUSPECTS = {
@@ -299,41 +300,47 @@ class Adjustment:
         return f"The adjustment covers {joined(parts)}." if parts else ""
 
     def _gap(self, rate: str) -> str:
-        """Compare the worst-served group with the others, as measured and among like pairs."""
-        (errors, pairs), column, lead = COUNTS[rate], f"{rate}_adjusted", ERRORS[rate].capitalize()
+        """Say what became of the finding's gap, and whether another group is worse off among like pairs."""
+        column, lead = f"{rate}_adjusted", ERRORS[rate].capitalize()
         rows = self.judged.dropna(subset=column)
         if len(rows) < 2:
             return f"{lead}: fewer than two groups can be compared."
-        # The group that the finding names, if there is one: the question is what became of its gap.
-        clear = rows[rows[f"{rate}_gap"].eq(True)]
-        group = clear[rate].idxmax() if len(clear) else rows[column].idxmax()
+        named, highest = rows[rows[f"{rate}_gap"].eq(True)], rows[column].idxmax()
+        first = named[rate].idxmax() if len(named) else highest
+        reading, figures = self._compared(rows, first, rate)
+        if highest != first:
+            other_reading, other_figures = self._compared(rows, highest, rate)
+            if other_reading in (_REMAINS, _APPEARS):
+                reading, figures = (
+                    reading if reading == _REMAINS else other_reading,
+                    f"{figures} {other_figures}",
+                )
+        return f"{lead}: {reading}. {figures}".strip()
+
+    def _compared(self, rows: pd.DataFrame, group: str, rate: str) -> tuple[str, str]:
+        """Read a group's adjusted rate against the other groups', and give the ratio before and after."""
+        (errors, pairs), column = COUNTS[rate], f"{rate}_adjusted"
         own, rest = rows.loc[group], rows.drop(group)
         if not (own[column] > 0 and rest[column].any()):
-            return f"{lead}: among like pairs, there are too few to give a ratio between groups."
-        before = own[rate] * rest[pairs].sum() / rest[errors].sum()
-        after = _versus_rest(own, rest, rate)
+            return "among like pairs, there are too few to give a ratio between groups", ""
+        before, after = own[rate] * rest[pairs].sum() / rest[errors].sum(), _versus_rest(own, rest, rate)
         others = f"that of {quoted(rest.index[0])}" if len(rest) == 1 else "the other groups'"
         figures = (
             f"The rate of {quoted(group)} is {times(before)} times {others} as measured, and "
             f"{with_interval(after, 'ratio', times, ' times')} among like pairs."
         )
-        return f"{lead}: {self._reading(after, len(rows), bool(len(clear)))}. {figures}"
+        return self._reading(after, len(rows), rows[f"{rate}_gap"].eq(True)[group]), figures
 
     def _reading(self, after: Row, groups: int, was_clear: bool) -> str:
         ratio, low, high = after["ratio"], after["ratio_low"], after["ratio_high"]
         if math.isnan(low):
             return "with no intervals, this audit cannot tell whether a gap remains"
         # As in the finding, a clear gap allows for the number of groups and of rates.
-        clear = ratio * (low / ratio) ** bonferroni_factor(len(RATES) * groups) > 1
-        if clear:
-            return "a gap remains among like pairs" if was_clear else "a gap appears among like pairs"
-        if high <= self.case.tolerance:
-            return (
-                "among like pairs, little or no excess is left"
-                if was_clear
-                else "no gap shows among like pairs"
-            )
-        return "this audit cannot tell whether like pairs have a gap"
+        if ratio * (low / ratio) ** bonferroni_factor(len(RATES) * groups) > 1:
+            return _REMAINS if was_clear else _APPEARS
+        if high > self.case.tolerance:
+            return "this audit cannot tell whether like pairs have a gap"
+        return "among like pairs, little or no excess is left" if was_clear else "like pairs show no gap"
 
     def _looks_surer(self, groups: list[str]) -> bool:
         def widths(column: str) -> pd.Series:
@@ -402,14 +409,14 @@ def _excluded(case: CaseView) -> Iterator[tuple[bool, str, Counter[str | None]]]
 
 def _by_group(case: CaseView, counts: Counter[str | None]) -> str:
     named = [(group, number) for group, number in counts.most_common() if group is not None]
-    parts = [f"{number:,} of {quoted(group)}" for group, number in named[:MAX_GROUPS_SHOWN]]
+    parts = [f"{number:,} from {quoted(group)}" for group, number in named[:MAX_GROUPS_SHOWN]]
     if hidden := named[MAX_GROUPS_SHOWN:]:
-        parts.append(f"{sum(number for _, number in hidden):,} of {counted(len(hidden), 'other group')}")
+        parts.append(f"{sum(number for _, number in hidden):,} from {counted(len(hidden), 'other group')}")
     if counts[None]:
-        parts.append(f"{counts[None]:,} in no single group")
+        parts.append(f"{counts[None]:,} from no single group")
     touched = {fold(group) for group, _ in named}
     if spared := [group for group in case.groups.index if fold(group) not in touched]:
-        parts.append(f"none of {listed(spared)}")
+        parts.append(f"none from {listed(spared)}")
     return joined(parts)
 
 
@@ -444,7 +451,7 @@ def lines(case: CaseView) -> list[tuple[str, list[str]]]:
         title = f"Among pairs alike in {adjusted.attributes}, for {adjusted.setting}"
         parts.append((title, list(filter(None, [adjusted.warning, *adjusted.sentences, NO_EXCUSE]))))
     if found := explanation(case):
-        step = " Review suspects.parquet, keep the rows that are real faults, and give it to --exclude."
+        step = " Review suspects.parquet, and give --exclude a copy that lists only the real faults."
         suspicion = found.suspicion + (step if found.suspects else "")
         parts.append((f"Who has the errors, for {found.setting}", [*found.concentration, suspicion]))
     return parts

@@ -30,6 +30,7 @@ PLAIN = simulate(methods=("baseline", "M3"), targets=(1e-2, 1e-1), **SMALL)
 # For each group, its pairs and its errors in the strata good × good, good × poor and poor × poor.
 MIX_DIFFERS = [([64e3, 0, 256e3], [640, 0, 25600]), ([256e3, 0, 64e3], [2560, 0, 6400])]
 RATES_DIFFER = [([64e3, 0, 64e3], [1920, 0, 19200]), ([64e3, 0, 64e3], [640, 0, 6400])]
+REVERSES = [([64e3, 0, 256e3], [320, 0, 12800]), ([256e3, 0, 64e3], [2560, 0, 6400])]
 FEW_IN_COMMON = [([640, 0, 64e3], [64, 0, 6400]), ([64e3, 0, 0], [640, 0, 0])]
 FEW_ERRORS = [([640, 0, 640], [2, 0, 2]), ([640, 0, 640], [1, 0, 2])]
 NO_ERRORS = [([640, 0, 640], [0, 0, 0])] * 2
@@ -134,6 +135,7 @@ def test_an_audit_that_asked_for_neither_has_no_section():
         (RATES_DIFFER, {}, r'a gap remains .* "a" is 3.0 times that of "b" as measured, and 3.0 times \(95%'),
         (RATES_DIFFER, {"gap": False}, "a gap appears among like pairs"),
         (RATES_DIFFER, {"intervals": False}, "with no intervals, this audit cannot tell"),
+        (REVERSES, {}, r'a gap appears .* 0.50 times .* "b" is 0.68 times .* and 2.0+ times'),
         (FEW_ERRORS, {}, "cannot tell whether like pairs have a gap"),
         (NO_ERRORS, {}, "too few to give a ratio"),
     ],
@@ -255,7 +257,8 @@ def test_a_cut_list_of_suspects_says_so():
 @pytest.mark.parametrize("systems", [("one",), ("one", "two")])
 def test_what_was_excluded_stands_beside_the_finding_by_group(systems):
     result = excluding(simulate(methods=("baseline",), systems=systems, **SMALL), {"A": 40, "c": 7, None: 1})
-    words = '48 samples: 40 of "A", 7 of "c", 1 in no single group and none of "b". Nothing is left of "c".'
+    words = '48 samples: 40 from "A", 7 from "c", 1 from no single group and none from "b".'
+    words += ' Nothing is left of "c".'
     assert words in section(result, "findings") and words in printed(result)
 
 

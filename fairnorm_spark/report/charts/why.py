@@ -29,9 +29,9 @@ def _ruled(axes: Axes, rows: int) -> None:
     axes.hlines(np.arange(1, rows) - 0.5, *axes.get_xlim(), colors=NOISE, linewidth=0.6, zorder=0)
 
 
-def _share_axis(axes: Axes, most: float = 1.0) -> None:
+def _share_axis(axes: Axes, most: float, steps: int) -> None:
     axes.set_xlim(0, most)
-    axes.locator_params(axis="x", nbins=4 if most == 1 else 3, steps=[1, 2, 2.5, 5, 10])
+    axes.locator_params(axis="x", nbins=steps, steps=[1, 2, 2.5, 5, 10])
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0 if most > 0.1 else 1))
 
 
@@ -77,7 +77,7 @@ def concentration(case: CaseView) -> Chart | None:
         rows = found.spread[rate].reindex(shown)
         enough, places = rows["errors"].ge(why.FEW_ERRORS).to_numpy(), np.arange(len(shown))
         top, chance = (rows[column].to_numpy(float)[enough] for column in ("top_share", "chance_share"))
-        _share_axis(axes)
+        _share_axis(axes, 1, steps=4)
         _ruled(axes, len(shown))
         axes.set_xlabel(f"Share that the top {why.TOP} of people have")
         if enough.any():
@@ -160,7 +160,7 @@ def rates_by_stratum(case: CaseView) -> Chart | None:
             grid[column].to_numpy(float).reshape(len(shown), -1) for column in (*why.COUNTS[rate], rate)
         )
         shares = pairs / found.groups.loc[shown, [why.COUNTS[rate][1]]].clip(lower=1).to_numpy(float)
-        _share_axis(mix, min(1.1 * np.nan_to_num(shares).max(), 1) or 1)
+        _share_axis(mix, min(1.1 * np.nan_to_num(shares).max(), 1) or 1, steps=3)
         _rate_axis(axes, rates, most=3)
         for panel, label in ((mix, "Share in the stratum"), (axes, "Log scale")):
             _ruled(panel, len(strata))
