@@ -9,9 +9,20 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairnorm_spark.report import advice, caveats, differences, findings, opening, provenance, tables, wording
+from fairnorm_spark.report import (
+    advice,
+    caveats,
+    differences,
+    findings,
+    opening,
+    provenance,
+    tables,
+    why,
+    wording,
+)
 from fairnorm_spark.report.cases import by_protocol, cases_of, safe_message
 from fairnorm_spark.report.charts import canvas, groups, methods, scores
+from fairnorm_spark.report.charts import why as why_charts
 from fairnorm_spark.results.result import AuditResult
 
 MAX_CASES_IN_DETAIL = 30
@@ -32,9 +43,11 @@ _TEMPLATES.globals.update(
     opening=opening,
     provenance=provenance,
     tables=tables,
+    why=why,
     group_charts=groups,
     method_charts=methods,
     score_charts=scores,
+    why_charts=why_charts,
     max_in_detail=MAX_CASES_IN_DETAIL,
     systems_per_table=SYSTEMS_PER_TABLE,
 )
@@ -66,7 +79,7 @@ def _fill(template: str, result: AuditResult, salt: str) -> str:
         manifest=result.manifest,
         title=wording.visible(result.manifest["config"].get("title") or "Demographic fairness audit"),
         cases=cases,
-        conclusions=[opening.conclusion(case) for case in cases],
+        conclusions=[why.with_exclusion(opening.conclusion(case)) for case in cases],
         safe_message=partial(safe_message, result),
         points=[case.at(target) for case in cases for target in case.summary],
         protocols=by_protocol(cases),

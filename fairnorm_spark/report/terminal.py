@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fairnorm_spark.report import advice, caveats, differences, findings, opening, tables
+from fairnorm_spark.report import advice, caveats, differences, findings, opening, tables, why
 from fairnorm_spark.report.cases import CaseView, Row, cases_of, safe_message
 from fairnorm_spark.report.wording import decimal, hundredths, visible
 from fairnorm_spark.results.result import AuditResult
@@ -18,7 +18,7 @@ OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bol
 def print_result(result: AuditResult, console: Console) -> None:
     """Print the detail, and then what should stay on the screen: the finding, and what to do about it."""
     cases, verdict = cases_of(result), result.manifest["verdict"]
-    conclusions = [opening.conclusion(case) for case in cases]
+    conclusions = [why.with_exclusion(opening.conclusion(case)) for case in cases]
     if title := result.manifest["config"].get("title"):
         _say(console, visible(title), "bold")
     for case in cases:
@@ -41,6 +41,9 @@ def print_result(result: AuditResult, console: Console) -> None:
     if warning := caveats.biometric_data(cases):
         console.print()
         _say(console, warning)
+    if private := why.files_with_ids(cases):
+        console.print()
+        _say(console, private)
     if result.out:
         console.print()
         console.print(Text(f"Report: {visible(result.out.rstrip('/'))}/{REPORT}"), soft_wrap=True)
@@ -99,6 +102,11 @@ def _print_detail(case: CaseView, console: Console) -> None:
         _say(console, sentence)
     for entry in case.recommendations:
         _say(console, f"Recommendation: {safe_message(case.result, entry['text'])}")
+    for title, sentences in why.lines(case):
+        console.print()
+        _say(console, title, "bold")
+        for sentence in sentences:
+            _say(console, sentence, lead="- ")
 
 
 def _print_with_details(table: tables.DisplayTable, console: Console) -> None:

@@ -271,8 +271,8 @@ class Adjustment:
         errors = " or ".join(ERRORS[rate] for rate in self.untold)
         return (
             f"The strata overlap too little to tell what gap in {errors} remains among like pairs, so no "
-            f"adjusted WERM is given. This does not show that {self.attributes} accounts for a gap, or that "
-            "it does not. Adjust for fewer attributes, or use wider bands."
+            f"adjusted WERM is given. Whether that gap goes with {self.attributes} stays open. Adjust for "
+            "fewer attributes, or use wider bands."
         )
 
     @property

@@ -192,7 +192,8 @@ def _stratum_labels(found: why.Adjustment, strata: list[str], total: int) -> tup
     left_out = {mark: set(strata) - found.counted_strata(rate) for mark, rate in marks.items()}
     # A line for each sample's value, since cutting out the middle of a name would lose one of them.
     values = list(dict.fromkeys(value for stratum in strata for value in _values(found, stratum)))
-    short = dict(zip(values, names.short(values), strict=True)) | {"": "(no value)"}
+    brief = [value.replace(" to under ", "–") if found.bands else value for value in values]
+    short = dict(zip(values, names.short(brief), strict=True)) | {"": "(no value)"}
     labels = [
         "\n× ".join(short[value] for value in _values(found, stratum))
         + "".join(f" {mark}" for mark in marks if stratum in left_out[mark])
