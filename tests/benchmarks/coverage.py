@@ -335,20 +335,26 @@ NO_IDS = Scenario(
 
 SCENARIOS = [
     SMALL_LISTED,
+    biased(SMALL_LISTED),
     replace(SMALL_LISTED, name="listed, RFW's size, fixed", fixed=True),
     LARGE_LISTED,
+    biased(LARGE_LISTED),
     TWO_LISTED,
-    replace(TWO_LISTED, name="listed, 2 groups, overshoot", removed=2),
+    biased(TWO_LISTED),
+    biased(replace(TWO_LISTED, name="listed, 2 groups, overshoot", removed=2)),
     THIRTY_LISTED,
-    Scenario("listed, 8 groups, graded", 300, 3, fmr=1e-2, listed=4000, groups=8, graded=True),
-    Scenario("all pairs, 300 subjects", subjects=300, samples=2, fmr=1.394e-3),
+    biased(THIRTY_LISTED),
+    biased(Scenario("listed, 8 groups, graded", 300, 3, fmr=1e-2, listed=4000, groups=8, graded=True)),
+    biased(Scenario("all pairs, 300 subjects", subjects=300, samples=2, fmr=1.394e-3)),
     ALL_PAIRS,
+    biased(ALL_PAIRS),
     Scenario("all pairs, 60 subjects", subjects=60, samples=3, fmr=1e-3),
     Scenario("all pairs, across groups", subjects=60, samples=2, fmr=1e-2, across=True),
     TINY_AMONG_LARGE,
     TWENTY,
     TWELVE,
-    replace(TWELVE, name="all pairs, 12, one group", groups=1, fixed=True),
+    biased(TWELVE),
+    replace(TWELVE, name="all pairs, 12, one group, fixed", groups=1, fixed=True),
     replace(TWELVE, name="all pairs, 12, weak", effects=WEAK),
     replace(TWELVE, name="all pairs, 12, strong", effects=STRONG),
     UNEVEN,
@@ -386,10 +392,10 @@ def percent(*shares):
     return ["" if np.isnan(share) else f"{100 * share:.1f}" for share in shares]
 
 
-def interval_rows(fair, runs):
-    for system, scenario in (("fair", replace(fair)), ("biased", biased(fair)))[: fair.groups]:
-        found = measure(scenario, runs)
-        yield system, f"{found['false_matches']:,.0f}", *percent(*(found[name] for name in COLUMNS))
+def interval_rows(scenario, runs):
+    found = measure(replace(scenario), runs)  # a copy, so that its pairs are freed afterwards
+    shares = percent(*(found[name] for name in COLUMNS))
+    yield "fair" if scenario.gap == 1 else "biased", f"{found['false_matches']:,.0f}", *shares
 
 
 def finding_rows(scenario, runs):

@@ -16,7 +16,7 @@ from fairnorm_spark.stats.inference.resampling import TINY, RateDraws, draw_coun
 # The far end of a difference is at most this many times as far from 0 as the draws put it.
 _MOST_SHRINKAGE = 4
 # Two margins add by this power: 2 would suit independent noise, and 1 the bias that they also hold.
-_MARGIN_POWER = 1.5
+_MARGIN_POWER = 1.2
 
 
 def _upper(draws: Floats) -> float:
