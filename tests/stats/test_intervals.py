@@ -56,9 +56,9 @@ def test_columns_are_those_of_the_schema():
         ("summary", found.overall, {"werm_noise_floor", "finding", "possible_gap"}, (2,)),
         ("groups", found.by_group, by_group, (2, 3)),
     ):
-        assert (
-            set(columns) == {name for name in TABLES[table].names if name.endswith(("_low", "_high"))} | more
-        )
+        bounds = {name for name in TABLES[table].names if name.endswith(("_low", "_high"))}
+        adjusted = {name for name in bounds if "_adjusted_" in name}  # these come from the strata
+        assert set(columns) == bounds - adjusted | more
         assert all(values.shape == shape for values in columns.values())
         assert all(np.isfinite(columns[name]).all() for name in set(columns) - {"finding", "subjects_needed"})
     assert (found.by_group["subjects"] == 25).all()
