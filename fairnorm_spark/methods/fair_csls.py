@@ -19,7 +19,6 @@ from fairnorm_spark.stats.similarity import Similarity, row_dots, score_matrix, 
 MAX_SAMPLES = 10_000
 MAX_GROUPS = 1_000
 MAX_PER_SUBJECT = 8  # in each role
-TOP = 10  # the scores that a sample's `neighbours` is the mean of
 FOLDS = 5
 WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # λ
 RIDGES = (0.1, 1.0, 10.0, 100.0)  # in units of the embeddings' mean variance
@@ -53,9 +52,12 @@ class GroupOffsets:
 
 def fit_offsets(
     similarity: Similarity, vectors: Floats, neighbours: Floats, subjects: Ints, groups: Ints,
-    probes: Bools | None, *, fit_fmr: float, alpha: float, seed: int,
+    probes: Bools | None, *, fit_fmr: float, alpha: float, seed: int, top: int = 10,
 ) -> GroupOffsets:  # fmt: skip
-    """Fit `fair-csls` on a cohort's `prepared` vectors. `neighbours` leave out each sample's own subject."""
+    """Fit `fair-csls` on a cohort's `prepared` vectors.
+
+    `neighbours` are the means of each sample's `top` scores against other subjects.
+    """
     count = int(groups.max(initial=0)) + 1
     if count > MAX_GROUPS:
         raise UnfitError(f"has {count:,} groups, and at most {MAX_GROUPS:,} can be fitted")
@@ -64,7 +66,7 @@ def fit_offsets(
     rng = np.random.default_rng(seed)
     subjects = np.unique(subjects, return_inverse=True)[1]
     rows = _capped(subjects if probes is None else 2 * subjects + probes, rng)
-    cohort = _Cohort(similarity, vectors, neighbours, subjects, probes, rows)
+    cohort = _Cohort(similarity, vectors, neighbours, subjects, probes, rows, top)
     found = [cohort.pairs(rows[part], fit_fmr, rng) for _, part in positions_by_code(groups[rows])]
     impostors, genuines = ([each[kind] for each in found if each] for kind in (0, 1))
     if not any(len(each.scores) for each in impostors):
@@ -126,23 +128,23 @@ class _Cohort:
 
     def __init__(
         self, similarity: Similarity, vectors: Floats, neighbours: Floats, subjects: Ints,
-        probes: Bools | None, rows: Ints,
+        probes: Bools | None, rows: Ints, top: int,
     ):  # fmt: skip
         self.similarity, self.vectors, self.neighbours = similarity, vectors, neighbours
         self.subjects, self.probes, self.size = subjects, probes, len(rows)
         # The subjects of each sample's neighbours, and how much each neighbour adds to their mean.
-        self.nearest, self.lifts = np.zeros((len(vectors), TOP), int), np.zeros((len(vectors), TOP))
-        if len(vectors) - np.bincount(subjects).max(initial=0) <= TOP:
+        self.nearest, self.lifts = np.zeros((len(vectors), top), int), np.zeros((len(vectors), top))
+        if len(vectors) - np.bincount(subjects).max(initial=0) <= top:
             return
         for part in slices(len(rows), _ROWS):
             scores = score_matrix(similarity, vectors[rows[part]], vectors)
             scores[subjects[rows[part], None] == subjects] = -np.inf
-            columns = np.argpartition(scores, -TOP - 1, axis=1)[:, -TOP - 1 :]
+            columns = np.argpartition(scores, -top - 1, axis=1)[:, -top - 1 :]
             spare, best = np.hsplit(np.take_along_axis(scores, columns, axis=1), [1])
             # If these samples are part of a larger cohort, the next neighbour there is that much closer.
             spare = spare + neighbours[rows[part], None] - best.mean(axis=1, keepdims=True)
             self.nearest[rows[part]] = subjects[columns[:, 1:]]
-            self.lifts[rows[part]] = np.maximum(best - spare, 0) / TOP
+            self.lifts[rows[part]] = np.maximum(best - spare, 0) / top
 
     def pairs(self, rows: Ints, fmr: float, rng: np.random.Generator) -> tuple[_Pairs, _Pairs] | None:
         """Return one group's impostor pairs, thinned, and its genuine pairs. None if it has no pair."""

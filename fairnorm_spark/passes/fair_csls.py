@@ -56,7 +56,15 @@ class FitFairCsls(Pass[Block, GroupOffsets]):
         try:
             with threadpool_limits(1):  # one thread adds in one order
                 return fit_offsets(
-                    table.similarity, vectors, means, subjects, groups, probes, seed=self.seed, **settings
+                    table.similarity,
+                    vectors,
+                    means,
+                    subjects,
+                    groups,
+                    probes,
+                    seed=self.seed,
+                    top=self.neighbours.top or 1,
+                    **settings,
                 )
         except UnfitError as error:
             raise InputError(

@@ -1,6 +1,6 @@
 """Compare `csls` and `fair-csls` with the baseline over subject-disjoint splits, and print Markdown.
 
-python -m tests.benchmarks.label_free [--splits 7] [--first 0] [--fmr 1e-3] [--only TEXT]
+python -m tests.benchmarks.label_free [--splits 7] [--first 0] [--fmr 1e-3] [--top 10] [--only TEXT]
 
 Each split puts a random half of each group's subjects in the cohort. Pairs lie within a group. "Roles" is
 the protocol of `tests.benchmarks.methods`; "plain" is all against all, with at most five samples a subject.
@@ -21,7 +21,6 @@ from fairnorm_spark.stats.similarity import prepared
 from tests.benchmarks.methods import Pairs, cohort_subjects, judge, medians, print_table
 from tests.shared_data import LFW
 
-TOP = 10
 MATCHERS = {"dlib": "all", "FaceNet": "facenet"}
 UNEVEN = (40, 25, 15, 10, 6, 4)
 MANY = tuple(1 / rank for rank in range(2, 22))
@@ -111,14 +110,14 @@ def populations():
         yield f"Synthetic, {len(shares)} uneven groups (fair)", partial(synthetic, shares, 0.0)
 
 
-def neighbours(people, cohort):
+def neighbours(people, cohort, top):
     """Each sample's mean of its highest scores against the cohort's other subjects."""
     means = np.empty(len(people.vectors))
     vectors, references = people.vectors.astype(np.float32), cohort.vectors.astype(np.float32)
     for part in slices(len(means), 512):
         scores = vectors[part] @ references.T
         scores[people.subjects[part, None] == cohort.subjects] = -np.inf
-        means[part] = np.partition(scores, -TOP, axis=1)[:, -TOP:].mean(axis=1)
+        means[part] = np.partition(scores, -top, axis=1)[:, -top:].mean(axis=1)
     return means
 
 
@@ -140,14 +139,14 @@ def judged(pairs, offsets, fmr):
     return judge(pairs, decisions, fmr)
 
 
-def trials(population, seeds, fmr):
+def trials(population, seeds, fmr, top):
     for seed in seeds:
         test, cohort = population(seed).halves(seed)
         fitted = fit_offsets(
-            "cosine", cohort.vectors, neighbours(cohort, cohort), cohort.subjects, cohort.groups,
-            cohort.probes, fit_fmr=fmr, alpha=0.5, seed=seed,
+            "cosine", cohort.vectors, neighbours(cohort, cohort, top), cohort.subjects, cohort.groups,
+            cohort.probes, fit_fmr=fmr, alpha=0.5, seed=seed, top=top,
         )  # fmt: skip
-        near, pairs = neighbours(test, cohort), pairs_by_group(test)
+        near, pairs = neighbours(test, cohort, top), pairs_by_group(test)
         methods = {
             "baseline": 0 * near,
             "csls": near,
@@ -172,6 +171,7 @@ def cells(rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--top", type=int, default=10)
     parser.add_argument("--splits", type=int, default=7)
     parser.add_argument("--first", type=int, default=0, help="the first split's seed")
     parser.add_argument("--fmr", type=float, default=1e-3)
@@ -181,7 +181,7 @@ def main():
     print_table(
         ["Set", "Baseline WERM", "TMR", "`csls` WERM", "ΔTMR", "`fair-csls` WERM", "ΔTMR", "Wins", "λ"],
         [
-            [title, *cells(pd.DataFrame(trials(population, seeds, args.fmr)))]
+            [title, *cells(pd.DataFrame(trials(population, seeds, args.fmr, args.top)))]
             for title, population in populations()
             if args.only in title
         ],

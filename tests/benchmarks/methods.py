@@ -16,6 +16,7 @@ import pandas as pd
 from sklearn.cluster import KMeans
 
 from fairnorm_spark.methods.base import FitOptions, GroupMethod, GroupScores
+from fairnorm_spark.methods.fair_csls import fit_offsets
 from fairnorm_spark.methods.fitting import fit_curves
 from fairnorm_spark.methods.registry import METHODS, PAPER_METHODS
 from fairnorm_spark.stats.distribution import Distribution
@@ -127,14 +128,36 @@ def by_sample_methods(pairs, own, cohort, vectors, offsets):
         "M1.1": z_scores(scores, gallery @ vectors[own.probe].T),
         "M2": t_norm,
         "M2.1": z_scores(scores.T, probe @ vectors[own.gallery].T).T,
-        "FSN": scores - (offsets[pairs.gallery][:, None] + offsets[pairs.probe]) / 2,
+        **{
+            name: scores - (own[pairs.gallery][:, None] + own[pairs.probe]) / 2
+            for name, own in offsets.items()
+        },
         "snorm": (z_norm + t_norm) / 2,
         "asnorm": (z_scores(scores, top_of_gallery) + z_scores(scores.T, top_of_probe).T) / 2,
     }
 
 
-def lfw_splits(splits, fmr):
+def label_free_offsets(samples, in_cohort, vectors, fmr, seed):
+    """For every sample, its offset under `csls` and under `fair-csls`."""
+    cohort, subjects = samples[in_cohort], samples.subject.to_numpy()
+    scores = np.where(subjects[:, None] == subjects[in_cohort], -np.inf, vectors @ vectors[in_cohort].T)
+    near = np.partition(scores, -10, axis=1)[:, -10:].mean(axis=1)
+    described = (
+        subjects[in_cohort],
+        pd.factorize(cohort.gender, sort=True)[0],
+        (cohort.role == "probe").to_numpy(),
+    )
+    fair = fit_offsets(
+        "cosine", vectors[in_cohort], near[in_cohort], *described, fit_fmr=fmr, alpha=0.5, seed=seed
+    )
+    return {"csls": near, "fair-csls": fair.weight * near + fair.of(vectors)}
+
+
+def lfw_splits(splits, fmr, matcher=None):
     samples = pd.concat([pd.read_parquet(LFW / f"{name}.parquet") for name in ("test", "cohort")])
+    if matcher:
+        other = pd.read_parquet(LFW / f"{matcher}.parquet", columns=["sample_id", "embedding"])
+        samples = samples.drop(columns="embedding").merge(other)
     samples = samples.sort_values("sample_id", ignore_index=True)
     samples["subject"] = pd.factorize(samples.subject_id)[0]
     vectors = np.stack(samples.embedding).astype(float)
@@ -152,7 +175,8 @@ def lfw_splits(splits, fmr):
         }
         for name, decisions in by_group_methods(test, summaries, fmr):
             yield {"split": seed, "method": name, **judge(test, decisions, fmr)}
-        offsets = cluster_offsets(cohort, vectors, fmr)
+        offsets = {"FSN": cluster_offsets(cohort, vectors, fmr)}
+        offsets |= label_free_offsets(samples, in_cohort.to_numpy(), vectors, fmr, seed)
         found = {
             group: by_sample_methods(test[group], cohort[group], cohort, vectors, offsets) for group in test
         }
@@ -253,7 +277,8 @@ def main():
     parser.add_argument("--fmr", type=float, default=1e-3)
     args = parser.parse_args()
     results = {
-        "LFW by gender": pd.DataFrame(lfw_splits(args.splits, args.fmr)),
+        "dlib by gender": pd.DataFrame(lfw_splits(args.splits, args.fmr)),
+        "FaceNet by gender": pd.DataFrame(lfw_splits(args.splits, args.fmr, "facenet")),
         "VoxCeleb by gender": pd.DataFrame(voxceleb_splits(args.splits, args.fmr)),
         "VoxCeleb, USA and UK × gender": pd.DataFrame(voxceleb_splits(args.splits, args.fmr, ["USA", "UK"])),
     }
