@@ -42,6 +42,7 @@ TABLES: dict[str, pa.Schema] = {
             ("threshold_given", pa.bool_()),  # whether the threshold came from outside these pairs
             ("genuines_left_out", pa.int64()),  # never compared, since their samples are in different groups
             *_ADJUSTED_SHARES,
+            ("adjusted_supported", pa.bool_()),  # whether the strata overlap enough to tell
             ("werm_adjusted", pa.float64()),
             *_intervals("werm_adjusted"),
         ]

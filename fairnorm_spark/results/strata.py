@@ -47,7 +47,9 @@ def with_strata(
     weights = [stratum_weights(own, compared, pd.notna(names)) for own in totals]
     held = np.array([own @ (weight > 0) for own, weight in zip(totals, weights, strict=True)])
     whole = np.array([own.sum(axis=1) for own in totals])
-    _warn_of_overlap(list(groups["group"][compared]), [own[compared] for own in totals], weights, warn)
+    supported = _check_overlap(
+        list(groups["group"][compared]), [own[compared] for own in totals], weights, warn
+    )
 
     overall, by_group, strata = [], [], []
     for index, point in enumerate(summary.to_dict("records")):
@@ -60,6 +62,11 @@ def with_strata(
         }
         rates: dict[str, Any] = {"fmr_adjusted": fmr.rate, "fnmr_adjusted": fnmr.rate}
         if config.intervals:
+            measured = tables["groups"][index * len(groups) :][: len(groups)]
+            fmr, fnmr = (
+                own.no_surer_than(*measured[[name, f"{name}_low", f"{name}_high"]].to_numpy(float).T)
+                for name, own in (("fmr", fmr), ("fnmr", fnmr))
+            )
             for name, own in {"fmr_adjusted": fmr, "fnmr_adjusted": fnmr}.items():
                 rates[f"{name}_low"], rates[f"{name}_high"] = own.interval()
             if not np.isnan(werm := figures["werm_adjusted"]):
@@ -76,7 +83,7 @@ def with_strata(
             )
         )
     return tables | {
-        "summary": summary.join(pd.DataFrame(overall).astype(float)),
+        "summary": summary.join(pd.DataFrame(overall).astype(float)).assign(adjusted_supported=supported),
         "groups": tables["groups"].join(pd.concat(by_group, ignore_index=True)),
         "strata": pd.concat(strata),
     }
@@ -101,9 +108,11 @@ def _rows(groups: list[str], strata: list[str | None], counts: Sequence[Floats])
     )
 
 
-def _warn_of_overlap(
+def _check_overlap(
     groups: list[str], totals: Sequence[Floats], weights: Sequence[Floats], warn: Warn
-) -> None:
+) -> bool:
+    """Say whether the strata overlap enough for the adjusted rates to tell anything, and warn if not."""
+    supported = True
     for kind, rate, pairs, weight in zip(
         ("impostor", "genuine"), ("FMR", "FNMR"), totals, weights, strict=True
     ):
@@ -112,6 +121,7 @@ def _warn_of_overlap(
         efficiency = divide_or(np.ones(len(whole)), divide_or(weight**2, pairs, 0).sum(axis=1) * whole, 0)
         poor = (whole > 0) & ((pairs @ (weight > 0) < LEAST_SHARE * whole) | (efficiency < _LEAST_EFFICIENCY))
         if poor.any():
+            supported = False
             how = (
                 f"few of the {kind} pairs of {examples(np.array(groups)[poor], 20)} are like the others'"
                 if weight.any()
@@ -121,3 +131,4 @@ def _warn_of_overlap(
                 f"adjust_for: the strata overlap too little to tell what gap in {rate} remains, since {how}. "
                 "Use fewer attributes or wider bands"
             )
+    return supported

@@ -51,6 +51,7 @@ class _Words:
         self._sign = sign
         genuine, impostor = self(search.scale.genuine[0.5]), self(search.scale.impostor[0.5])
         self.usual = f"Genuine pairs typically score {genuine}, and impostors {impostor}."
+        self.usual += " These scores are distances." * (sign < 0)
 
     def __call__(self, score: float) -> str:
         return f"{0.0 + self._sign * score:.4g}"
@@ -78,19 +79,26 @@ def _duplicate(pair: Row, misfiled: dict[str, Row], words: _Words) -> Row:
 
 def _couples(search: Suspects, clues: Clues, words: _Words) -> Iterator[Row]:
     couples = strongest(as_frame(clues.couples).drop_duplicates(), search.most)
-    likenesses = dict(as_frame(clues.likenesses).itertuples(index=False))
+    known = as_frame(clues.likenesses).groupby("subject").sum()
+    likenesses, sizes = known["likenesses"].to_dict(), known["samples"].to_dict()
     for couple in couples.to_dict("records"):
         counts = [
             likenesses.get(couple[side], 0) + (couple["score"] < search.scale.alike)
             for side in ("first", "second")
         ]
-        other, subject = sorted([couple["gallery_subject_id"], couple["probe_subject_id"]])
+        # The subject to remove is the one with fewer samples. Only those with a genuine pair are counted.
+        sides = {"first": couple["gallery_subject_id"], "second": couple["probe_subject_id"]}
+        (_, other), (fewer, subject) = sorted(
+            (-sizes.get(couple[key], 0), name) for key, name in sides.items()
+        )
         evidence = f"Their one pair scores {words(couple['score'])}."
         if couple["pairs"] > 1:
             share = f"{couple['alike']:,} of their {couple['pairs']:,} pairs"
             evidence = f"{share} look genuine, with a median score of {words(couple['score'])}."
         if more := sum(counts) - 2:
             evidence += f" They also look like other subjects, {counted(more, 'time')} in all."
+        if fewer:
+            evidence += f" Excluding this subject leaves out {counted(-fewer, 'sample')}."
         # A face that is like many others is more likely a common or a poor one than the same as any.
         strength = couple["strength"] - 2 * np.log(counts).sum()
         yield dict(

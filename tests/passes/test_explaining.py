@@ -167,7 +167,28 @@ def test_strata_that_barely_overlap_draw_a_warning(tmp_path, poor):
     samples, runner = population(0, 100, poor, 0), LocalRunner(tmp_path)
     tables = explained(runner, AllPairs(runner.pack(samples)[0], 2), samples, 0.01, QUALITIES, explain=False)
     assert "overlap too little to tell what gap in FMR remains" in tables["warnings"][0]
+    assert not tables["summary"].adjusted_supported[0]
     assert tables["groups"].fmr_adjusted.isna().all() == (poor[1] == 1)
+
+
+def test_strata_that_tell_nothing_leave_the_intervals_as_wide(tmp_path):
+    samples, runner = population(0, 100, (0.0, 0.0), 0), LocalRunner(tmp_path)
+    samples.loc[samples.index[samples.group == "a"][:150], "subject_id"] = "0"  # one has most genuine pairs
+    source = AllPairs(runner.pack(samples, block_size=1024)[0], 2)
+    groups = explained(runner, source, samples, 0.01, QUALITIES, intervals=True, explain=False)["groups"]
+    for rate in ("fmr", "fnmr"):
+        measured, adjusted = (
+            groups[f"{name}_high"] - groups[f"{name}_low"] for name in (rate, f"{rate}_adjusted")
+        )
+        assert (adjusted > 0.9 * measured).all() and np.allclose(groups[rate], groups[f"{rate}_adjusted"])
+
+
+def test_of_two_ids_the_one_with_fewer_samples_is_named(run):
+    samples = people(2, 90, length=48)
+    own = samples.index[samples.subject_id == samples.subject_id.value_counts().index[0]]
+    samples.loc[own[:2], "subject_id"] = "a second id"
+    (row,) = run("float32 tiles", samples, None, 0.01)["suspects"].itertuples()
+    assert row.subject_id == "a second id" and "leaves out 2 samples" in row.evidence
 
 
 def test_chance_gives_errors_to_people_by_their_pairs():

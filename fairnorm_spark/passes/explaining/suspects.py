@@ -31,7 +31,7 @@ _SAMPLE = ["subject", "subject_id", "sample_id"]
 class Clues(Additive):
     duplicates: Rows  # pairs of samples
     couples: Rows  # pairs of subjects whose samples mostly look like one person's, each by one of its pairs
-    likenesses: Rows  # how many couples each subject is in whose median is `alike`
+    likenesses: Rows  # how many couples each subject is in whose median is `alike`, and its samples
     samples: Rows  # each sample's genuine scores, and its best likeness to another subject
 
 
@@ -82,7 +82,7 @@ class Suspects(ErrorPass[Clues]):
         named = named_pairs(chunk, middle[chosen], {name: own[chosen] for name, own in columns.items()})
         ends = np.concatenate([own[middle.score >= self.scale.alike] for own in subjects.values()])
         subject, likenesses = np.unique(ends, return_counts=True)
-        return [named], [pa.table({"subject": subject, "likenesses": likenesses})]
+        return [named], [pa.table({"subject": subject, "likenesses": likenesses, "samples": 0 * likenesses})]
 
     def is_full(self, state: Clues) -> bool:
         return sum(len(table) for rows in vars(state).values() for table in rows) > HELD_ROWS
@@ -111,6 +111,8 @@ class Suspects(ErrorPass[Clues]):
         duplicates, couples, likenesses, samples = self._reduced(part)
         likenesses = likenesses[likenesses["subject"].isin([*couples["first"], *couples["second"]])]
         samples = samples[samples["genuines"] > 0]
+        sizes = samples["subject"][samples["subject"].isin([*couples["first"], *couples["second"]])]
+        likenesses = pd.concat([likenesses, pd.DataFrame({"subject": sizes, "likenesses": 0, "samples": 1})])
         own, whole = (
             samples[["genuines", "total"]],
             samples.groupby("subject")[["genuines", "total"]].transform("sum"),

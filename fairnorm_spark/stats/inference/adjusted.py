@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaincinv, stdtrit
@@ -10,7 +10,7 @@ from scipy.special import gammaincinv, stdtrit
 from fairnorm_spark.stats.arrays import Bools, Floats
 from fairnorm_spark.stats.inference.evidence import Buckets, Counts, Evidence, Squares
 from fairnorm_spark.stats.inference.intervals import Point, intervals
-from fairnorm_spark.stats.inference.rates import TAIL, Z, divide_or
+from fairnorm_spark.stats.inference.rates import TAIL, Z, divide_or, wilson
 
 BUCKETS = 64
 
@@ -22,25 +22,32 @@ class Adjusted:
     rate: Floats
     variance: Floats
     step: Floats  # the most that one more error could add to the rate
+    most_trials: Floats
 
     def of(self, groups: Bools) -> Adjusted:
-        return Adjusted(self.rate[groups], self.variance[groups], self.step[groups])
+        return Adjusted(self.rate[groups], self.variance[groups], self.step[groups], self.most_trials[groups])
+
+    def no_surer_than(self, rate: Floats, low: Floats, high: Floats) -> Adjusted:
+        """Allow for as much noise as the unadjusted interval, which knows when few people make the errors."""
+        ends = [divide_or(Z * Z * end * (1 - end), (end - rate) ** 2, np.inf) for end in (low, high)]
+        trials = np.minimum(*(np.where(own > 0, own, np.inf) for own in ends))  # Wilson's bounds, solved
+        return replace(self, most_trials=trials)
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Return Fay and Feuer's gamma interval for a weighted sum of counts."""
+        """Return Fay and Feuer's gamma interval for weighted counts, or Wilson's where that is wider."""
 
         def quantile(mean: Floats, variance: Floats, level: float) -> Floats:
             ends: Floats = divide_or(variance, mean, 0) * gammaincinv(divide_or(mean**2, variance, 1), level)
-            return ends + 0 * mean
+            return ends + 0 * mean  # NaN stays NaN
 
-        high = quantile(self.rate + self.step, self.variance + self.step**2, 1 - TAIL)
-        return quantile(self.rate, self.variance, TAIL), np.minimum(high, 1)
+        low, high = wilson(self.rate, np.minimum(self.most_trials, 1e18))
+        high = np.maximum(high, quantile(self.rate + self.step, self.variance + self.step**2, 1 - TAIL))
+        return np.minimum(low, quantile(self.rate, self.variance, TAIL)), np.minimum(high, 1)
 
     @property
     def trials(self) -> Floats:
         """How many independent pairs would tell as much."""
-        trials: Floats = (self.rate + self.step) / (self.variance + self.step**2)
-        return trials
+        return np.minimum((self.rate + self.step) / (self.variance + self.step**2), self.most_trials)
 
 
 def stratum_weights(pairs: Floats, compared: Bools, usable: Bools) -> Floats:
@@ -62,7 +69,10 @@ def adjusted(errors: Floats, pairs: Floats, weights: Floats, sides: int) -> Adju
     known = np.where(weights.any() & (totals[:, weights > 0] > 0).all(axis=1), 1, np.nan)
     clustering = divide_or(variance, binomial, 1)
     return Adjusted(
-        rates @ weights * known, variance * student**2, steps.max(axis=1) * clustering * student**2
+        rates @ weights * known,
+        variance * student**2,
+        steps.max(axis=1) * clustering * student**2,
+        np.full(len(known), np.inf),
     )
 
 
