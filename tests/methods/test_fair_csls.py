@@ -101,7 +101,7 @@ def test_a_pair_is_not_its_own_neighbour():
     vectors, subjects, _ = people([60], [0], seed=0, each=1)
     rows = np.arange(60)
     near = neighbours(vectors, vectors, np.eye(60, dtype=bool))
-    cohort = fair_csls._Cohort("cosine", vectors, near, subjects, None, rows)
+    cohort = fair_csls._Cohort("cosine", vectors, near, subjects, None, rows, 10)
     pairs, _ = cohort.pairs(rows, FMR, np.random.default_rng(0))
     both = (rows == pairs.first[:, None]) | (rows == pairs.second[:, None])
     expected = sum(neighbours(vectors[side], vectors, both) for side in (pairs.first, pairs.second)) / 2

@@ -71,4 +71,4 @@ def neighbour_factor(false_matches: float) -> float:
 
 def bucket_count(groups: int) -> int:
     """Return a power of two, so that any two audits' buckets can be merged into the same ones."""
-    return min(4096, max(64, 1 << (32_768 // groups).bit_length() - 1))
+    return min(4096, max(64, 1 << (32_768 // int(groups)).bit_length() - 1))
