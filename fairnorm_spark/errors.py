@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad input or config. The message names the table, the cause and, where it can, the fix."""
 
 
+class EmptyTableError(InputError):
+    """A table has no rows."""
+
+
 def examples(values: Iterable[object], limit: int = EXAMPLES) -> str:
     """The first few values, quoted, so that spaces and control characters show."""
     shown = [repr(str(value)[:80]) for value in islice(values, limit + 1)]

@@ -249,6 +249,11 @@ class Protocol(PairTables):
     max_samples: Count | None = None
 
     @property
+    def across_groups(self) -> bool:
+        """Whether tiles join different groups. Under `group_side`, each holds the whole other side."""
+        return self.cross_group and self.group_side == "both"
+
+    @property
     def draws(self) -> list[Draw]:
         return [draw for draw in (self.pairs, self.cohort_pairs) if isinstance(draw, Draw)]
 

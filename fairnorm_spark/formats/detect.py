@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.errors import EmptyTableError, InputError, examples
 from fairnorm_spark.formats.arrays import read_matrix
 from fairnorm_spark.formats.csv_table import find_header, read_csv
 from fairnorm_spark.formats.folders import Read, list_files, read_parts, spark_reads_all, visible
@@ -50,7 +50,7 @@ class Source:
                 yield rows
             request.numbers.finish()
         if not count:
-            raise FileError(f"{self.location} is empty: it has no rows.")
+            raise FileError(f"{self.location} is empty: it has no rows.") from EmptyTableError()
 
 
 def detect(source: Location, request: Request, format: str | None) -> tuple[Source, list[Location]]:

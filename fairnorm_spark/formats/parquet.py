@@ -9,7 +9,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairnorm_spark.errors import InputError
+from fairnorm_spark.errors import EmptyTableError, InputError
 from fairnorm_spark.formats.column_types import (
     canonical_text,
     dense_vectors,
@@ -85,7 +85,7 @@ def check_parquet(source: Location, files: list[Location], request: Request | No
         if its_names != names[0]:
             raise different_columns(distinct[0].file, names[0], footer.file, its_names)
     if not any(sum(footer.sizes) for footer in found):
-        raise InputError(f"{source} is empty: it has no rows.")
+        raise EmptyTableError(f"{source} is empty: it has no rows.")
     return [footer.arrow_schema for footer in distinct]
 
 

@@ -28,7 +28,7 @@ _MAX_LENGTH = 512  # of longer embeddings, fewer are taken
 class FitFairCsls(Pass[Block, GroupOffsets]):
     table: Blocks
     neighbours: NeighbourReference
-    classes: Sequence[int]  # of each group code, in an order that the test set's labels do not change
+    classes: Sequence[int]  # of each group code, in an order that no test label changes; −1 if left out
     options: FitOptions
     seed: int
     kernel: KernelSetting
@@ -75,7 +75,7 @@ class FitFairCsls(Pass[Block, GroupOffsets]):
         """Take subjects in a seeded order, evenly from the groups, until there are enough samples."""
         most = fair_csls.MAX_SAMPLES * _MAX_LENGTH // max(self.table.length, _MAX_LENGTH)
         found = pd.DataFrame()
-        for block in self.table.blocks:
+        for block in (block for block in self.table.blocks if self.classes[block.group] >= 0):
             rows, usable = block.rows(), np.arange(block.usable)
             own = pd.DataFrame(
                 {"subject": rows.subject[usable], "id": rows.sample_id[: block.usable].to_pylist()}

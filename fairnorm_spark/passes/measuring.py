@@ -48,6 +48,11 @@ class OperatingPoint:
     threshold: float  # on the scale of the normalizer's decisions
     given: bool  # whether the threshold came from outside these pairs
 
+    @property
+    def fixed(self) -> bool:
+        """Whether the threshold is the system's or its model's own, and so carries no noise."""
+        return self.given and self.target_fmr is None
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -66,6 +71,7 @@ class Measurement:
     subjects: Ints | None  # by group, if they were counted
     extremes: Range | None  # of the decisions beyond the sample's, by [normalizer, genuine, group]
     followed: Sequence[tuple[ErrorPass[Any], list[Any]]] = ()  # each with what it finished under its keys
+    found_on: Measurement | None = None  # where the thresholds were found, if not on these pairs
 
 
 def measure(

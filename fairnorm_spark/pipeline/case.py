@@ -11,13 +11,17 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case
 from fairnorm_spark.config.policy import DEPLOYED
-from fairnorm_spark.config.schema import Draw
 from fairnorm_spark.errors import examples
 from fairnorm_spark.labels import PAIR_IDS
 from fairnorm_spark.methods.model_files import write_model
 from fairnorm_spark.passes.measuring import Measurement
-from fairnorm_spark.passes.uncompared import GenuinesAcross
-from fairnorm_spark.pipeline.dataset import Comparisons, Dataset, check_tables, score_frame
+from fairnorm_spark.pipeline.dataset import (
+    Comparisons,
+    Dataset,
+    check_tables,
+    count_genuines_across,
+    score_frame,
+)
 from fairnorm_spark.pipeline.deployed import as_normalizer, check_fits, describe
 from fairnorm_spark.pipeline.explaining import check_explainable, with_explanations
 from fairnorm_spark.pipeline.fitting import Fitted, fit_methods, load_for
@@ -33,7 +37,6 @@ from fairnorm_spark.results.measured import Tables
 from fairnorm_spark.spark.normalizing import normalized
 from fairnorm_spark.spark.scoring import public_columns
 from fairnorm_spark.spark.tables import selected
-from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
 from fairnorm_spark.storage.uris import safe_name
 
@@ -96,7 +99,7 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
     if thresholds_of:
         like = thresholds_of.measured
         _warn_of_refitting(job, thresholds_of.job.case, fitted)
-    _count_genuines_across(job, test)
+    count_genuines_across(job, test)
     measured = measure_methods(
         job, test, fitted, like=like, intervals=config.intervals, curves=True, explain=True
     )
@@ -104,7 +107,7 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
         tables = figures.rate_tables(case, measured, journal.genuines_across) | figures.curve_tables(measured)
         tables = with_explanations(job, test, measured, tables)
         if measured.evidence:
-            tables["buckets"] = bucket_table(measured.evidence, tables["summary"], measured.groups)
+            tables["buckets"] = bucket_table(measured)
     figures.warn_of_figures(tables, measured, journal.warn)
     tables = figures.as_stored(case, tables | {"repeats": _over_repeats(job, tables["summary"], like)})
     models = _write_models(job, fitted, measured, output.staging) if output else {}
@@ -143,25 +146,16 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
 
 
 def _warn_of_refitting(job: CaseRun, source: Case, fitted: Mapping[str, Fitted]) -> None:
-    by_group = [
-        name for name in job.case.methods[1:] if not (model := fitted[name].model) or model.needs_group
-    ]
-    if by_group and source.protocol.group_by != job.case.protocol.group_by:
+    def uses_groups(name: str) -> bool:
+        kinds = {profile.kind for profile in job.case.profiles_of(name)}
+        return not (model := fitted[name].model) or model.needs_group or bool(kinds & {"fair", "cluster"})
+
+    by_group, keys = list(filter(uses_groups, job.case.methods[1:])), ("group_by", "bands", "group_side")
+    if by_group and any(getattr(source.protocol, key) != getattr(job.case.protocol, key) for key in keys):
         job.journal.warn(
             f"{examples(by_group, 25)} take their thresholds from {source.protocol_name!r}, but are "
             "fitted to this protocol's own groups. To see one model under every grouping, audit it as `model`"
         )
-
-
-def _count_genuines_across(job: CaseRun, test: Comparisons) -> None:
-    """Record the genuine pairs that a protocol never compares, because it pairs samples within groups."""
-    protocol, table = job.case.protocol, test.tables.embeddings
-    within_groups = isinstance(protocol.pairs, Draw) or not (protocol.pairs or protocol.cross_group)
-    if table and test.blocks and test.mixed and within_groups:
-        counting = GenuinesAcross(test.blocks, len(test.groups), job.config.on_invalid == "reject")
-        with job.journal.stage("checking the tables"):
-            counts = total(job.cluster.run_by_key(counting, test.blocks).values())
-        job.journal.leave_out_across(table, dict(zip(test.groups, counts.tolist(), strict=True)))
 
 
 def _over_repeats(job: CaseRun, first: pd.DataFrame, like: Measurement | None) -> pd.DataFrame:

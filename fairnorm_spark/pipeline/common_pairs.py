@@ -49,7 +49,7 @@ def common_pairs(system: Audited, reference: Audited) -> tuple[Population, Popul
 
 
 def keyed_pairs(audited: Audited, *, only_genuines: bool = False) -> DataFrame:
-    """Make a score frame with each pair's `key`, which is the same in either order, and its `cell`."""
+    """Make a score frame with each pair's `key` and its `cell`."""
     job, test = audited.job, audited.test
     if table := test.tables.scores:
         frame = score_frame(job, test).withColumn("genuine", table.is_genuine())
@@ -66,15 +66,20 @@ def _keyed(audited: Audited, frame: DataFrame) -> DataFrame:
     groups = F.array_sort(F.array(*(_group(audited, f"{side}_group") for side in SIDES)))
     return with_own_ids(audited.job, audited.test, frame).withColumns(
         {
-            "key": _key(),
+            "key": _key(audited),
             "facts": F.struct("genuine", groups.alias("groups")),
             "cell": F.when(F.col("gallery_group") == F.col("probe_group"), F.col("gallery_group")),
         }
     )
 
 
-def _key() -> Column:
-    return F.array_sort(F.array(*PAIR_IDS))
+def _key(audited: Audited) -> Column:
+    """Name a pair by its ids, in either order, unless the order decides its group."""
+    return (
+        F.array_sort(F.array(*PAIR_IDS))
+        if audited.job.case.protocol.group_side == "both"
+        else F.array(*PAIR_IDS)
+    )
 
 
 def _group(audited: Audited, column: str) -> Column:
@@ -133,11 +138,11 @@ def _among_samples(audited: Audited, keys: DataFrame) -> DataFrame:
     )
     copied = protocol.group_side != "both"
     samples = samples.withColumn("name", F.regexp_replace("id", COPY_SUFFIX, "") if copied else F.col("id"))
-    frame = keys.select(F.explode(F.array("key", F.reverse("key"))).alias("names"))
+    frame = keys.select(F.explode(F.array("key", *[F.reverse("key")] * (not copied))).alias("names"))
     for place, side in enumerate(SIDES):
         own = samples.toDF(*(f"{side}_{name}" for name in samples.columns))
         frame = frame.join(own, F.col("names")[place] == F.col(f"{side}_name"), "inner")
-    across = F.lit(protocol.cross_group and not copied)
+    across = F.lit(protocol.across_groups)
     frame = frame.where(meets(samples.columns) & (across | (F.col("gallery_group") == F.col("probe_group"))))
     return _keyed(
         audited, frame.withColumn("genuine", F.col("gallery_subject_id") == F.col("probe_subject_id"))
@@ -171,7 +176,7 @@ def _only_pairs(audited: Audited, shared: DataFrame) -> Population:
     if table := audited.test.tables.scores:
         return Population(
             scores=table.with_frame(
-                table.frame.join(shared, _key() == F.col("key"), "left_semi").where(
+                table.frame.join(shared, _key(audited) == F.col("key"), "left_semi").where(
                     table.usable_score().isNotNull()
                 )
             )

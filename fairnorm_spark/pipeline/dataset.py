@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from fairnorm_spark.config.schema import Draw
 from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.labels import SIDES, label_columns
 from fairnorm_spark.methods.base import ROLES, TAGS, Profile, score_range
@@ -21,6 +22,7 @@ from fairnorm_spark.pairs.packing import Packing
 from fairnorm_spark.pairs.scores import profile_columns
 from fairnorm_spark.pairs.shards import ReadSummary, Shards
 from fairnorm_spark.passes.census import TableCensus
+from fairnorm_spark.passes.uncompared import GenuinesAcross
 from fairnorm_spark.pipeline.inputs import (
     Inputs,
     Population,
@@ -35,6 +37,7 @@ from fairnorm_spark.protocols.one_sided import with_original_ids
 from fairnorm_spark.spark import sources
 from fairnorm_spark.spark.scoring import score_chunks
 from fairnorm_spark.spark.tables import INVALID_HINT, Table, count_spellings, with_groups
+from fairnorm_spark.stats.sums import total
 
 FAILURE = "failure to acquire"
 # False matches of all methods that one tile may hold in memory.
@@ -161,7 +164,7 @@ def load(job: CaseRun, compared: Comparisons, *, pairs: bool = True) -> Comparis
         source = _score_listed(job, compared, tables.pairs, blocks)
     elif blocks and not (tables.scores or tables.pairs):
         reject = config.on_invalid == "reject"
-        source = AllPairs(blocks, groups, job.case.protocol.cross_group, reject, config.kernel)
+        source = AllPairs(blocks, groups, job.case.protocol.across_groups, reject, config.kernel)
     return replace(compared, blocks=blocks, source=source)
 
 
@@ -284,6 +287,17 @@ def _record(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummar
     for count, noun in ((found.repeated, "repeated pair"), (found.self_pairs, "self pair")):
         if count:
             job.journal.warn(f"{table.name}: {counted(count, noun)}, kept")
+
+
+def count_genuines_across(job: CaseRun, test: Comparisons) -> None:
+    """Record the genuine pairs that a protocol never compares, because it pairs samples within groups."""
+    protocol, table = job.case.protocol, test.tables.embeddings
+    within_groups = isinstance(protocol.pairs, Draw) or not (protocol.pairs or protocol.cross_group)
+    if table and test.blocks and test.mixed and within_groups:
+        counting = GenuinesAcross(test.blocks, len(test.groups), job.config.on_invalid == "reject")
+        with job.journal.stage("checking the tables"):
+            counts = total(job.cluster.run_by_key(counting, test.blocks).values())
+        job.journal.leave_out_across(table, dict(zip(test.groups, counts.tolist(), strict=True)))
 
 
 def oriented(job: CaseRun, table: Table, grouping: Grouping, sides: Sequence[str] = SIDES) -> DataFrame:

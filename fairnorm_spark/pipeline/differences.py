@@ -37,6 +37,11 @@ def system_differences(system: Audited, reference: Audited) -> pd.DataFrame:
                 f"the comparison with {name!r} rests on the {counted(_pairs(system), 'pair')} that both "
                 f"scored, of this system's {whole[0]:,} and its {whole[1]:,}"
             )
+        if _pairs(system) != _pairs(reference):
+            job.journal.warn(
+                f"this system and {name!r} repeat some pairs differently, as when one has both orders. "
+                "Each rate is over its own rows, and WERM's difference has no interval"
+            )
         changed = _changed_genuines(system, reference, points)
         rows = difference_table(job.case, system.measured, reference.measured, points, changed)
     return rows.assign(reference_system=name)
@@ -74,10 +79,7 @@ def _on_part(audited: Audited, tables: Population) -> Audited:
     if not (part.source and part.source.sizes().impostors.any()):
         raise InputError(f"{job.case.label}: it has no impostor pair in common with the reference system.")
     measured = measure_methods(job, part, fitted, like=audited.measured, intervals=job.config.intervals)
-    # The thresholds were found on nearly these pairs, so they carry the same noise.
-    given = {(point.method, point.target_fmr): point.given for point in audited.measured.points}
-    points = [replace(point, given=given[point.method, point.target_fmr]) for point in measured.points]
-    return Audited(job, part, fitted, replace(measured, points=points))
+    return Audited(job, part, fitted, measured)
 
 
 def _changed_genuines(system: Audited, reference: Audited, points: Sequence[Point]) -> Changed:
@@ -90,18 +92,18 @@ def _changed_genuines(system: Audited, reference: Audited, points: Sequence[Poin
             [own.normalizer for own in audited.fitted.values()], audited.test.profiles, decisions=True
         )
         accepted = [F.col(f"decisions.n{methods.index(key[0])}") >= thresholds[key] for key in points]
-        # A repeated pair is one row here, with the number of its copies that are accepted.
+        # A pair that is repeated, or given in both orders, is one row here, with the share that is accepted.
+        shares = F.array(*(F.count_if(own) / F.count("*") for own in accepted)).alias(side)
         counts = (
             pairs.withColumn("decisions", decisions)
             .groupBy("key", "cell")
-            .agg(F.array(*map(F.count_if, accepted)).alias(side))
+            .agg(shares, F.count("*").alias(f"{side}_rows"))
         )
         frames.append(counts if side == "new" else counts.drop("cell"))
-    changes = (
-        frames[0]
-        .join(frames[1], "key", "inner")
-        .select("cell", F.posexplode(F.zip_with("new", "old", lambda a, b: a - b)))
+    moved = F.zip_with(
+        "new", "old", lambda new, old: F.round((new - old) * F.least("new_rows", "old_rows")).cast("long")
     )
+    changes = frames[0].join(frames[1], "key", "inner").select("cell", F.posexplode(moved))
     gained, lost = (F.sum(F.greatest(sign * F.col("col"), F.lit(0))) for sign in (1, -1))
     rows = changes.where(F.col("col") != 0).groupBy("pos", "cell").agg(gained, lost).collect()
     return {(points[row[0]], row[1]): (row[2], row[3]) for row in rows}

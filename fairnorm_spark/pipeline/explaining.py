@@ -104,7 +104,7 @@ def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreS
         means = np.average([own for own in rows if len(own)], axis=0, weights=weights)
         found.append(dict(zip(QUANTILES.tolist(), means.tolist(), strict=True)))
     perfect = {"cosine": 1.0, "euclidean": 0.0}.get(case.system.similarity) if case.of_embeddings else None
-    met = sum(people) if case.protocol.cross_group else np.average(people, weights=people)
+    met = sum(people) if case.protocol.across_groups else np.average(people, weights=people)
     return ScoreScale(found[0], found[1], perfect, float(met))
 
 

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
 from fairnorm_spark.methods.normalizer import GroupNormalizer, Normalizer
-from fairnorm_spark.pipeline.dataset import Comparisons, check_tables, score_frame
+from fairnorm_spark.pipeline.dataset import Comparisons, check_tables, count_genuines_across, score_frame
 from fairnorm_spark.pipeline.fitting import fit_methods, load_for
 from fairnorm_spark.pipeline.inputs import Inputs, Population
 from fairnorm_spark.pipeline.pair_lists import protocol_inputs
@@ -31,6 +31,10 @@ def fused_inputs(job: CaseRun, repeat: int) -> Inputs:
         tests.append(_converted(member, method, dataset.test, fitted[method].normalizer))
         if case.has_cohort_pairs:
             cohorts.append(_converted(member, method, dataset.cohort, fitted[method].normalizer))
+        count_genuines_across(member, dataset.test)
+        journal.genuines_across = max(
+            journal.genuines_across, member.journal.genuines_across, key=lambda own: sum(own.values())
+        )
         for text in member.journal.warnings:
             journal.warn(text)
         journal.inputs += member.journal.inputs

@@ -82,4 +82,9 @@ def measure_methods(
     for kernel in measured.kernels:
         if config.kernel == "int8" and not kernel.startswith("int8"):
             job.journal.warn(f"the int8 kernel was asked for, but some executors used {kernel}")
-    return measured
+    if not like:
+        return measured
+    # A method that only follows a fixed threshold's FMR has no fixed threshold here either.
+    fixed = {point.method for point in like.points if point.fixed}
+    points = [replace(p, given=p.target_fmr is not None or p.method in fixed) for p in measured.points]
+    return replace(measured, points=points, found_on=like.found_on or like)

@@ -43,7 +43,9 @@ def _folds(job: CaseRun, cohort: Population, methods: list[str]) -> list[pd.Data
     settings = {"on_missing_cohort": "pooled", "fit_fmr": job.case.fit_options.fit_fmr}
     first = [] if job.case.system.threshold is not None else job.config.targets(job.case.system)[:1]
     settings |= {"fmr": first or None, "min_cohort_subjects": job.config.min_cohort_subjects // 2}
-    case = replace(job.case, config=job.config.model_copy(update=settings))
+    # Each fold has half of each group's people.
+    protocol = job.case.protocol.model_copy(update={"min_subjects": job.case.protocol.min_subjects // 2})
+    case = replace(job.case, config=job.config.model_copy(update=settings), protocol=protocol)
     halves, folds = split(job.quietly(case), cohort, 0.5), []
     for number, (test, other) in enumerate((halves, halves[::-1]), 1):
         fold = job.quietly(case, f"cross-validation {number} of 2")

@@ -91,7 +91,13 @@ def cohort_references(
             job.journal.warn(f"csls: the cohort has fewer than {config.csls_top} samples, so all are used")
         reference = NeighbourReference(vectors, config.csls_top)
         if fair:
-            classes = np.argsort(np.argsort(list(map(fold, cohort.groups)))).tolist()
+            _settle_missing(job, "gallery", [name for name in dataset.required if name in too_small])
+            order = np.argsort(np.argsort(list(map(fold, cohort.groups)))).tolist()
+            classes = [
+                -1 if name in too_small else own for name, own in zip(cohort.groups, order, strict=True)
+            ]
+            if max(classes) < 0:  # the whole cohort stands in for every group
+                classes = [0] * len(classes)
             fitting = FitFairCsls(
                 cohort.blocks, reference, classes, job.case.fit_options, config.seed, config.kernel
             )

@@ -172,7 +172,9 @@ def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Po
     if whole.scores and not whole.scores.has("gallery_subject_id"):
         raise InputError(f"{whole.scores.name}: it cannot be split by subject, as it has no subject ids.")
     labels = label_columns(len(job.case.protocol.group_by))
-    subjects = job.cluster.materialize(cohort_subjects(table.frame, labels, share, job.config.seed), "split")
+    subjects = job.cluster.materialize(
+        cohort_subjects(table.frame, labels, share, job.config.seed, job.case.protocol.group_side), "split"
+    )
     test, cohort = {}, {}
 
     def keep(key: str, given: Table, first: DataFrame, second: DataFrame) -> None:

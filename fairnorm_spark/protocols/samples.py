@@ -33,16 +33,26 @@ def enrolled(samples: DataFrame, probes: int, seed: int) -> DataFrame:
     return placed.withColumn("role", F.when(F.col("place") == 1, "gallery").otherwise("probe")).drop("place")
 
 
-def cohort_subjects(table: DataFrame, labels: Sequence[str], share: float, seed: int) -> DataFrame:
-    """Choose the `subject_id`s of this share of each group's subjects, from samples or from scores."""
+def cohort_subjects(
+    table: DataFrame, labels: Sequence[str], share: float, seed: int, side: str = "both"
+) -> DataFrame:
+    """Choose the `subject_id`s of this share of each group's subjects, from samples or from scores.
+
+    Under a `side`, only the labels on that side say which group a subject is in.
+    """
     prefixes = [""] if "subject_id" in table.columns else [f"{side}_" for side in SIDES]
 
     def person(prefix: str) -> Column:
-        return F.struct(*(F.col(prefix + column).alias(column) for column in ("subject_id", *labels)))
+        own = F.lit(side == "both" or prefix in ("", f"{side}_"))
+        own &= F.col("role") == side if side != "both" and "role" in table.columns else F.lit(True)
+        return F.struct(
+            *(F.col(prefix + column).alias(column) for column in ("subject_id", *labels)), own.alias("own")
+        )
 
     people = table.select(F.inline(F.array(*map(person, prefixes)))).dropna(subset="subject_id").distinct()
-    strata = people.select("subject_id", F.concat_ws("/", *map(folded, labels)).alias("stratum"))
-    subjects = strata.groupBy("subject_id").agg(F.min("stratum").alias("stratum"))
+    strata = people.select("subject_id", "own", F.concat_ws("/", *map(folded, labels)).alias("stratum"))
+    telling = F.col("own") & (F.lit(side == "both") | (F.col("stratum") != ""))
+    subjects = strata.groupBy("subject_id").agg(F.min(F.when(telling, F.col("stratum"))).alias("stratum"))
     group = Window.partitionBy("stratum")
     place = F.row_number().over(group.orderBy(seeded_hash("split", seed, "subject_id"), "subject_id"))
     chosen = place <= F.round(F.count("*").over(group) * share)

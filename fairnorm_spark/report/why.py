@@ -46,7 +46,6 @@ CLASSES = {"fmr": "impostor", "fnmr": "genuine"}
 COUNTS = {"fmr": ("false_matches", "impostors"), "fnmr": ("false_non_matches", "genuines")}
 NO_EXCUSE = "Adjustment shows association, not cause, and excuses nothing. Verdicts never use adjusted rates."
 
-_WIDER = 1.25  # the ratio of one interval's ends over another's, from which a reader notices
 _REMAINS, _APPEARS = "a gap remains among like pairs", "a gap appears among like pairs"
 _EXCLUDED = "on the `exclude` list"
 _WITH_IDS = ("worst_pairs", "subject_errors", "suspects")
@@ -342,13 +341,6 @@ class Adjustment:
             return "this audit cannot tell whether like pairs have a gap"
         return "among like pairs, little or no excess is left" if was_clear else "like pairs show no gap"
 
-    def _looks_surer(self, groups: list[str]) -> bool:
-        def widths(column: str) -> pd.Series:
-            return (self.groups[f"{column}_high"] / self.groups[f"{column}_low"])[groups]
-
-        told = (rate for rate in RATES if rate not in self.untold)
-        return any((widths(rate) > _WIDER * widths(f"{rate}_adjusted")).any() for rate in told)
-
     @property
     def table(self) -> DisplayTable:
         def cells(row: Row, rate: str) -> list[Cell]:
@@ -356,8 +348,6 @@ class Adjustment:
             return [estimate(row, rate, percent), after, Cell(share(row[f"adjusted_{CLASSES[rate]}_share"]))]
 
         shown = self.case.worst_served()
-        surer = "An adjusted interval that is narrower than the measured one is no surer: it allows less for "
-        surer = f"{surer}a few people having most of the pairs. " * self._looks_surer(shown)
         return DisplayTable(
             f"Error rates as measured, and adjusted for {self.attributes}",
             ["Group", *["Measured", "Adjusted", "Covers"] * 2],
@@ -368,7 +358,7 @@ class Adjustment:
             spans=[("", 1), ("False matches (FMR)", 3), ("False non-matches (FNMR)", 3)],
             note=(
                 "An adjusted rate covers the share of the group's pairs that lie in strata where every group "
-                f"has such pairs. The threshold stays the audit's. {surer}{self.case.omission_note(shown)}"
+                f"has such pairs. The threshold stays the audit's. {self.case.omission_note(shown)}"
             ).strip(),
         )
 

@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairnorm_spark.results.schema import COUNTS
-from fairnorm_spark.stats.inference.evidence import Evidence
+from fairnorm_spark.passes.measuring import Measurement
+from fairnorm_spark.results.schema import COUNTS, OPTIONAL_TABLES
 from fairnorm_spark.stats.inference.paired import BucketRate, bucket_counts, fnmr_slopes
 
+_BEHIND = "threshold_impostors", "threshold_false_matches"
 
-def bucket_table(evidence: Evidence, points: pd.DataFrame, groups: Sequence[str]) -> pd.DataFrame:
-    """Build a row for each group, and one with a null group for all pairs, at each of the `points`."""
-    parts = []
-    for index, point in enumerate(points[["method", "target_fmr", "threshold_given"]].to_dict("records")):
-        slopes = np.nan if point.pop("threshold_given") else fnmr_slopes(evidence, index)
-        counts = {name: list(own) for name, own in zip(COUNTS, bucket_counts(evidence, index), strict=True)}
-        parts.append(pd.DataFrame(point | {"group": [*groups, None], **counts, "fnmr_slope": slopes}))
-    return pd.concat(parts, ignore_index=True)
+
+def bucket_table(measured: Measurement) -> pd.DataFrame:
+    """Build a row for each group, and one with a null group for all pairs, at each operating point."""
+    source, parts = measured.found_on or measured, []
+    assert measured.evidence and source.evidence
+    places = {(point.method, point.target_fmr): index for index, point in enumerate(source.points)}
+    for index, point in enumerate(measured.points):
+        counts = {
+            name: list(own) for name, own in zip(COUNTS, bucket_counts(measured.evidence, index), strict=True)
+        }
+        rows = {
+            "method": point.method,
+            "target_fmr": point.target_fmr or np.nan,
+            "group": [*measured.groups, None],
+            **counts,
+        }
+        if not point.fixed:
+            behind = bucket_counts(source.evidence, places[point.method, point.target_fmr])[[0, 2], -1]
+            rows |= {
+                name: [*[None] * len(measured.groups), own] for name, own in zip(_BEHIND, behind, strict=True)
+            }
+            rows["fnmr_slope"] = fnmr_slopes(measured.evidence, index)
+        parts.append(pd.DataFrame(rows))
+    return pd.concat(parts, ignore_index=True).reindex(columns=OPTIONAL_TABLES["buckets"].names[2:])
 
 
 def bucket_rates(row: Mapping[str, Any], overall: Mapping[str, Any]) -> dict[str, BucketRate]:
     """Read a row's `fmr` and `fnmr`. `overall` is the row for all pairs at the same point."""
-    found = row["fnmr_slope"] is not None and not math.isnan(row["fnmr_slope"])
-    all_pairs = BucketRate(overall["false_matches"], overall["impostors"], 2) if found else None
+    pairs, errors = (overall[name] for name in _BEHIND)
+    behind = BucketRate(errors, pairs, 2) if np.ndim(pairs) else None
     own = BucketRate(row["false_matches"], row["impostors"], 2)
-    # A group's FMR moves in proportion to the overall one, which is itself taken at the threshold found.
+    # An FMR moves in proportion to the one that set the threshold, which is itself taken as it was counted.
+    sets_it = np.array_equal(own.pairs, pairs)
     return {
-        "fmr": own if row is overall else BucketRate(own.errors, own.pairs, 2, own.rate, all_pairs),
-        "fnmr": BucketRate(row["false_non_matches"], row["genuines"], 1, row["fnmr_slope"], all_pairs),
+        "fmr": own if sets_it else BucketRate(own.errors, own.pairs, 2, own.rate, behind),
+        "fnmr": BucketRate(row["false_non_matches"], row["genuines"], 1, row["fnmr_slope"], behind),
     }

@@ -54,11 +54,7 @@ def _by_point(case: Case, measured: Measurement) -> dict[Point, dict[int | None,
     """Gather each point's groups' rows and, under None, its summary row, with their rates by bucket."""
     tables, size = rate_tables(case, replace(measured, evidence=None)), len(measured.groups)
     summary, groups = tables["summary"], tables["groups"].to_dict("records")
-    buckets = (
-        bucket_table(measured.evidence, summary, measured.groups).to_dict("records")
-        if measured.evidence
-        else []
-    )
+    buckets = bucket_table(measured).to_dict("records") if measured.evidence else []
     found = {}
     for index, (point, overall) in enumerate(zip(measured.points, summary.to_dict("records"), strict=True)):
         fnmr = overall["false_non_matches"] / overall["genuines"] if overall["genuines"] else np.nan
@@ -87,7 +83,9 @@ def _werm_intervals(
         for point, row in ((point, own[None]) for point, own in rows.items()):
             baseline = theirs[point][None]["index"] if point in theirs else offset + row["index"]
             described.append(
-                inference.Point(baseline, row["threshold_given"], point[1] or row["fmr"], row["epsilon"])
+                inference.Point(
+                    baseline, row["threshold_given"] and not point[1], point[1] or row["fmr"], row["epsilon"]
+                )
             )
     found = inference.intervals(
         evidence, described, alpha=case.config.alpha, seed=case.config.seed, too_small=too_small(case, new)

@@ -120,7 +120,9 @@ OPTIONAL_TABLES: dict[str, pa.Schema] = {
             *_POINT,
             ("group", pa.string()),
             *_typed(pa.list_(pa.int64()), *COUNTS),
-            ("fnmr_slope", pa.float64()),  # against the log of the overall FMR; null at a given threshold
+            ("fnmr_slope", pa.float64()),  # against the log of the overall FMR; null at a fixed threshold
+            # In the row for all pairs: the impostor pairs on which the threshold was found.
+            *_typed(pa.list_(pa.int64()), "threshold_impostors", "threshold_false_matches"),
         ]
     ),
     # `stratum` is null for the pairs in which a sample has no value.

@@ -17,7 +17,7 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
 from fairnorm_spark.config.schema import CATALOG, System, TableRef
-from fairnorm_spark.errors import EXAMPLES, InputError, Warn, examples
+from fairnorm_spark.errors import EXAMPLES, EmptyTableError, InputError, Warn, examples
 from fairnorm_spark.formats import Kind, as_parquet, is_spark_readable, spark_readable
 from fairnorm_spark.formats.column_types import stored_type
 from fairnorm_spark.formats.folders import partition_values, visible
@@ -144,7 +144,7 @@ class Reader:
 
     def _from_pandas(self, frame: pd.DataFrame, name: str) -> Opened:
         if frame.empty:
-            raise InputError(f"{name}: it has no rows.")
+            raise EmptyTableError(f"{name}: it has no rows.")
         columns, faults = {}, {}
         for place, (_, values) in enumerate(frame.items()):
             try:
@@ -172,9 +172,15 @@ class Reader:
         found.require(*PAIR_IDS)
         return found.as_table(key, ref.shown, {name: found.identifier(name) for name in PAIR_IDS})
 
-    def exclusions(self, ref: TableRef) -> Table:
-        """Open a list of samples and subjects to leave out. It needs only one of its two columns."""
-        found = replace(self, attributes={}, all_attributes=[]).open("exclude", ref, "samples")
+    def exclusions(self, ref: TableRef) -> Table | None:
+        """Open a list of samples and subjects to leave out. It needs only one of its columns, and no row."""
+        try:
+            found = replace(self, attributes={}, all_attributes=[]).open("exclude", ref, "samples")
+        except InputError as error:
+            if not _is_caused_by(error, EmptyTableError):
+                raise
+            self.warn(f"exclude: {ref.shown} has no rows, so nothing is excluded")
+            return None
         if not found.has("subject_id"):
             found.require("sample_id", otherwise="A `subject_id` column would do too. ")
         fields = {name: found.identifier(name) for name in ("sample_id", "subject_id") if found.has(name)}
@@ -215,6 +221,10 @@ class Reader:
             found.require(*ids, otherwise="--samples is joined by these ids. ")
             table = _described(table, people, looked_up)
         return table
+
+
+def _is_caused_by(error: BaseException | None, kind: type) -> bool:
+    return error is not None and (isinstance(error, kind) or _is_caused_by(error.__cause__, kind))
 
 
 def as_saved(score: float, precision: str) -> float:

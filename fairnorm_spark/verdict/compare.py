@@ -95,7 +95,7 @@ def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:
     for row in result.summary.to_dict("records"):
         key = _Key.of(row)
         # A fitted threshold holds the overall FMR on its target.
-        found[key] = {"fmr": Estimate.of(row, "fmr")} if row["threshold_given"] else {}
+        found[key] = {"fmr": Estimate.of(row, "fmr")} if row["threshold_given"] and not key.target_fmr else {}
         found[key] |= {"fnmr": Estimate.of(row, "tmr").complement(), "werm": Estimate.of(row, "werm")}
     for row in result.groups.to_dict("records"):
         key, fnmr = _Key.of(row), Estimate.of(row, "fnmr")

@@ -124,7 +124,11 @@ def test_any_small_cohort_gives_a_sound_curve_or_a_plain_refusal(first, second, 
 
 def test_the_registry_leads_with_the_baseline_and_the_papers_nine():
     assert list(METHODS)[:10] == ["baseline", *PAPER_METHODS]
-    assert [name for name, method in METHODS.items() if method.uses_fit_fmr] == ["FSN", "fair-csls", "balanced"]
+    assert [name for name, method in METHODS.items() if method.uses_fit_fmr] == [
+        "FSN",
+        "fair-csls",
+        "balanced",
+    ]
 
 
 def test_importing_the_registry_loads_nothing_slow():

@@ -1,6 +1,7 @@
 """`model`, `threshold_from` and `reference_system`, against brute force."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fairnorm_spark import InputError, audit, fit, load_model
@@ -78,8 +79,16 @@ def test_one_protocols_thresholds_serve_the_others(spark):
             assert reported(result, method, fmr, protocol="by site") == counts(
                 pairs, values[pairs.index], at=at
             )
+    overall = result.tables["buckets"].query(
+        "group.isna()", engine="python"
+    )  # both know whose noise the threshold has
+    assert {tuple(own) for own in overall.threshold_impostors} == {tuple(overall.impostors.iloc[-1])}
     assert list(result.summary.threshold_given) == [True] * 4 + [False] * 4
     assert list(result.summary.threshold[:4]) == list(result.summary.threshold[4:])
+
+
+def other_side(column):
+    return column.replace("gallery", "was").replace("probe", "gallery").replace("was", "probe")
 
 
 def noisier(table, seed):
@@ -100,9 +109,7 @@ def test_systems_are_compared_on_the_pairs_that_both_scored(spark):
     worse, cohort = noisier(TEST, 0), noisier(COHORT, 1)
     fewer = worse[worse.group != "a"].iloc[5:].reset_index(drop=True)
     some = pairs_of(worse).sample(frac=0.7, random_state=0).reset_index(drop=True)
-    swapped = some.rename(
-        columns=lambda c: c.replace("gallery", "was").replace("probe", "gallery").replace("was", "probe")
-    )
+    swapped = some.rename(columns=other_side)
     given = {
         "old": {"embeddings": TEST, "cohort_embeddings": COHORT},
         "same samples": {"embeddings": worse, "cohort_embeddings": cohort},
@@ -139,9 +146,26 @@ def test_systems_are_compared_on_the_pairs_that_both_scored(spark):
         overall.werm_difference_low < overall.werm_difference
     ).all()
     assert sum("that both scored" in text for text in result.warnings) == 3
+    both_orders = pd.concat([pairs_of(TEST), pairs_of(TEST).rename(columns=other_side)])
+    same = audit(
+        systems={"old": {"embeddings": TEST}, "new": {"scores": both_orders}},
+        group_by="group",
+        threshold=0.5,
+        reference_system="old",
+    )
+    assert not same.tables["system_differences"][["gained", "lost", "fnmr_difference"]].any(axis=None)
+    assert any("repeat some pairs differently" in text for text in same.warnings)
     relabelled = {
         "old": given["old"],
         "new": {"embeddings": worse.assign(group=worse.group[::-1].to_numpy())},
     }
     with pytest.raises(InputError, match=r"they disagree on .*: on their subject, group or role"):
         audit(systems=relabelled, group_by="group", methods=[], reference_system="old", intervals=False)
+
+
+def test_a_policy_on_the_baseline_keeps_its_target_beside_a_model_and_shared_thresholds(spark):
+    model = fit("M3", cohort_scores=pairs_of(COHORT), group_by="group", fmr=0.2)
+    settings = {"protocols": PROTOCOLS, "threshold_from": "by group", "policy": {"max_fnmr": 0.9}}
+    result = audit(embeddings=TEST, model=model, fmr=0.01, **settings)
+    wanted = 1 - result.summary.query("method == 'baseline' and target_fmr == 0.01").tmr
+    assert [rule["value"] for rule in result.manifest["verdict"]["rules"]] == list(wanted)

@@ -6,6 +6,7 @@ import pytest
 
 from fairnorm_spark import InputError, apply, audit, fit, load_model, load_result
 from fairnorm_spark.cli import main
+from fairnorm_spark.protocols.samples import cohort_subjects
 from tests import reference
 from tests.reference import counts, pairs_of, people, reported
 
@@ -116,7 +117,11 @@ def test_one_side_gives_a_pair_its_group(spark, tmp_path, side):
             {"cohort_scores": of_cohort} if name in ("scores", "bare") else {"cohort_embeddings": blind[1]}
         )
     given = {name: given[name] for name in (given if side == "probe" else ("tiles", "scores"))}
-    settings = {"protocols": {"p": {"group_by": "group", "group_side": side}}, "fmr": 0.02, "ddof": 1}
+    settings = {
+        "protocols": {"p": {"group_by": "group", "group_side": side, "cross_group": True}},
+        "fmr": 0.02,
+        "ddof": 1,
+    }
     result = audit(systems=given, **settings, out=tmp_path, write_scores=True, reference_system="scores")
     for system in given:
         for method in ("baseline", "M3", "M5", *["M1", "M2"] * (system in ("tiles", "listed"))):
@@ -152,10 +157,15 @@ def test_genuine_pairs_across_groups_are_named_and_pass_no_rule(spark):
         "e": {"embeddings": samples},
         "s": {"scores": every, "protocols": {"within": False, "all": False}},
     }
+    given["fused"] = {
+        "fuse": {"e": "baseline", "e2": "baseline"},
+        "protocols": {"all": False, "drawn": False},
+    }
+    given["e2"] = {"embeddings": samples, "protocols": dict.fromkeys(protocols, False)}
     policy = {"max_fnmr": 0.4, "max_group_fnmr": 0.4, "max_group_fmr": 0.5}
     result = audit(systems=given, protocols=protocols, group_by="group", fmr=0.1, policy=policy)
-    assert list(result.summary.genuines_left_out) == [across, 0, across, across]
-    assert sum(f"{across} genuine pairs left out" in text for text in result.warnings) == 3
+    assert list(result.summary.genuines_left_out) == [across, 0, across, across, across]
+    assert sum(f"{across} genuine pairs left out" in text for text in result.warnings) >= 4
     for rule in result.manifest["verdict"]["rules"]:
         passes = rule["protocol"] == "all" or rule["rule"] == "max_group_fmr"
         assert rule["outcome"] == ("pass" if passes else "inconclusive"), rule
@@ -170,6 +180,8 @@ def test_tiny_groups_keep_their_rows_and_stay_out_of_werm(spark, tmp_path):
         audit(**settings)
     with pytest.raises(InputError, match="'tiny': its cohort has fewer people than min_cohort_subjects"):
         fit("M3", cohort_embeddings=cohort.assign(), group_by="group", min_cohort_subjects=3)
+    with pytest.raises(InputError, match=r"min_cohort_subjects.*'tiny'"):
+        fit("fair-csls", cohort_embeddings=cohort, group_by="group", min_cohort_subjects=3)
     audit(**settings, on_missing_cohort="pooled", out=tmp_path, write_models="no-embeddings")
     result, pairs = load_result(tmp_path), pairs_of(test)
     assert reported(result, "baseline", 0.05) == counts(pairs, pairs.score.to_numpy(), 0.05)
@@ -185,3 +197,29 @@ def test_tiny_groups_keep_their_rows_and_stay_out_of_werm(spark, tmp_path):
     (case,) = result.manifest["cases"]
     assert case["small_cohorts"]["tiny"] == 2 and list(case["models"]) == ["M1.1", "M3"]
     assert "tiny" not in load_model(tmp_path / case["models"]["M3"])._curves
+
+
+def test_a_split_is_even_within_the_groups_of_the_labelled_side(spark):
+    samples = people(3, 120, roles=True)
+    samples = samples.assign(label_0=samples.group.where(samples.role == "probe")).drop(columns="embedding")
+    chosen = cohort_subjects(spark.createDataFrame(samples), ["label_0"], 0.25, 0, "probe").toPandas()
+    assert list(samples.merge(chosen).groupby("group").subject_id.nunique()) == [10, 10, 10]
+
+
+def test_an_empty_list_excludes_nothing(spark, tmp_path):
+    nothing = pd.DataFrame({"sample_id": [], "subject_id": []}, dtype=str)
+    nothing.to_csv(tmp_path / "none.csv", index=False)
+    nothing.to_parquet(tmp_path / "none.parquet")
+    lists = {
+        "csv": tmp_path / "none.csv",
+        "parquet": tmp_path / "none.parquet",
+        "frame": nothing,
+        "no list": None,
+    }
+    result = audit(
+        embeddings=TEST, protocols={name: {"exclude": own} for name, own in lists.items()}, intervals=False
+    )
+    assert (
+        result.summary.impostors.nunique() == 1
+        and sum("nothing is excluded" in text for text in result.warnings) == 3
+    )

@@ -124,7 +124,7 @@ class Matchers:
             None,
         )
         tables = rate_tables(CASE, measured)
-        tables["buckets"] = bucket_table(evidence, tables["summary"], measured.groups)
+        tables["buckets"] = bucket_table(measured)
         manifest = {"format_version": 2, "verdict": None, "config": {}, "cases": []}
         return AuditResult(as_stored(CASE, tables), manifest), measured
 

@@ -57,7 +57,7 @@ def difference(new: BucketRate, old: BucketRate) -> tuple[float, float]:
     """Return the new rate less the old, and its standard error if the two were truly equal."""
     if not (new.size and old.size):
         return math.nan, math.nan
-    buckets = min(len(new.pairs), len(old.pairs))
+    buckets = min(len(own.pairs) for own in (new, old, new.overall_fmr, old.overall_fmr) if own)
     common = (new.rate * new.size + old.rate * old.size) / (new.size + old.size)
     changes = new.residuals(common, buckets) - old.residuals(common, buckets)
     return new.rate - old.rate, math.sqrt(changes @ changes + _UNSEEN_ERRORS / (new.size * old.size))
