@@ -35,12 +35,14 @@ class LowProducts:
 
     def look(self, down: slice, across: slice, products: Floats, scale: Floats, margin: Floats) -> None:
         """Search a piece whose `products`, times a row's `scale`, are exact to within its `margin`."""
-        own, columns = self.rows[down] + margin, self.columns[across]
-        some = np.flatnonzero(products.min(axis=1) * scale <= np.maximum(own, columns.max() + margin))
-        if len(some):
-            limits = np.maximum(own[some, None], columns + margin[some, None])
-            row, column = np.nonzero(products[some] * scale[some, None] <= limits)
-            self.found.append(np.array([some[row] + down.start, column + across.start], np.int32))
+        # First by one limit for each row, which holds for all the columns of the piece.
+        limits = -rounded_down(-(np.maximum(self.rows[down], self.columns[across].max()) + margin) / scale)
+        if len(some := np.flatnonzero(products.min(axis=1) <= limits)):
+            row, column = np.divmod(np.flatnonzero(products[some] <= limits[some, None]), products.shape[1])
+            row = some[row]
+            ceilings = np.maximum(self.rows[down][row], self.columns[across][column]) + margin[row]
+            low = products[row, column] * scale[row] <= ceilings
+            self.found.append(np.array([row[low] + down.start, column[low] + across.start], np.int32))
 
 
 class Kernel(ABC):
