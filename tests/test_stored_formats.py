@@ -11,24 +11,34 @@ from fairnorm_spark.report.page import render
 from fairnorm_spark.verdict.compare import compare
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 AUDIT = FORMAT_1 / "audit"
+MODELS = [
+    pytest.param(fixture, folder, id=f"{fixture.name}-{folder.name}")
+    for fixture in (FORMAT_1, FORMAT_2)
+    for folder in sorted(fixture.glob("audit/models/system/group/*"))
+]
 
 
-def test_an_output_folder_opens_whole():
-    result = load_result(AUDIT)
-    assert all((AUDIT / name).is_file() for name in result.manifest["files"])
+@pytest.mark.parametrize(
+    ("folder", "rows"), [(AUDIT, 24), (FORMAT_2 / "audit", 10)], ids=["format-1", "format-2"]
+)
+def test_an_output_folder_opens_whole(folder, rows):
+    result = load_result(folder)
+    assert all((folder / name).is_file() for name in result.manifest["files"])
+    assert set(result.tables) == {path.stem for path in folder.glob("*.parquet")}
     for name, table in result.tables.items():
-        stored = pd.read_parquet(AUDIT / f"{name}.parquet")
+        stored = pd.read_parquet(folder / f"{name}.parquet")
         pd.testing.assert_frame_equal(table[stored.columns], stored)
-    assert len(result.summary) == 24 and "WERM" in render(result)
+    assert len(result.summary) == rows and "WERM" in render(result)
     assert set(result.summary.finding) <= {"gap", "cannot tell"} and not result.groups.too_small.any()
     assert compare(result, result).changes.empty
 
 
-@pytest.mark.parametrize("folder", sorted(AUDIT.glob("models/*/*/*")), ids=lambda folder: folder.name)
-def test_a_model_gives_the_scores_that_were_stored_with_it(folder):
-    stored = pd.read_parquet(AUDIT / "scores" / "system=system" / "protocol=group" / f"method={folder.name}")
-    vectors = pd.read_parquet(FORMAT_1 / "embeddings.parquet").set_index("sample_id")["embedding"]
+@pytest.mark.parametrize(("fixture", "folder"), MODELS)
+def test_a_model_gives_the_scores_that_were_stored_with_it(fixture, folder):
+    stored = pd.read_parquet(fixture / "audit/scores/system=system/protocol=group" / f"method={folder.name}")
+    vectors = pd.read_parquet(fixture / "embeddings.parquet").set_index("sample_id")["embedding"]
     gallery, probe = (np.stack(vectors[stored[f"{side}_id"]]) for side in ("gallery", "probe"))
     found = load_model(folder).normalize(group=list(stored["gallery_group"]), gallery=gallery, probe=probe)
     np.testing.assert_allclose(found, stored["normalized_score"], rtol=1e-10, atol=1e-12)
