@@ -20,6 +20,7 @@ from fairnorm_spark.results.result import as_arrow
 from fairnorm_spark.results.schema import COUNTS
 from fairnorm_spark.results.strata import with_strata
 from fairnorm_spark.stats.inference.adjusted import BUCKETS
+from fairnorm_spark.stats.inference.rates import wilson
 from tests.report.results import HOSTILE, amended, simulate, with_record, with_values
 from tests.report.test_page import Page
 
@@ -48,6 +49,8 @@ def adjusted(
     rows[COUNTS] = counts.sum(axis=2)[[0, 2, 1, 3]].T.astype(int)
     for rate, (errors, pairs) in why.COUNTS.items():
         rows[rate], rows[f"{rate}_gap"] = rows[errors] / rows[pairs], gap & (rows["group"] == groups[0])
+        if intervals:
+            rows[f"{rate}_low"], rows[f"{rate}_high"] = wilson(rows[rate].to_numpy(), rows[pairs].to_numpy())
     config, warnings = SimpleNamespace(alpha=0.5, intervals=intervals, seed=0), []
     tables = with_strata(
         SimpleNamespace(config=config),
