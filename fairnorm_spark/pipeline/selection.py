@@ -73,6 +73,9 @@ def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame
     """Return the list as the `column` and the `id` of each row, and warn of the ids that match nothing."""
     listed = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
     job.journal.read(table, filters.fingerprint(listed))
+    no_id = F.coalesce(*(name for name in ("sample_id", "subject_id") if table.has(name))).isNull()
+    if count := table.frame.where(no_id).count():
+        job.journal.warn(f"{table.name}: {counted(count, 'row')} named no sample and no subject")
     wanted, unmatched = {row.column for row in listed.select("column").distinct().collect()}, listed
     for described, in_cohort, sides in inputs.described:
         prefixes = described.prefixes(sides)

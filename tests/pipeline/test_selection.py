@@ -43,8 +43,8 @@ def left_out(result, system, reason):
 @pytest.mark.system
 def test_bands_keep_and_exclude_for_every_kind_of_input(spark, tmp_path):
     listed = pd.DataFrame(
-        {"sample_id": ["s3", None, "s9", "nobody"], "subject_id": ["s-20", "s-4", None, None]}
-    )
+        {"sample_id": ["s3", None, "s9", "nobody", None], "subject_id": ["s-20", "s-4", None, None, None]}
+    ).assign(note="seen")
     listed.to_csv(tmp_path / "reviewed.csv", sep=";", index=False, encoding="utf-8-sig")
     keep = {"country": ["uk", "USA", "Peru"], "quality": {"min": 0.3, "max": 0.7}}
     protocol = {
@@ -70,7 +70,11 @@ def test_bands_keep_and_exclude_for_every_kind_of_input(spark, tmp_path):
         pairs_of(TEST)
     ) - len(pairs)
     assert sum(left_out(result, "listed", "leaves out").values()) > 0
-    for text in ("has the country 'Peru'", "1 id matched no sample and no subject: 'nobody'"):
+    for text in (
+        "has the country 'Peru'",
+        "1 id matched no sample and no subject: 'nobody'",
+        "1 row named no sample",
+    ):
         assert sum(text in warning for warning in result.warnings) == 4
 
 
