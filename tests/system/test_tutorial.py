@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 
+import pandas as pd
 import pytest
 
 from fairnorm_spark import load_result
@@ -25,10 +26,8 @@ def test_from_two_tables_to_a_deployed_model(tmp_path):
         and summary.tmr["M3"] >= summary.tmr["baseline"]
     )
     assert groups.fmr_low.max() > groups.fmr_high.min() and result.manifest["recommendations"][0]["method"]
-    suspect, reviewed = (
-        load_result(tmp_path / "why").tables["suspects"].iloc[0],
-        load_result(tmp_path / "reviewed"),
-    )
+    (suspect,) = pd.read_csv(tmp_path / "reviewed.csv").itertuples()
+    reviewed = load_result(tmp_path / "reviewed")
     assert [suspect.kind, suspect.sample_id, suspect.other_subject_id] == [
         "wrong subject",
         "s0000000_0",
