@@ -28,6 +28,7 @@ Samples = Annotated[
 ]
 ScoreType = Annotated[Text, _option(_SCORE_TYPES, "Input", "TYPE")]
 Similarity = Annotated[Text, _option("For embeddings: cosine (default), dot or euclidean.", "Input", "NAME")]
+PoolBy = Annotated[Text, _option("Merge the embeddings that share this column into one.", "Input", "COLUMN")]
 InvalidScores = Annotated[list[str] | None, _option("Scores that mean a failure to acquire.", "Input", "X,Y")]
 Kernel = Annotated[Text, _option("The matrix product: auto (default), int8 or float32.", "Options", "NAME")]
 

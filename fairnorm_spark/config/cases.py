@@ -270,6 +270,8 @@ def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
         yield from (f"{key} needs embeddings." for key in per_subject if getattr(protocol, key))
         if system.similarity != "cosine":
             yield "similarity is for embeddings. For a table of scores, set score_type."
+        if system.pool_by:
+            yield "pool_by merges embeddings, and this system has none. Set it only on those that do."
     if system.samples and not (system.scores or system.cohort_scores):
         yield "samples describes the ids of a table of scores, and there is none."
     if protocol.split and (system.cohort_embeddings or system.cohort_scores):

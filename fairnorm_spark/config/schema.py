@@ -195,6 +195,7 @@ class Override(SystemTables, PairTables):
 
 class System(SystemTables):
     similarity: Literal["cosine", "dot", "euclidean"] = "cosine"
+    pool_by: Annotated[str, Field(min_length=1)] | None = None
     score_type: (
         Literal["similarity", "distance", "probability", "tanh", "correlation", "llr", "margin"] | None
     ) = None

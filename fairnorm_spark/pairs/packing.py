@@ -45,6 +45,24 @@ def embedding_matrix(embeddings: pa.Array, length: int) -> tuple[Floats, Floats]
     return (vectors if squares.all() else np.where(squares[:, None] > 0, vectors, 0)), squares
 
 
+def checked_matrix(embeddings: pa.Array, ids: pa.Array, length: int, first_id: str) -> tuple[Floats, Floats]:
+    """Return `embedding_matrix`, but refuse an extreme norm, or another length than that of `first_id`."""
+    lengths = pc.list_value_length(embeddings).fill_null(0).to_numpy()
+    if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
+        raise InputError(
+            f"embeddings have mixed lengths: {examples([first_id])} has {length} values, "
+            f"and {examples([ids[odd[0]].as_py()])} has {lengths[odd[0]]}."
+        )
+    vectors, squares = embedding_matrix(embeddings, length)
+    if (extreme := (squares > 0) & ((squares < MIN_NORM**2) | (squares > MAX_NORM**2))).any():
+        shown, limits = (
+            examples(ids.filter(pa.array(extreme)).to_pylist()),
+            f"{MIN_NORM:g} to {MAX_NORM:g}",
+        )
+        raise InputError(f"an embedding's norm must lie from {limits}, unlike in {shown}.")
+    return vectors, squares
+
+
 @dataclass(frozen=True)
 class Packing:
     """How one table is packed. `send` runs on each batch of its rows, and `merge` on each key's parts."""
@@ -80,7 +98,7 @@ class Packing:
             if left_out.rows < len(rows):
                 yield from self.send(rows.filter(pa.array(group != UNLABELLED)))
             return
-        vectors, squares = self._checked(embeddings, ids)
+        vectors, squares = checked_matrix(embeddings, ids, self.length, self.first_id)
         failed, probe = squares == 0, self._is_probe(rows, ids)
         content = np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64).view(np.int64)
         summary = ReadSummary(Fingerprint.of(mix(hashes, content, probe)))
@@ -99,22 +117,6 @@ class Packing:
             blocks = (np.cumsum(counts) - counts)[group] + subject % counts[group]
             for number, places in positions_by_code(blocks):
                 yield number, (table.take(places), vectors[places])
-
-    def _checked(self, embeddings: pa.Array, ids: pa.Array) -> tuple[Floats, Floats]:
-        lengths = pc.list_value_length(embeddings).fill_null(0).to_numpy()
-        if len(odd := np.flatnonzero((lengths != self.length) & (lengths > 0))):
-            raise InputError(
-                f"embeddings have mixed lengths: {examples([self.first_id])} has {self.length} values, "
-                f"and {examples([ids[odd[0]].as_py()])} has {lengths[odd[0]]}."
-            )
-        vectors, squares = embedding_matrix(embeddings, self.length)
-        if (extreme := (squares > 0) & ((squares < MIN_NORM**2) | (squares > MAX_NORM**2))).any():
-            shown, limits = (
-                examples(ids.filter(pa.array(extreme)).to_pylist()),
-                f"{MIN_NORM:g} to {MAX_NORM:g}",
-            )
-            raise InputError(f"an embedding's norm must lie from {limits}, unlike in {shown}.")
-        return vectors, squares
 
     def _is_probe(self, rows: pa.Table, ids: pa.Array) -> Ints:
         if not self.has_roles:

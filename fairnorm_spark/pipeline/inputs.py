@@ -108,6 +108,20 @@ def _attributes(job: CaseRun) -> dict[str, Attribute]:
     return found
 
 
+def attribute_names(job: CaseRun) -> dict[str, str]:
+    """Give the user's name for each internal column that holds an attribute."""
+    return {column: attribute.name for column, attribute in (_attributes(job) | _tags(job)).items()}
+
+
+def _tags(job: CaseRun) -> dict[str, Attribute]:
+    """Say how to read each internal column that only the test set has."""
+    return {
+        column: attribute
+        for kind, own in tag_attributes(job).items()
+        for column, attribute in zip(label_columns(len(own), f"{kind}_"), own, strict=True)
+    }
+
+
 def open_tables(job: CaseRun) -> Inputs:
     """Open the tables as they were given. This finds a missing file or column."""
     system, protocol, used = job.case.system, job.case.protocol, list[str]()
@@ -117,17 +131,14 @@ def open_tables(job: CaseRun) -> Inputs:
     renamed, opened = job.config.columns | system.columns, job.run.shared.setdefault("opened", {})
     settings = renamed, _attributes(job), job.journal.warn, list(dict.fromkeys(used)), opened
     of_cohort = Reader(job.cluster, job.case.label, *settings)
-    tags = {
-        column: attribute
-        for kind, own in tag_attributes(job).items()
-        for column, attribute in zip(label_columns(len(own), f"{kind}_"), own, strict=True)
-    }
 
     def population(prefix: str, reader: Reader) -> Population:
         embeddings, scores = getattr(system, f"{prefix}embeddings"), getattr(system, f"{prefix}scores")
         pairs = getattr(protocol, f"{prefix}pairs")
+        beside_test_set = bool(prefix and system.embeddings)
         return Population(
-            embeddings and reader.embeddings(f"{prefix}embeddings", embeddings),
+            embeddings
+            and reader.embeddings(f"{prefix}embeddings", embeddings, system.pool_by, beside_test_set),
             scores and reader.scores(f"{prefix}scores", scores, system),
             reader.pairs(f"{prefix}pairs", pairs) if isinstance(pairs, TableRef) else None,
         )
@@ -136,7 +147,7 @@ def open_tables(job: CaseRun) -> Inputs:
         return of_cohort.scores(key, ref, system, [described]) if (ref := getattr(system, key)) else None
 
     return Inputs(
-        population("", replace(of_cohort, attributes={**of_cohort.attributes, **tags})),
+        population("", replace(of_cohort, attributes={**of_cohort.attributes, **_tags(job)})),
         population("cohort_", of_cohort),
         against("gallery_cohort_scores", "probe"),
         against("probe_cohort_scores", "gallery"),

@@ -1,4 +1,4 @@
-"""Which rows of the opened tables take part: `keep`, `exclude`, thinning, `split` and `group_side`."""
+"""Which rows take part: `pool_by`, `keep`, `exclude`, thinning, `split` and `group_side`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from fairnorm_spark.pairs.grouping import UNLABELLED, Grouping
 from fairnorm_spark.pipeline.inputs import (
     Inputs,
     Population,
+    attribute_names,
     count_labels,
     keep_columns,
     open_tables,
@@ -24,12 +25,12 @@ from fairnorm_spark.pipeline.inputs import (
     with_listed_scores,
 )
 from fairnorm_spark.pipeline.run import CaseRun
-from fairnorm_spark.protocols import filters, one_sided
+from fairnorm_spark.protocols import filters, one_sided, templates
 from fairnorm_spark.protocols.filters import KEPT
 from fairnorm_spark.protocols.samples import capped, cohort_subjects, enrolled, within, without
 from fairnorm_spark.spark.cohort_scores import OTHER
 from fairnorm_spark.spark.reading import saved, unknown_ids
-from fairnorm_spark.spark.tables import Table, count_spellings
+from fairnorm_spark.spark.tables import INVALID_HINT, Table, count_spellings
 
 # Adds the column KEPT to a frame, whose people's columns have these prefixes.
 Mark = Callable[[DataFrame, Sequence[str]], DataFrame]
@@ -38,6 +39,7 @@ Mark = Callable[[DataFrame, Sequence[str]], DataFrame]
 def read_inputs(job: CaseRun) -> Inputs:
     """Open the tables, and select their rows as the protocol says."""
     inputs, protocol = open_tables(job), job.case.protocol
+    inputs = replace(inputs, test=_pooled(job, inputs.test), cohort=_pooled(job, inputs.cohort))
     selects = (
         protocol.split or protocol.max_samples or protocol.enrolment or protocol.keep or protocol.exclude
     )
@@ -58,6 +60,31 @@ def read_inputs(job: CaseRun) -> Inputs:
         test, made = split(job, test, protocol.split)
         cohort = replace(made, pairs=cohort.pairs) if protocol.cohort_pairs else made
     return replace(inputs, test=_one_sided(job, test), cohort=_one_sided(job, cohort))
+
+
+def _pooled(job: CaseRun, population: Population) -> Population:
+    """Under `pool_by`, make one sample of each template, from those of its samples that did not fail."""
+    samples, pool_by = population.embeddings, job.case.system.pool_by
+    if not samples or not pool_by:
+        return population
+
+    def pool() -> tuple[Table, dict[str | None, int]]:
+        templates.check_templates(samples, pool_by, attribute_names(job))
+        pooled, failures = templates.pool(job.cluster, samples)
+        if job.config.on_invalid != "error":
+            # A template with nothing left is itself a failure to acquire, and is counted as one later.
+            return pooled, _by_group(job, failures.where(F.exists("embedding", lambda x: x != 0)), [""])
+        if first := failures.select("failed").distinct().orderBy("failed").take(EXAMPLES + 1):
+            raise samples.error(
+                f"{counted(failures.count(), 'sample')} with a null, non-finite or all-zero embedding: "
+                f"{examples(row.failed for row in first)}.\n{INVALID_HINT}"
+            )
+        return pooled, {}
+
+    with job.journal.stage(f"pooling {samples.key.replace('_', ' ')}"):
+        pooled, failed = job.run.once(pool, samples.identity)
+    job.journal.leave_out(samples, "failure to acquire, in a template with other samples", "sample", failed)
+    return replace(population, embeddings=replace(pooled, key=samples.key, name=samples.name))
 
 
 def _kept(job: CaseRun, inputs: Inputs) -> Inputs:

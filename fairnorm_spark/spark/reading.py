@@ -89,19 +89,22 @@ class Reader:
     all_attributes: Sequence[str] | None = None
     opened: dict[str, Opened] = field(default_factory=dict)  # shared by a run's readers
 
-    def open(self, key: str, ref: TableRef, kind: Kind) -> Columns:
+    def open(self, key: str, ref: TableRef, kind: Kind, more: Sequence[str] = ()) -> Columns:
+        """Open a table. If it must be converted, the copy keeps `more` columns beside the attributes."""
         where = [self.label, ref.path and ref.shown]
         name = key.replace("_", " ") + (f" ({', '.join(filter(None, where))})" if any(where) else "")
         renamed = {**self.renamed, **ref.columns}
-        known = repr((ref.path, ref.format, ref.metadata, kind, renamed) if ref.path else id(ref.frame))
+        known = repr((ref.path, ref.format, ref.metadata, kind, renamed, more) if ref.path else id(ref.frame))
         try:
             if known not in self.opened:
-                self.opened[known] = self._opened(ref, kind, name, renamed)
+                self.opened[known] = self._opened(ref, kind, name, renamed, more)
         except AnalysisException as error:
             raise InputError(f"{name}: Spark cannot read it: {str(error).splitlines()[0]}") from None
         return Columns(self.opened[known], name, renamed)
 
-    def _opened(self, ref: TableRef, kind: Kind, name: str, renamed: Mapping[str, str]) -> Opened:
+    def _opened(
+        self, ref: TableRef, kind: Kind, name: str, renamed: Mapping[str, str], more: Sequence[str]
+    ) -> Opened:
         cluster, spark = self.cluster, self.cluster.spark
         if isinstance(ref.frame, pd.DataFrame):
             return self._from_pandas(ref.frame, name)
@@ -115,7 +118,7 @@ class Reader:
             cluster.folder("input") / "table",
             table=name,
             columns=renamed,
-            attributes=self.all_attributes or [own.name for own in self.attributes.values()],
+            attributes=[*(self.all_attributes or [own.name for own in self.attributes.values()]), *more],
             format=ref.format,
             metadata=Location.of(ref.metadata) if ref.metadata else None,
             warn=self.warn,
@@ -157,14 +160,23 @@ class Reader:
         halves = [name for name, kind in zip(names, frame.dtypes, strict=True) if str(kind) == "float16"]
         return replace(opened, names=names, types=types, halves=halves)
 
-    def embeddings(self, key: str, ref: TableRef) -> Table:
-        found = self.open(key, ref, "embeddings")
+    def embeddings(
+        self, key: str, ref: TableRef, pool_by: str | None = None, may_lack: bool = False
+    ) -> Table:
+        """Open embeddings. Their `template_id` is the column `pool_by` or, if they `may_lack` it, the id."""
+        found = self.open(key, ref, "embeddings", [pool_by, "media_id"] if pool_by else ())
         found.require("sample_id", "subject_id", *(own.name for own in self.attributes.values()))
         fields = {name: found.identifier(name) for name in ("sample_id", "subject_id")}
         fields |= {
             name: own.read(found.label(own.name), found.table) for name, own in self.attributes.items()
         }
         fields |= {"role": found.word("role")} if found.has("role") else {}
+        if pool_by and may_lack and not found.has(pool_by):
+            self.warn(f"{found.table}: there is no column {pool_by!r}, so each sample is a template alone")
+            fields["template_id"] = fields["sample_id"]
+        elif pool_by:
+            fields["template_id"] = found.identifier(pool_by)
+            fields |= {"media_id": found.identifier("media_id")} if found.has("media_id") else {}
         return found.as_table(key, ref.shown, fields | {"embedding": found.embedding()})
 
     def pairs(self, key: str, ref: TableRef) -> Table:

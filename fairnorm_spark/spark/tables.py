@@ -66,6 +66,12 @@ class Table:
         identity = f"{self.identity} then {step or uuid.uuid4()}"
         return replace(self, identity=identity, columns=tuple(frame.columns), plan=lambda: frame, stored=None)
 
+    def without(self, *columns: str) -> Table:
+        """Return the same rows with fewer columns."""
+        names = tuple(name for name in self.columns if name not in columns)
+        stored = self.stored and self.stored.select(names)
+        return replace(self.with_frame(self.frame.select(*names), f"without {columns}"), stored=stored)
+
     def rows(self, columns: Iterable[str], send: Callable[[pa.Table], Keyed]) -> Rows:
         """Choose those of these columns that it has, for `Cluster.deal`."""
         names, name = [column for column in columns if self.has(column)], self.name
