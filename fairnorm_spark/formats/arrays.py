@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.formats.csv_table import read_csv
 from fairnorm_spark.formats.folders import Read, list_files, read_parts, visible
+from fairnorm_spark.formats.ijb import is_image_list, read_images
 from fairnorm_spark.formats.numbers import as_lists, check_length
 from fairnorm_spark.formats.parquet import check_parquet, common_fields, read_converted
 from fairnorm_spark.formats.request import FileError, Request, reading
@@ -104,9 +105,12 @@ def _read_h5(stream: pa.NativeFile) -> NDArray[np.float64]:
 
 
 def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
-    """Yield the ids and labels that go with embeddings kept in arrays, from CSV or Parquet."""
+    """Yield the ids and labels that go with embeddings kept in arrays, from CSV, Parquet or IJB's lists."""
     if not source.exists() or not (files := visible(source, list_files(source))):
         raise FileError(f"The metadata, {source}, does not exist or is an empty folder.")
+    if is_image_list(source):
+        yield read_images(source, request)
+        return
     samples = replace(request, kind="samples")
     read: Read = read_csv
     with reading(source):

@@ -39,6 +39,18 @@ def _own_name(name: str) -> str:
     return key if key.startswith(("gallery_", "probe_")) or key == "score" else name
 
 
+def _with_unknown_people(own: dict[str, pa.Array], request: Request) -> pa.Array:
+    """Give a subject to each probe that has none, which bob takes to have no mate in the gallery."""
+    subjects = own["probe_subject_id"]
+    if not subjects.null_count:
+        return subjects
+    unknown = pc.binary_join_element_wise("unknown", canonical_text(own["probe_id"]), "/")
+    filled = pc.coalesce(subjects, pc.if_else(own["gallery_subject_id"].is_valid(), unknown, subjects))
+    text = "the probe has no subject in {}, so it counts as a person who is not in the gallery."
+    request.note(text, subjects.null_count - filled.null_count, "row")
+    return filled
+
+
 def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Array]:
     own = {_own_name(name): _unescaped(values) for name, values in columns.items()}
     if len(own) < len(columns):
@@ -51,6 +63,8 @@ def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Arr
     for side in ("gallery", "probe"):
         if found := next((name for end in _ID_NAMES if (name := f"{side}_{end}") in own), None):
             own[f"{side}_id"] = own.pop(found)
+    if {"probe_id", "probe_subject_id", "gallery_subject_id"} <= own.keys():
+        own["probe_subject_id"] = _with_unknown_people(own, request)
     chosen = {name: request.find(name, list(columns)) for name in request.columns}
     return own | {name: _unescaped(columns[theirs]) for name, theirs in chosen.items() if theirs}
 

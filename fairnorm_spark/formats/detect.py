@@ -10,6 +10,7 @@ from fairnorm_spark.errors import EmptyTableError, InputError, examples
 from fairnorm_spark.formats.arrays import read_matrix
 from fairnorm_spark.formats.csv_table import find_header, read_csv
 from fairnorm_spark.formats.folders import Read, list_files, read_parts, spark_reads_all, visible
+from fairnorm_spark.formats.ijb import is_image_list, is_pair_list
 from fairnorm_spark.formats.lists import LAYOUTS, best_layouts, read_list
 from fairnorm_spark.formats.parquet import check_parquet, common_fields, read_converted, spark_reads_columns
 from fairnorm_spark.formats.request import FileError, Request, reading
@@ -107,6 +108,10 @@ def _by_content(file: Location, request: Request) -> str | None:
     data = [line for line in lines if not line.startswith("#")]  # a list's comment may name its fields
     if find_header(data, request):
         return "csv"
+    if is_pair_list(file.name):
+        return "ijb"
+    if is_image_list(file):
+        raise InputError("This is IJB's list of images. Give it as the `metadata` of their .npy features.")
     formats = list(dict.fromkeys(layout.format for layout in best_layouts(lines, request.kind)))
     if len(formats) > 1:
         raise InputError(f"Its first lines fit the formats {examples(formats)}. Name one as `format`.")

@@ -54,12 +54,14 @@ LAYOUTS = (
     Layout("kaldi", ("gallery_id", "probe_id", "score")),
     Layout("kaldi", ("gallery_id", "probe_id", "score", "genuine")),
     Layout("kaldi", ("gallery_id", "probe_id", "genuine", "score")),
+    Layout("ijb", ("gallery_id", "probe_id", "genuine")),
 )
 
 
 def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None) -> list[Layout]:
     """Find the layouts that the most lines have. With no `format` to go by, that must be half of them."""
-    layouts = [layout for layout in LAYOUTS if format in (None, layout.format)]
+    # Only its name tells an IJB list, whose lines could be Kaldi's.
+    layouts = [own for own in LAYOUTS if (own.format == format if format else own.format != "ijb")]
     suitable = [layout for layout in layouts if kind in (None, layout.kind)]
     fits = {layout: layout.fit(lines) for layout in (suitable or layouts if format else suitable)}
     best = max(fits.values(), default=0)
@@ -107,10 +109,11 @@ def read_list(split: Split, request: Request, format: str) -> Iterator[pa.Table]
             f"The lines may be `{' '.join(layout.fields)}` or `{' '.join(others[0].fields)}`. "
             "Write the labels as target and nontarget, or add a header."
         )
-    if format == "lfw":
-        yield from _read_lfw(split, request)
-        return
-    shape = f"a {format} line, `{' '.join(layout.fields)}`"
+    yield from _read_lfw(split, request) if format == "lfw" else read_layout(split, request, layout)
+
+
+def read_layout(split: Split, request: Request, layout: Layout) -> Iterator[pa.Table]:
+    shape = f"{'an' if layout.format == 'ijb' else 'a'} {layout.format} line, `{' '.join(layout.fields)}`"
     for lines, line_numbers in _lines(split, request):
         where = partial(_locate, line_numbers)
         fields = pc.utf8_split_whitespace(lines)
@@ -120,7 +123,7 @@ def read_list(split: Split, request: Request, format: str) -> Iterator[pa.Table]
             _require(pc.match_substring_regex(columns["genuine"], f"^{_LABEL}$"), lines, where, shape)
         if "score" in columns:
             columns["score"] = request.numbers.parse(columns["score"], where)
-        if format == "bob-4":  # with four columns, each subject has one model
+        if layout.format == "bob-4":  # with four columns, each subject has one model
             columns["gallery_id"] = columns["gallery_subject_id"]
         yield pa.table(columns)
 

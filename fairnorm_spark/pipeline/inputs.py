@@ -9,8 +9,9 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case, cases
 from fairnorm_spark.config.schema import Keep, TableRef
-from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.formats import GENUINE_WORDS
+from fairnorm_spark.formats.ijb import is_pair_list
 from fairnorm_spark.labels import PAIR_IDS, SIDES, label_columns
 from fairnorm_spark.methods.base import Profile
 from fairnorm_spark.methods.model import Model
@@ -136,11 +137,16 @@ def open_tables(job: CaseRun) -> Inputs:
         embeddings, scores = getattr(system, f"{prefix}embeddings"), getattr(system, f"{prefix}scores")
         pairs = getattr(protocol, f"{prefix}pairs")
         beside_test_set = bool(prefix and system.embeddings)
+        listed = None
+        if isinstance(pairs, TableRef):
+            # Checking a list's labels takes a join, which only lists of templates are put through.
+            of_templates = bool(system.pool_by) or pairs.format == "ijb" or is_pair_list(pairs.shown)
+            listed = reader.pairs(f"{prefix}pairs", pairs, with_genuine=of_templates)
         return Population(
             embeddings
             and reader.embeddings(f"{prefix}embeddings", embeddings, system.pool_by, beside_test_set),
             scores and reader.scores(f"{prefix}scores", scores, system),
-            reader.pairs(f"{prefix}pairs", pairs) if isinstance(pairs, TableRef) else None,
+            listed,
         )
 
     def against(key: str, described: str) -> Table | None:
@@ -215,6 +221,32 @@ def count_labels(
 def require_known_ids(pairs: Table, embeddings: Table) -> None:
     if unknown := unknown_ids(pairs.frame, embeddings.frame.select("sample_id")):
         raise pairs.error(f"it has ids that the embeddings lack: {unknown}.")
+
+
+def with_checked_labels(job: CaseRun, population: Population) -> Population:
+    """Stop if the `genuine` of the list of pairs contradicts the subjects. It is of no use after that."""
+    pairs, known = population.pairs, population.scores or population.embeddings
+    if not pairs or not pairs.has("genuine"):
+        return population
+
+    def check() -> None:
+        assert known
+        if population.scores:
+            truth = known.frame.select(*PAIR_IDS, known.is_genuine().alias("truth"))
+            frame = pairs.frame.join(truth, PAIR_IDS)
+        else:
+            frame, samples = pairs.frame, known.frame.select("sample_id", "subject_id")
+            for side in SIDES:
+                frame = frame.join(samples.toDF(f"{side}_id", side), f"{side}_id")
+            frame = frame.withColumn("truth", F.col("gallery") == F.col("probe"))
+        wrong = F.col("truth").isNotNull() & ~F.col("genuine").eqNullSafe(F.col("truth"))
+        if shown := pairs.with_frame(frame).pair_examples(wrong):
+            rows = counted(frame.where(wrong).count(), "row")
+            raise pairs.error(f"in {rows}, `genuine` disagrees with the subject ids: {shown}.")
+
+    if known and (known.has("sample_id") or known.has(*PAIR_IDS)):  # a later step says what is missing
+        job.run.once(check, pairs.identity, known.identity)
+    return replace(population, pairs=pairs.without("genuine"))
 
 
 def with_listed_scores(population: Population) -> Table:

@@ -22,6 +22,7 @@ from fairnorm_spark.pipeline.inputs import (
     keep_columns,
     open_tables,
     require_known_ids,
+    with_checked_labels,
     with_listed_scores,
 )
 from fairnorm_spark.pipeline.run import CaseRun
@@ -39,7 +40,8 @@ Mark = Callable[[DataFrame, Sequence[str]], DataFrame]
 def read_inputs(job: CaseRun) -> Inputs:
     """Open the tables, and select their rows as the protocol says."""
     inputs, protocol = open_tables(job), job.case.protocol
-    inputs = replace(inputs, test=_pooled(job, inputs.test), cohort=_pooled(job, inputs.cohort))
+    test, cohort = (with_checked_labels(job, _pooled(job, own)) for own in (inputs.test, inputs.cohort))
+    inputs = replace(inputs, test=test, cohort=cohort)
     selects = (
         protocol.split or protocol.max_samples or protocol.enrolment or protocol.keep or protocol.exclude
     )

@@ -179,10 +179,12 @@ class Reader:
             fields |= {"media_id": found.identifier("media_id")} if found.has("media_id") else {}
         return found.as_table(key, ref.shown, fields | {"embedding": found.embedding()})
 
-    def pairs(self, key: str, ref: TableRef) -> Table:
+    def pairs(self, key: str, ref: TableRef, *, with_genuine: bool = False) -> Table:
         found = self.open(key, ref, "pairs")
         found.require(*PAIR_IDS)
-        return found.as_table(key, ref.shown, {name: found.identifier(name) for name in PAIR_IDS})
+        fields = {name: found.identifier(name) for name in PAIR_IDS}
+        fields |= {"genuine": found.genuine()} if with_genuine and found.has("genuine") else {}
+        return found.as_table(key, ref.shown, fields)
 
     def exclusions(self, ref: TableRef) -> Table | None:
         """Open a list of samples and subjects to leave out. It needs only one of its columns, and no row."""

@@ -49,6 +49,29 @@ def test_a_made_up_id_follows_the_rule_for_ids(write, convert):
     assert (table["gallery_id"], table["Name"], table["name"]) == (["17/3"], ["a"], ["b"])
 
 
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "{0} {1} {2} {3}"),
+        ("", "{0} model {1} {2} {3}"),
+        ("bio_ref_subject_id,probe_subject_id,probe_key,score\n", "{0},{1},{2},{3}"),
+    ],
+)
+def test_open_set_scores_keep_their_probes_and_their_failures(header, line, write, convert):
+    rows = [("s1", "s1", "a", "0.5"), ("s1", "s9", "b", "nan"), ("s1", "None", "c", "None")]
+    table = convert(write("scores-dev", header + "\n".join(line.format(*row) for row in rows)), "scores")
+    ids = [table[name] for name in ("gallery_subject_id", "probe_subject_id", "probe_id")]
+    assert list(zip(*ids, strict=True)) == [row[:3] for row in rows]
+    assert str(table["score"]) == "[0.5, nan, None]"
+
+
+def test_a_probe_with_no_subject_is_a_person_alone(write, convert, warned):
+    header = "bio_ref_subject_id,probe_subject_id,probe_template_id,score\n"
+    table = convert(write("s.csv", header + "a,a,p,1\na,,7.0,0\nb,,7,0\na,,q,0\n,,r,0\na,,,0\n"), "scores")
+    assert table["probe_subject_id"] == ["a", "unknown/7", "unknown/7", "unknown/q", None, None]
+    assert len(warned) == 1 and "no subject in 3 rows" in warned[0]
+
+
 @pytest.fixture
 def audit(write, tmp_path):
     write("audit/manifest.json", '{"format_version": 1}')

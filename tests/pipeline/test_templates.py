@@ -135,6 +135,37 @@ def test_a_template_that_cannot_be_one_sample_is_named(change, cause, spark):
 
 
 @pytest.mark.system
+def test_ijbs_lists_are_audited_and_their_labels_checked(spark, tmp_path):
+    table = images(3, roles=True)
+    templates = pooled(table)
+    pairs = pairs_of(templates, cross_group=True)
+    np.save(tmp_path / "features.npy", np.stack(table.embedding))
+    media = table.media_id.fillna(table.sample_id)
+    table[["sample_id", "template_id"]].assign(media=media).to_csv(
+        tmp_path / "ijbc_face_tid_mid.txt", sep=" ", header=False, index=False
+    )
+    for role, name in (("gallery", "gallery_G1"), ("probe", "probe_mixed")):
+        listed = table.loc[table.role == role, ["template_id", "subject_id"]].rename(columns=str.upper)
+        listed.to_csv(tmp_path / f"ijbc_1N_{name}.csv", index=False)
+    table[["subject_id", "group"]].to_csv(tmp_path / "ijbc_labels.csv", index=False)
+    embeddings = {"path": tmp_path / "features.npy", "metadata": tmp_path / "ijbc_face_tid_mid.txt"}
+
+    def run(labels, **system):
+        file = tmp_path / "ijbc_template_pair_label.txt"
+        pairs[["gallery_id", "probe_id"]].assign(label=labels * 1).to_csv(
+            file, sep=" ", header=False, index=False
+        )
+        return audit(pairs=file, group_by="group", fmr=0.05, intervals=False, **system)
+
+    system = {"embeddings": embeddings, "pool_by": "template_id"}
+    result = run(pairs.genuine, keep={"list": ["G1", "probe"]}, **system)
+    assert reported(result, "baseline", 0.05) == counts(pairs, pairs.score.to_numpy(), 0.05)
+    for given in (system, {"scores": pairs}):
+        with pytest.raises(InputError, match=f"in 1 row, `genuine` disagrees.*× {pairs.probe_id[5]}'"):
+            run(pairs.genuine ^ (pairs.index == 5), **given)
+
+
+@pytest.mark.system
 def test_a_fit_pools_its_cohort_whatever_the_partitioning(spark, tmp_path):
     IMAGES.to_parquet(tmp_path / "images.parquet")
     frame = spark.read.parquet(str(tmp_path / "images.parquet"))

@@ -1,0 +1,181 @@
+"""Describing the images of IJB-B and IJB-C, from their image list and the lists that lie beside it."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairnorm_spark.errors import InputError, examples
+from fairnorm_spark.formats.column_types import canonical_text
+from fairnorm_spark.formats.csv_table import read_csv
+from fairnorm_spark.formats.lists import Layout, read_layout, read_list
+from fairnorm_spark.formats.request import GENUINE_WORDS, FileError, Request, reading
+from fairnorm_spark.formats.text import Split, head
+from fairnorm_spark.labels import PAIR_IDS, fold
+from fairnorm_spark.storage.files import Location
+
+# Each name follows a prefix that all the files share, such as `ijbc_`.
+_IMAGES, _PAIRS = "face_tid_mid.txt", "template_pair_label.txt"
+_SEARCH_LIST = re.compile(r"1N_(?:gallery_(\w+)|probe_mixed)\.csv", re.IGNORECASE)
+# The user's own labels, or else NIST's, each with the columns that it may be joined by.
+_LABELS = {"labels.csv": ("template_id", "subject_id"), "metadata.csv": ("subject_id",)}
+_IMAGE_LINE = Layout("ijb", ("sample_id", "template_id", "media_id"))
+
+
+def is_image_list(file: Location) -> bool:
+    return file.name.endswith(_IMAGES)
+
+
+def is_pair_list(path: str) -> bool:
+    return path.endswith(_PAIRS)
+
+
+def read_images(file: Location, request: Request) -> pa.Table:
+    """Return a row for each line of the image list, in order, with its template's subject and labels."""
+    prefix = file.name.removesuffix(_IMAGES)
+    with reading(file):
+        images = _whole(read_layout(Split(file), request, _IMAGE_LINE) if head(file) else ())
+        beside = {f.name.removeprefix(prefix): f for f in file.parent.children() if f.name.startswith(prefix)}
+        templates = _text(images, "template_id")
+        if lists := {beside[n]: found[1] for n in sorted(beside) if (found := _SEARCH_LIST.fullmatch(n))}:
+            described = _from_search_lists(lists, templates.unique(), request)
+        elif _PAIRS in beside:
+            described = _from_pairs(beside[_PAIRS], templates.unique(), request)
+        else:
+            raise InputError(
+                f"It names no subjects. Put the lists {prefix}1N_gallery_*.csv and "
+                f"{prefix}1N_probe_mixed.csv beside it, or else {prefix}{_PAIRS}."
+            )
+    # NIST's labels go by its subject ids, which only the search lists have.
+    if name := next((n for n in _LABELS if n in beside and (lists or "template_id" in _LABELS[n])), None):
+        with reading(beside[name]):
+            described = _labelled(described, beside[name], _LABELS[name][: 2 if lists else 1], request)
+    rows = described.take(pc.index_in(templates, described["template_id"]))
+    rows = rows.add_column(0, "sample_id", images["sample_id"]).add_column(2, "media_id", images["media_id"])
+    if not name and not all(request.find(own, rows.column_names) for own in request.attributes):
+        request.note(f"IJB's lists have no labels. Put them in {prefix}labels.csv, beside {file.name}.", 1)
+    return rows
+
+
+def _whole(pieces: Iterable[pa.Table]) -> pa.Table:
+    if not (tables := list(pieces)):
+        raise InputError("It has no rows.")
+    return pa.concat_tables(tables)
+
+
+def _text(rows: pa.Table, name: str) -> pa.Array:
+    return canonical_text(rows[name].combine_chunks())
+
+
+def _read_csv(file: Location, request: Request) -> pa.Table:
+    attributes = ["template_id", *request.attributes]
+    return _whole(read_csv(Split(file), replace(request, kind="samples", attributes=attributes)))
+
+
+def _distinct(rows: pa.Table, *names: str) -> Iterable[tuple[str, ...]]:
+    found = pa.table({name: _text(rows, name).fill_null("") for name in names})
+    return zip(
+        *found.group_by(names, use_threads=False).aggregate([]).select(names).to_pydict().values(),
+        strict=True,
+    )
+
+
+def _from_search_lists(
+    lists: Mapping[Location, str | None], templates: pa.Array, request: Request
+) -> pa.Table:
+    """Give each template its subject, role and list. `lists` maps each file to its gallery's name, if any."""
+    found: dict[str, dict[str, str]] = {}
+    for file, gallery in lists.items():
+        with reading(file):
+            rows = _read_csv(file, request)
+            names = [request.find(name, rows.column_names) or "" for name in ("template_id", "subject_id")]
+            if not all(names):
+                raise InputError(
+                    f"It needs TEMPLATE_ID and SUBJECT_ID, but has {examples(rows.column_names)}."
+                )
+            place = {"role": "gallery" if gallery else "probe", "list": gallery or "probe"}
+            for template, subject in _distinct(rows, *names):
+                if not template or not subject:
+                    raise InputError(
+                        f"A row lacks an id: its template is {template!r}, its subject {subject!r}."
+                    )
+                row = {"template_id": template, "subject_id": subject, **place}
+                if (first := found.setdefault(template, row)) != row:
+                    raise InputError(
+                        f"The template {template!r} is of the subject {subject!r} here, but is also of "
+                        f"{first['subject_id']!r} in the list {first['list']}. Keep one of them."
+                    )
+    imaged = set(templates.to_pylist())
+    for odd, fault in (
+        (imaged - found.keys(), "are in none of"),
+        (found.keys() - imaged, "have no image, but are in"),
+    ):
+        if odd:
+            raise InputError(
+                f"The templates {examples(sorted(odd))} {fault} the lists "
+                f"{examples(file.name for file in lists)}. "
+                "Put all the galleries and the mixed probes of the same release beside it."
+            )
+    return pa.Table.from_pylist(list(found.values()))
+
+
+def _from_pairs(file: Location, templates: pa.Array, request: Request) -> pa.Table:
+    """Take the templates that genuine pairs connect as one subject, named after the first of them."""
+    from scipy.sparse import coo_matrix, csgraph  # slow to import, and seldom needed
+
+    yes = pa.array(word for word, truth in GENUINE_WORDS.items() if truth)
+    with reading(file):
+        pieces = read_list(Split(file), replace(request, kind="pairs"), "ijb")
+        pairs = _whole(rows.filter(pc.is_in(pc.utf8_lower(rows["genuine"]), yes)) for rows in pieces)
+    ids = pa.concat_arrays([_text(pairs, side) for side in PAIR_IDS])
+    places = pc.index_in(ids, templates)
+    if places.null_count:
+        unknown = ids.filter(places.is_null()).unique().to_pylist()
+        raise FileError(f"{file} has templates that the image list lacks: {examples(unknown)}.")
+    links = coo_matrix(([True] * len(pairs), places.to_numpy().reshape(2, -1)), (len(templates),) * 2)
+    subject = csgraph.connected_components(links, directed=False)[1]
+    first = templates.take(np.unique(subject, return_index=True)[1][subject])
+    request.note(f"no 1:N list names the subjects, so they follow from the genuine pairs of {file.name}.", 1)
+    return pa.table({"template_id": templates, "subject_id": pc.binary_join_element_wise("of-", first, "")})
+
+
+def _labelled(described: pa.Table, file: Location, keys: Sequence[str], request: Request) -> pa.Table:
+    """Add the columns of a table of labels that have one value for each template, or for each subject."""
+    rows = _read_csv(file, request)
+    names = rows.column_names
+    key, theirs = next(((key, found) for key in keys if (found := request.find(key, names))), ("", ""))
+    if not key:
+        raise InputError(f"It needs a column {' or '.join(keys)} to be joined by, but has {examples(names)}.")
+    if not pc.any(pc.is_in(described[key], _text(rows, theirs))).as_py():
+        raise InputError(f"It has no {key} in common with the lists.")
+    asked = {request.find(attribute, names) for attribute in request.attributes}
+    own = {request.find(name, names) for name in (*described.column_names, *_IMAGE_LINE.fields)}
+    ids, varying = described[key].to_pylist(), []
+    known = set(ids)
+    for name in (name for name in names if name not in own and (name in asked or not request.used_only)):
+        labels, mixed = dict[str, str](), set[str]()
+        for owner, label in _distinct(rows, theirs, name):
+            # `NaN` is NIST's mark of a missing value.
+            if (
+                owner in known
+                and label not in ("", "NaN")
+                and fold(labels.setdefault(owner, label)) != fold(label)
+            ):
+                mixed.add(owner)
+        if not mixed:
+            described = described.append_column(name, pa.array(map(labels.get, ids), pa.string()))
+        elif name in asked:
+            raise InputError(
+                f"Its column {name!r} has several values for the {key} {examples(sorted(mixed))}. "
+                "Give each of them one."
+            )
+        else:
+            varying.append(name)
+    request.note(
+        f"left out the columns of {file.name} that vary within a {key}: {examples(varying, 40)}.",
+        len(varying),
+    )
+    return described
