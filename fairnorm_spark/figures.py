@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.report.cases import CaseView, select
-from fairnorm_spark.report.charts import groups, methods, scores
+from fairnorm_spark.report.charts import groups, methods, ranks, scores
 from fairnorm_spark.report.charts.canvas import style
 from fairnorm_spark.results.result import AuditResult
 
@@ -20,6 +20,7 @@ __all__ = [
     "delta_by_method",
     "det_curves",
     "group_rates",
+    "rates_by_rank",
     "score_distributions",
     "werm_across_points",
     "werm_against_tmr",
@@ -66,6 +67,7 @@ cross_group = _public(groups.cross_group, "pairs across groups (cross_group: tru
 werm_against_tmr = _public(methods.werm_against_tmr, _WERM)
 werm_across_points = _public(methods.werm_across_points, f"{_WERM} at two or more operating points")
 det_curves = _public(scores.det_curves, "a threshold at which a group has errors of both kinds")
+rates_by_rank = _public(ranks.rates_by_rank, "mated searches (task: identification)")
 score_distributions = _public(scores.score_distributions, "the histograms table")
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 EVERYONE = "all"
+NO_LABEL = "(no label)"  # of a gallery sample that a search keeps, although it has none
 SEPARATOR = " / "
 SIDES = ("gallery", "probe")
 PAIR_IDS = ["gallery_id", "probe_id"]

@@ -7,6 +7,7 @@ MAX_CONFIG_BYTES = 1_000_000
 MAX_CONFIG_VALUES = 100_000
 MAX_CASES = 1_000
 MAX_TARGETS = 20
+MAX_RANK = 1_000
 MAX_STRATUM_VALUES = 40  # under `adjust_for`; a stratum is a pair of them
 MAX_COPIED_SAMPLES = 200_000_000  # under `group_side`: the other side's samples × the groups
 

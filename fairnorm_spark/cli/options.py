@@ -108,3 +108,12 @@ Assignments = Annotated[
     list[str] | None,
     _option("Any other setting, such as ddof=1 or columns.score=sim.", "Options", "KEY=VALUE", "--set"),
 ]
+
+Task = Annotated[Text, _option("verification (default), or identification for 1:N.", "Search", "NAME")]
+Fpir = Annotated[
+    list[str] | None, _option("Target false positive rates. Default: 1e-2.", "Search", "1e-2,1e-3")
+]
+Rank = Annotated[int | None, _option("A mate that ranks worse is missed. Default: 1.", "Search", "N")]
+NonMated = Annotated[
+    Text, _option("absent (default), or leave_out to make them from mated probes.", "Search", "HOW")
+]

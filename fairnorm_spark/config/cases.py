@@ -6,12 +6,22 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fairnorm_spark.config.policy import DEPLOYED
-from fairnorm_spark.config.schema import DEFAULT_FMR, Config, Draw, Override, Protocol, System, SystemTables
+from fairnorm_spark.config.policy import DEPLOYED, FIGURES
+from fairnorm_spark.config.schema import (
+    DEFAULT_FMR,
+    DEFAULT_FPIR,
+    Config,
+    Draw,
+    Override,
+    Protocol,
+    System,
+    SystemTables,
+)
 from fairnorm_spark.errors import examples
 from fairnorm_spark.limits import MAX_CASES
 from fairnorm_spark.methods.base import FitOptions, GroupMethod, Profile, ScoreType
 from fairnorm_spark.methods.registry import BEST, BEST_METHODS, METHODS, PAPER_METHODS
+from fairnorm_spark.tasks import IDENTIFICATION, TASKS, VERIFICATION, Task
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,22 @@ class Case:
         """The name of this case in messages; empty if the audit has no other."""
         parts = [f"system {self.system_name!r}"] if len(self.config.systems) > 1 else []
         return ", ".join(parts + [f"protocol {self.protocol_name!r}"] * (len(self.config.protocols) > 1))
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.protocol.task]
+
+    @property
+    def is_search(self) -> bool:
+        return self.task is IDENTIFICATION
+
+    @property
+    def targets(self) -> list[float]:
+        """The target FMRs, or FPIRs. A fixed threshold replaces the default one."""
+        given, default = (
+            (self.protocol.fpir, DEFAULT_FPIR) if self.is_search else (self.config.fmr, DEFAULT_FMR)
+        )
+        return given or ([] if self.system.threshold is not None else [default])
 
     @property
     def members(self) -> list[Case]:
@@ -80,7 +106,7 @@ class Case:
     def operating_points(self) -> list[float | None]:
         """The target FMRs, after None if a threshold is given."""
         given = self.system.threshold is not None or self.system.model is not None
-        return [*[None] * given, *self.config.targets(self.system)]
+        return [*[None] * given, *self.targets]
 
     @property
     def has_cohort_pairs(self) -> bool:
@@ -167,19 +193,38 @@ def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
     for case in all_cases:
         where = f"{case.label}: " if case.label else ""
         found += [where + problem for problem in _case_problems(case, needs_test_set)]
-    found += [*_problems_between(config, all_cases), *_unused_bands(config)]
+    found += [
+        *_problems_between(config, all_cases),
+        *_unused_bands(config),
+        *_unused_by_task(config, all_cases),
+    ]
     if config.recommend and not config.intervals:
         found.append("recommend: gains are judged by their intervals. Remove `intervals: false`.")
-    if config.policy:
-        deployed = [DEPLOYED] * all(case.system.model is not None for case in all_cases)
-        unfixed = [name for name, system in config.systems.items() if system.threshold is None]
-        found += config.policy.problems(
-            methods=[name for name in METHODS if all(name in case.methods for case in all_cases)] + deployed,
-            targets=min((config.targets(system) for system in config.systems.values()), key=len),
-            systems_without_threshold=[] if config.policy.method == DEPLOYED else unfixed,
-            intervals=config.intervals,
-        )
+    for task in TASKS.values() if config.policy and all_cases else ():
+        found += _policy_problems(config, task, [case for case in all_cases if case.task is task])
     return list(dict.fromkeys(found))
+
+
+def _policy_problems(config: Config, task: Task, own: list[Case]) -> list[str]:
+    assert config.policy
+    if not own:
+        other = next(other for other in TASKS.values() if other is not task)
+        return [
+            f"policy.{task.term(key)}: no protocol has `task: {task.name}`. Did you mean {other.term(key)}?"
+            for key in (*FIGURES, "fmr")
+            if key != "max_werm" and getattr(config.policy, task.term(key)) is not None
+        ]
+    if not (policy := config.policy.for_task(task)):
+        return []
+    deployed = [DEPLOYED] * all(case.system.model is not None for case in own)
+    unfixed = list(dict.fromkeys(case.system_name for case in own if case.system.threshold is None))
+    return policy.problems(
+        methods=[name for name in METHODS if all(name in case.methods for case in own)] + deployed,
+        targets=[target for target in own[0].targets if all(target in case.targets for case in own)],
+        systems_without_threshold=[] if policy.method == DEPLOYED else unfixed,
+        intervals=config.intervals,
+        task=task,
+    )
 
 
 def _unknown_names(config: Config) -> Iterator[str]:
@@ -217,13 +262,18 @@ def _problems_between(config: Config, all_cases: list[Case]) -> Iterator[str]:
         if case.threshold_from:
             if not (source := known.get((system, case.threshold_from))):
                 yield f"threshold_from: system {system!r} skips the protocol {case.threshold_from!r}."
+            elif source.task is not case.task:
+                yield (
+                    f"threshold_from: {case.threshold_from!r} and {protocol!r} have different tasks. To try "
+                    "one task's threshold on the other, give it as the system's `threshold`."
+                )
             elif lacking := _audited(case) - _audited(source):
                 yield (
                     f"threshold_from: {examples(sorted(lacking))} must run under {case.threshold_from!r} "
                     f"too, to serve {protocol!r}. Give the first a cohort, or set `methods`."
                 )
         reference = known.get((config.reference_system or "", protocol))
-        if reference and not {*case.operating_points} & {*reference.operating_points}:
+        if reference and not case.is_search and not {*case.operating_points} & {*reference.operating_points}:
             yield f"reference_system: it shares no operating point with system {system!r}. Set `fmr`."
 
 
@@ -235,12 +285,45 @@ def _unused_bands(config: Config) -> Iterator[str]:
             yield f"bands.{name}: it is not in group_by, keep or adjust_for.{suggestion(name, [*used])}"
 
 
+def _unused_by_task(config: Config, all_cases: list[Case]) -> Iterator[str]:
+    """Name each setting of a task that no protocol has."""
+    tasks = {case.task for case in all_cases}
+    if tasks == {VERIFICATION}:
+        given = {key for protocol in config.protocols.values() for key in protocol.model_fields_set}
+        yield from (
+            f"{key} needs `task: identification`." for key in ("fpir", "rank", "non_mated") if key in given
+        )
+    if tasks == {IDENTIFICATION}:
+        yield from (
+            f"{key} is for verification, and every protocol is a search." for key in only_for_pairs(config)
+        )
+        if config.fmr:
+            yield "fmr is for verification. A search's targets are fpir, and its methods take fit_fmr."
+
+
+def only_for_pairs(config: Config) -> list[str]:
+    """Name the settings in use that do nothing for a search."""
+    return [
+        key for key in ("explain", "recommend", "reference_system", "write_scores") if getattr(config, key)
+    ]
+
+
 def _audited(case: Case) -> set[str]:
     return {*case.methods, *[DEPLOYED] * (case.system.model is not None)}
 
 
 def _protocol_problems(case: Case) -> Iterator[str]:
     protocol = case.protocol
+    if case.is_search:
+        refused = {
+            "pairs cannot be used in a search, where each probe meets the whole gallery.": protocol.pairs,
+            "group_side cannot be used in a search, which has its probe's group.": protocol.group_side
+            != "both",
+            "adjust_for cannot be used in a search.": protocol.adjust_for,
+            "a fused system cannot be searched. Write its scores, and audit those.": case.system.fuse,
+            "repeats cannot be used in a search.": any(draw.repeats > 1 for draw in protocol.draws),
+        }
+        yield from (problem for problem, applies in refused.items() if applies)
     if protocol.group_side != "both":
         if not protocol.group_by:
             yield "group_side needs group_by."

@@ -32,6 +32,8 @@ def fit_config(
         None, {**given, "methods": [method]}, assignments, needs_test_set=False, required=required
     )
     case, *others = cases(config)
+    if case.is_search:
+        raise InputError("A model is fitted on pairs, and serves both tasks. Remove `task`.")
     if others or case.system.embeddings or case.system.scores or None in case.operating_points:
         raise InputError(
             "Fitting takes one cohort, and no test set, model or threshold. An audit saves its models too."

@@ -11,6 +11,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fairnorm_spark.errors import examples
+from fairnorm_spark.tasks import TASKS, VERIFICATION, Task
 
 DEPLOYED = "deployed"  # the method that a system's `model` is audited as
 
@@ -55,12 +56,25 @@ class Policy(BaseModel):
     max_group_fnmr: Rate | None = None
     max_group_fmr_ratio: Ratio | None = None
     max_group_fnmr_ratio: Ratio | None = None
+    # The same for searches, which `max_werm` limits too.
+    fpir: Rate | None = None
+    max_fpir: Rate | None = None
+    max_fnir: Rate | None = None
+    max_group_fpir: Rate | None = None
+    max_group_fnir: Rate | None = None
+    max_group_fpir_ratio: Ratio | None = None
+    max_group_fnir_ratio: Ratio | None = None
 
     @model_validator(mode="after")
     def _sets_a_limit(self) -> Policy:
-        if not self.limits:
+        if not any(map(self.for_task, TASKS.values())):
             raise ValueError(f"a policy needs at least one limit: {', '.join(FIGURES)}")
         return self
+
+    def for_task(self, task: Task) -> Policy | None:
+        """Return a task's own rules under verification's names, or None if it has no limit."""
+        own = self.model_copy(update={key: getattr(self, task.term(key)) for key in (*FIGURES, "fmr")})
+        return own if own.limits else None
 
     @property
     def limits(self) -> dict[str, float]:
@@ -77,28 +91,33 @@ class Policy(BaseModel):
         targets: Sequence[float],
         systems_without_threshold: Sequence[str],
         intervals: bool,
+        task: Task = VERIFICATION,
     ) -> list[str]:
         """Why an audit with these settings could not be judged. `methods` is None for the default ones."""
-        found = []
-        demand = "max_fmr" if self.max_fmr is not None else "fixed_threshold"
+        found, (fmr, max_fmr) = [], map(task.term, ("fmr", "max_fmr"))
+        demand = max_fmr if self.max_fmr is not None else "fixed_threshold"
         if not intervals:
             found.append("policy: rules are judged by their intervals. Remove `intervals: false`.")
         if methods is not None and self.method not in ("baseline", *methods):
             fix = "Give every system a `model`" if self.method == DEPLOYED else "Add it to `methods`"
             found.append(f"policy.method: the audit does not run {self.method!r}. {fix}.")
         if self.needs_fixed_threshold and systems_without_threshold:
-            why = ", since a fitted one sits on its target FMR" if self.max_fmr is not None else ""
+            why = task.term(", since a fitted one sits on its target FMR") if self.max_fmr is not None else ""
             found.append(
                 f"policy.{demand}: needs a fixed threshold{why}. "
                 f"Set `threshold` for {examples(systems_without_threshold)}."
             )
         if self.max_fmr is not None and self.method not in ("baseline", DEPLOYED):
             found.append(
-                f"policy.max_fmr: only the baseline and a deployed model have a fixed threshold; that of "
-                f"{self.method!r} is fitted. Remove max_fmr, or audit its saved `model`."
+                f"policy.{max_fmr}: only the baseline and a deployed model have a fixed threshold; that of "
+                f"{self.method!r} is fitted. Remove {max_fmr}, or audit its saved `model`."
             )
         if self.fmr is not None and self.needs_fixed_threshold:
-            found.append(f"policy.fmr: names a fitted threshold, but {demand} needs a fixed one. Remove one.")
+            found.append(
+                f"policy.{fmr}: names a fitted threshold, but {demand} needs a fixed one. Remove one."
+            )
         elif self.fmr is not None and self.fmr not in targets:
-            found.append(f"policy.fmr: the audit has no operating point at {self.fmr:g}. Add it to `fmr`.")
+            found.append(
+                f"policy.{fmr}: the audit has no operating point at {self.fmr:g}. Add it to `{fmr}`."
+            )
         return found

@@ -17,11 +17,11 @@ from pydantic import (
 )
 
 from fairnorm_spark.config.policy import Policy, Rate, typed_rate
-from fairnorm_spark.limits import MAX_TARGETS
+from fairnorm_spark.limits import MAX_RANK, MAX_TARGETS
 from fairnorm_spark.storage.uris import without_credentials
 
 CATALOG = "table:"
-DEFAULT_FMR = 1e-3
+DEFAULT_FMR, DEFAULT_FPIR = 1e-3, 1e-2
 GAP_TOLERANCE = 1.25
 
 
@@ -237,6 +237,10 @@ Edges = Annotated[
 
 
 class Protocol(PairTables):
+    task: Literal["verification", "identification"] = "verification"
+    fpir: Targets | None = None
+    rank: Annotated[int, Field(ge=1, le=MAX_RANK)] = 1
+    non_mated: Literal["absent", "leave_out"] = "absent"
     group_by: Names = []
     group_side: Literal["both", "gallery", "probe"] = "both"
     bands: dict[str, Edges] = {}
@@ -314,7 +318,3 @@ class Config(Section):
     block_size: Annotated[int, Field(ge=1, le=16_384)] = 4096
     sample_size: Annotated[int, Field(ge=1, le=10_000_000)] = 1_500_000
     spark: Annotated[dict[str, Any], Field(exclude=True)] = {}  # may hold credentials
-
-    def targets(self, system: System) -> list[float]:
-        """A fixed threshold replaces the default target."""
-        return self.fmr or ([] if system.threshold is not None else [DEFAULT_FMR])

@@ -22,7 +22,7 @@ from fairnorm_spark.formats.text import HEAD_LINES, NOT_UTF8, Split, Where, bloc
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t| "
 # As common in a row of data as in a header.
-_ALSO_VALUES = {"genuine", "role"}
+_ALSO_VALUES = {"genuine", "mated", "role"}
 _BLANK = " \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 

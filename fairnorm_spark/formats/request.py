@@ -21,7 +21,15 @@ Kind = Literal["embeddings", "pairs", "scores", "samples"]
 OWN_COLUMNS: dict[Kind, tuple[str, ...]] = {
     "embeddings": ("sample_id", "subject_id", "embedding", "role"),
     "pairs": ("gallery_id", "probe_id", "genuine"),
-    "scores": ("score", "gallery_subject_id", "probe_subject_id", "gallery_id", "probe_id", "genuine"),
+    "scores": (
+        "score",
+        "gallery_subject_id",
+        "probe_subject_id",
+        "gallery_id",
+        "probe_id",
+        "genuine",
+        "mated",
+    ),
     "samples": ("sample_id", "subject_id", "role"),
 }
 REQUIRED: dict[Kind, tuple[str, ...]] = {

@@ -15,9 +15,10 @@ from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code
 from fairnorm_spark.stats.float_order import from_order, to_order
 
 # Relative room for rounding when a threshold is mapped back to a raw score.
-_ROUNDING = 1e-11
+ROUNDING = 1e-11
 # Beyond every score, yet finite, so that cut-offs can be added and subtracted.
 NEVER = 4 * MAX_SCORE
+_LEVELS = 128
 _STEPS = np.arange(65, dtype=np.uint64)  # of each round of a search
 
 
@@ -77,6 +78,10 @@ class Normalizer(ABC):
 
     def cutoffs_at_each(self, thresholds: Sequence[float]) -> list[Cutoffs]:
         return [self.cutoffs(threshold) for threshold in thresholds]
+
+    def probe_floors(self, thresholds: Floats, probes: Sides, gallery: Sides) -> Floats:
+        """Return, for each probe, a raw score under which none of this gallery reaches its own threshold."""
+        return np.full(len(thresholds), -NEVER)
 
     def members(self, sides: Sides) -> Bools | None:
         """Mark the samples of which a pair needs one to count towards the thresholds; None if all count."""
@@ -160,6 +165,16 @@ class GroupNormalizer(Normalizer):
     def raw_thresholds(self, threshold: float) -> Floats:
         return np.asarray(self._crossings(np.array([threshold]), 1)[1, 0])
 
+    def probe_floors(self, thresholds: Floats, probes: Sides, gallery: Sides) -> Floats:
+        # Inverting a curve is slow, so each threshold takes the floor of one of a few levels under it.
+        levels = np.unique(thresholds)[:: len(thresholds) // _LEVELS + 1]
+        level, floors = np.searchsorted(levels, thresholds, "right") - 1, np.full(len(thresholds), NEVER)
+        for code, own in positions_by_code((gallery if self.role == "gallery" else probes).codes(self.tag)):
+            low = _crossings(self.curves[code], levels, 2**38)[0, level]
+            served = own if self.role == "probe" else slice(None)
+            floors[served] = np.minimum(floors, low - ROUNDING * np.abs(low))[served]
+        return floors
+
     def cutoffs(self, threshold: float) -> Cutoffs:
         return self.cutoffs_at_each([threshold])[0]
 
@@ -167,10 +182,10 @@ class GroupNormalizer(Normalizer):
         if not thresholds:
             return []
         # Special functions may fall by an ulp where they should rise, so the band is a little wide.
-        room = np.where(np.isfinite(thresholds), _ROUNDING * np.abs(thresholds), 0.0)
+        room = np.where(np.isfinite(thresholds), ROUNDING * np.abs(thresholds), 0.0)
         below, at = self._crossings(np.concatenate([thresholds - room, thresholds + room]), 2**24)
         return [
-            GroupCutoffs(low - _ROUNDING * np.abs(low), high + _ROUNDING * np.abs(high), self.role, self.tag)
+            GroupCutoffs(low - ROUNDING * np.abs(low), high + ROUNDING * np.abs(high), self.role, self.tag)
             for low, high in zip(below[: len(room)], at[len(room) :], strict=True)
         ]
 
@@ -198,11 +213,11 @@ class Baseline(GroupNormalizer):
 @dataclass(frozen=True)
 class SampleCutoffs(Cutoffs):
     profiles: tuple[Profile, ...]
-    threshold: float
+    threshold: float | Floats  # or, for `band`, one for each pair
 
     def _cutoff(self, centre: Floats, scale: Floats) -> tuple[Floats, Floats]:
         reach = scale * self.threshold
-        return centre + reach, _ROUNDING * (np.abs(centre) + np.abs(reach))
+        return centre + reach, ROUNDING * (np.abs(centre) + np.abs(reach))
 
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
         if len(self.profiles) == 1 and len(gallery) > len(sides.group):
@@ -255,3 +270,14 @@ class SampleNormalizer(Normalizer):
 
     def cutoffs(self, threshold: float) -> Cutoffs:
         return SampleCutoffs(self.profiles, float(np.clip(threshold, -1e150, 1e150)))
+
+    def probe_floors(self, thresholds: Floats, probes: Sides, gallery: Sides) -> Floats:
+        # No gallery sample has a higher z-score than one with the lowest centre and an extreme scale.
+        extremes = {
+            key: np.array([[centre.min()] * 2, [scale.min(), scale.max()]])
+            for key, (centre, scale) in gallery.profiles.items()
+        }
+        both, rows = Sides.join([probes, Sides(gallery.group[[0, 0]], extremes)]), np.arange(len(thresholds))
+        cutoffs = SampleCutoffs(self.profiles, np.clip(thresholds, -1e150, 1e150))
+        floors = [cutoffs.band(both, np.full(len(rows), len(rows) + extreme), rows)[0] for extreme in (0, 1)]
+        return np.clip(np.minimum(*floors), -NEVER, NEVER)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairnorm_spark.methods.base import Role
-from fairnorm_spark.methods.normalizer import Sides
+from fairnorm_spark.methods.normalizer import NEVER, Sides
 from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.similarity import Similarity, prepared, row_dots
 from fairnorm_spark.storage.arrow_files import Saved
@@ -111,6 +111,16 @@ class Blocks:
             if self.similarity == "euclidean"
             else float(np.square(self.centre, dtype=float).sum())
         )
+
+    def as_products(self, scores: Floats) -> Floats:
+        """Convert cut-offs from scores to the products that a kernel computes."""
+        if self.similarity == "euclidean":
+            scores = np.where(scores > 0, NEVER, -np.square(np.maximum(scores, -NEVER)) / 2)
+        return scores - self.product_shift
+
+    def as_scores(self, products: Floats) -> Floats:
+        shifted = products + self.product_shift
+        return -np.sqrt(np.maximum(-2 * shifted, 0)) if self.similarity == "euclidean" else shifted
 
     def float32_vectors(self, vectors: Floats, squares: Floats, *, as_columns: bool) -> Floats:
         """Centre the vectors, which keeps a narrow cone apart in few bits, and append each one's own term.

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairnorm_spark.methods.normalizer import NEVER, Sides
+from fairnorm_spark.methods.normalizer import Sides
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.chunks import BATCH, FAILED, Ceilings, PairChunk, Pairs, PairsByPerson
 from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand
@@ -97,12 +97,6 @@ class Tile(PairChunk):
         similarity, squares = self._table.similarity, (self._rows[0].squares, self._rows[-1].squares)
         return exact_scores(similarity, self._vectors[0], first, self._vectors[-1], second, squares)
 
-    def _as_products(self, scores: Floats) -> Floats:
-        """Convert cut-offs from scores to the products that a kernel computes."""
-        if self._table.similarity == "euclidean":
-            scores = np.where(scores > 0, NEVER, -np.square(np.maximum(scores, -NEVER)) / 2)
-        return scores - self._table.product_shift
-
     def _operand(self, span: slice, floors: Floats, as_columns: bool) -> tuple[Operand, Ints]:
         """Return some samples of one block as a kernel takes them, and their order there."""
         side, table, kept = int(span.start >= self._split), self._table, self._cache.operands
@@ -113,7 +107,7 @@ class Tile(PairChunk):
             rows = order + start
             vectors, squares = self._vectors[side][rows], self._rows[side].squares[rows]
             vectors = table.float32_vectors(vectors, squares, as_columns=as_columns)
-            kept[key] = Operand(vectors, self._as_products(floors[span][order])), order
+            kept[key] = Operand(vectors, self._table.as_products(floors[span][order])), order
             if len(kept) > (BAND + 2) * (1 + table.has_roles):
                 del kept[next(iter(kept))]
         kept[key] = kept.pop(key)
@@ -137,7 +131,7 @@ class Tile(PairChunk):
             samples = row_order + rectangle.rows.start, column_order + rectangle.columns.start
             ceilings = low and (low.gallery[samples[0]], low.probe[samples[1]])
             lowest = (
-                LowProducts(self._as_products(ceilings[0]), self._as_products(ceilings[1]))
+                LowProducts(self._table.as_products(ceilings[0]), self._table.as_products(ceilings[1]))
                 if ceilings
                 else None
             )

@@ -15,7 +15,7 @@ from fairnorm_spark.passes.base import ErrorPass, Runner
 from fairnorm_spark.passes.counting import TOTALS, CountAt, CountPass, Totals
 from fairnorm_spark.passes.extremes import ExtremeSearch
 from fairnorm_spark.passes.sampling import Sampled, SamplePass
-from fairnorm_spark.passes.subject_counts import as_squares
+from fairnorm_spark.passes.subject_counts import SubjectSums, as_squares
 from fairnorm_spark.passes.thresholds import Fixed, Fmr, find_thresholds
 from fairnorm_spark.stats.arrays import Ints
 from fairnorm_spark.stats.bracket import SampledRanks
@@ -130,8 +130,7 @@ def measure(
         )
         counted = runner.run_by_key(counting, source)
     totals, (subject_sums, *followed) = counted[TOTALS], counting.results(counted)
-    at, looser, stricter = np.arange(3 * len(points)).reshape(3, -1).tolist()  # places in `counted_at`
-    if totals.at(at).false_matches.sum(axis=1).tolist() != [result.false_matches for result in found]:
+    if totals.false_matches[: len(points)].sum(axis=1).tolist() != [own.false_matches for own in found]:
         raise RuntimeError("The count of false matches disagrees with the search for the thresholds.")
     evidence, people = None, None
     if subject_sums:
@@ -139,20 +138,8 @@ def measure(
         people = sums.subjects.copy()
         for code, most in (request.most_subjects or {}).items():
             people[:, code] = np.minimum(people[:, code], most)
-    if intervals and people is not None:
-        evidence = Evidence(
-            counts=totals.at(at),
-            looser=totals.at(looser),
-            stricter=totals.at(stricter),
-            subjects=people[0],
-            impostor_subjects=people[1],
-            genuine_subjects=people[2],
-            impostors_by_subject_pair=as_squares(totals.pair_squares),
-            impostors_by_subject=as_squares(sums.squares[0]),
-            genuines_by_subject=as_squares(sums.squares[1]),
-            buckets=sums.bucket_table(),
-            independent=request.independent,
-        )
+        if intervals:
+            evidence = evidence_of(totals, replace(sums, subjects=people), len(points), request.independent)
     figures = points, counted_at, totals, evidence, samples, source.sizes()
     subjects = None if people is None or request.independent else people[0, :-1]
     return Measurement(
@@ -164,6 +151,24 @@ def measure(
         subjects,
         thresholds.extremes if extremes else None,
         list(zip(followers, followed, strict=True)),
+    )
+
+
+def evidence_of(totals: Totals, sums: SubjectSums, points: int, independent: bool = False) -> Evidence:
+    """Arrange counts at so many points, then at their looser neighbours, and then at their stricter ones."""
+    at, looser, stricter = np.arange(3 * points).reshape(3, -1).tolist()
+    return Evidence(
+        counts=totals.at(at),
+        looser=totals.at(looser),
+        stricter=totals.at(stricter),
+        subjects=sums.subjects[0],
+        impostor_subjects=sums.subjects[1],
+        genuine_subjects=sums.subjects[2],
+        impostors_by_subject_pair=as_squares(totals.pair_squares) if totals.pair_squares.ndim > 1 else None,
+        impostors_by_subject=as_squares(sums.squares[0]),
+        genuines_by_subject=as_squares(sums.squares[1]),
+        buckets=sums.bucket_table(),
+        independent=independent,
     )
 
 

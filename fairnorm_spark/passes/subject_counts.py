@@ -26,11 +26,18 @@ class SubjectCounts:
     groups: int
 
     def __add__(self, other: SubjectCounts) -> SubjectCounts:
-        cells = self.groups + 1
-        subjects, code = np.unique(np.r_[self.subject, other.subject], return_inverse=True)
-        keys, row = np.unique(code * cells + np.r_[self.cell, other.cell], return_inverse=True)
-        counts = _adder(row, len(keys)) @ sparse.vstack([self.counts, other.counts], "csr")
-        return SubjectCounts(subjects[keys // cells], keys % cells, counts, self.groups)
+        subject, cell = np.r_[self.subject, other.subject], np.r_[self.cell, other.cell]
+        return SubjectCounts(
+            subject, cell, sparse.vstack([self.counts, other.counts], "csr"), self.groups
+        ).merged()
+
+    def merged(self) -> SubjectCounts:
+        """Add up the rows that share a subject and a cell."""
+        cells, (subjects, code) = self.groups + 1, np.unique(self.subject, return_inverse=True)
+        keys, row = np.unique(code * cells + self.cell, return_inverse=True)
+        return SubjectCounts(
+            subjects[keys // cells], keys % cells, _adder(row, len(keys)) @ self.counts, self.groups
+        )
 
     def split(self, parts: int) -> Iterator[tuple[int, SubjectCounts]]:
         """Cut it into parts that each hold whole buckets."""
@@ -92,7 +99,7 @@ class ChunkSubjects:
         cell = np.where(used % 2, self._groups, people.group[used // 2])
         counted = SubjectCounts(people.subject[used // 2], cell, matrix, self._groups)
         # A subject with two labels is two people, whose pairs across groups share one row.
-        return counted + SubjectCounts(cell[:0], cell[:0], matrix[:0], self._groups), squares
+        return counted.merged(), squares
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ from fairnorm_spark.pipeline.measuring import Audited, measure_methods
 from fairnorm_spark.pipeline.pair_lists import protocol_inputs, repeats
 from fairnorm_spark.pipeline.recommending import recommendation
 from fairnorm_spark.pipeline.run import CaseRun, Journal, Run
+from fairnorm_spark.pipeline.search.audit import audit_searches
+from fairnorm_spark.pipeline.search.searches import check_search
 from fairnorm_spark.results import measured as figures
 from fairnorm_spark.results.buckets import bucket_table
 from fairnorm_spark.results.measured import Tables
@@ -51,9 +53,8 @@ class CaseResult:
 
 
 def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
-    return check_tables(
-        job, fused_inputs(job, repeat) if job.case.system.fuse else protocol_inputs(job, repeat)
-    )
+    inputs = fused_inputs(job, repeat) if job.case.system.fuse else protocol_inputs(job, repeat)
+    return check_search(job, inputs) if job.case.is_search else check_tables(job, inputs)
 
 
 def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
@@ -67,7 +68,8 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
         with job.journal.stage("opening the tables"):
             for system in job.case.members or [job.case]:
                 scores = open_tables(replace(job, case=system)).test.scores
-                if scores and run.config.reference_system and not scores.has(*PAIR_IDS):
+                paired = run.config.reference_system and not job.case.is_search
+                if scores and paired and not scores.has(*PAIR_IDS):
                     raise scores.error(
                         "reference_system matches pairs by gallery_id and probe_id, which it lacks."
                     )
@@ -95,30 +97,29 @@ def _fit(job: CaseRun, repeat: int = 0) -> tuple[Dataset, dict[str, Fitted]]:
 def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult:
     case, config, journal, output = job.case, job.config, job.journal, job.run.output
     dataset, fitted = _fit(job)
-    test, like, model = dataset.test, None, deployed_model(job)
+    test, like, model, advice = dataset.test, None, deployed_model(job), None
     if thresholds_of:
         like = thresholds_of.measured
         _warn_of_refitting(job, thresholds_of.job.case, fitted)
-    count_genuines_across(job, test)
-    measured = measure_methods(
-        job, test, fitted, like=like, intervals=config.intervals, curves=True, explain=True
+    if config.policy and not config.policy.for_task(case.task):
+        journal.warn(
+            f"the policy has no limit for {case.task.name}, so its verdict does not cover this protocol"
+        )
+    measured, tables = (audit_searches if case.is_search else _audit_pairs)(job, dataset, fitted, like)
+    tables = figures.as_stored(
+        case, tables | ({"buckets": bucket_table(measured)} if measured.evidence else {})
     )
-    with journal.stage("working out the figures"):
-        tables = figures.rate_tables(case, measured, journal.genuines_across) | figures.curve_tables(measured)
-        tables = with_explanations(job, test, measured, tables)
-        if measured.evidence:
-            tables["buckets"] = bucket_table(measured)
-    figures.warn_of_figures(tables, measured, journal.warn)
-    tables = figures.as_stored(case, tables | {"repeats": _over_repeats(job, tables["summary"], like)})
     models = _write_models(job, fitted, measured, output.staging) if output else {}
-    if output and config.write_scores:
+    if output and config.write_scores and not case.is_search:
         with journal.stage("writing the scores"):
             _write_scores(job, test, fitted, output.staging / "scores")
-    advice = recommendation(job, dataset, tables["groups"]) if config.recommend else None
+    if config.recommend and not case.is_search:
+        advice = recommendation(job, dataset, tables["groups"])
     record = {
         "system": case.system_name,
         "protocol": case.protocol_name,
-        "comparison": test.kind,
+        "task": case.task.name,
+        "comparison": "searches" if case.is_search else test.kind,
         "score_type": case.system.similarity if case.of_embeddings else case.score_type,
         "group_by": case.protocol.group_by,
         "group_side": case.protocol.group_side,
@@ -126,8 +127,8 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
         "threshold_from": case.threshold_from,
         "deployed": model and describe(job, model),
         "groups": measured.groups,
-        "impostors": int(measured.totals.impostors.sum()),
-        "genuines": int(measured.totals.genuines.sum()),
+        case.task.term("impostors"): int(measured.totals.impostors.sum()),
+        case.task.term("genuines"): int(measured.totals.genuines.sum()),
         "independent": test.independent,
         "inputs": journal.inputs,
         "left_out": journal.left_out,
@@ -142,7 +143,26 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
         "kernels": dict(measured.kernels),
         "timings": journal.timings,
     }
+    if case.is_search:
+        size = tables["search_summary"]["gallery_subjects"].iloc[0]
+        rules = {"rank": case.protocol.rank, "non_mated_searches": case.protocol.non_mated}
+        record |= rules | {"gallery_subjects": None if pd.isna(size) else int(size)}
     return CaseResult(tables, record, journal.warnings, advice, Audited(job, test, fitted, measured))
+
+
+def _audit_pairs(
+    job: CaseRun, dataset: Dataset, fitted: Mapping[str, Fitted], like: Measurement | None
+) -> tuple[Measurement, Tables]:
+    case, journal, test = job.case, job.journal, dataset.test
+    count_genuines_across(job, test)
+    measured = measure_methods(
+        job, test, fitted, like=like, intervals=job.config.intervals, curves=True, explain=True
+    )
+    with journal.stage("working out the figures"):
+        tables = figures.rate_tables(case, measured, journal.genuines_across) | figures.curve_tables(measured)
+        tables = with_explanations(job, test, measured, tables)
+    figures.warn_of_figures(tables, measured, journal.warn)
+    return measured, tables | {"repeats": _over_repeats(job, tables["summary"], like)}
 
 
 def _warn_of_refitting(job: CaseRun, source: Case, fitted: Mapping[str, Fitted]) -> None:
@@ -188,9 +208,9 @@ def _write_models(
                 paths[name] = "/".join(
                     ["models", *map(safe_name, (case.system_name, case.protocol_name, name))]
                 )
-                model = replace(
-                    method.model, thresholds=figures.model_thresholds(case, measured, name, "test set")
-                )
+                # A search's threshold holds for one gallery, and a model's is for a pair.
+                own = () if case.is_search else figures.model_thresholds(case, measured, name, "test set")
+                model = replace(method.model, thresholds=own)
                 write_model(model, folder / paths[name], journal.warn)
     return paths
 

@@ -172,7 +172,7 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
     table, grouping, config, cluster = compared.tables.embeddings, compared.grouping, job.config, job.cluster
     assert table
     similarity, sizes = job.case.system.similarity, compared.sizes[table.identity]
-    error_share = sum(config.targets(job.case.system)) * len(job.case.methods)
+    error_share = 0 if job.case.is_search else sum(job.case.targets) * len(job.case.methods)
     block_size = min(config.block_size, math.isqrt(int(_TILE_ERRORS / max(error_share, 1e-3))))
 
     def pack() -> tuple[Blocks, ReadSummary]:

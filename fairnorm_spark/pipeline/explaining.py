@@ -36,7 +36,7 @@ _CLUES_PER_ROW = (
 
 def check_explainable(job: CaseRun, test: Comparisons) -> None:
     """Refuse, before the work starts, what `explain` or `adjust_for` could not do."""
-    if job.config.explain and (scores := test.tables.scores):
+    if job.config.explain and not job.case.is_search and (scores := test.tables.scores):
         if test.independent:
             raise scores.error(
                 "explain names the people behind the errors, but there is no gallery_subject_id and "

@@ -51,6 +51,7 @@ class Inputs:
     gallery_cohort_scores: Table | None = None
     probe_cohort_scores: Table | None = None
     exclude: Table | None = None
+    samples: Table | None = None  # for a search given as scores, if that table has roles
 
     @property
     def described(self) -> list[tuple[Table, bool, Sequence[str]]]:
@@ -145,7 +146,8 @@ def open_tables(job: CaseRun) -> Inputs:
         return Population(
             embeddings
             and reader.embeddings(f"{prefix}embeddings", embeddings, system.pool_by, beside_test_set),
-            scores and reader.scores(f"{prefix}scores", scores, system),
+            scores
+            and reader.scores(f"{prefix}scores", scores, system, search=job.case.is_search and not prefix),
             listed,
         )
 
@@ -158,6 +160,7 @@ def open_tables(job: CaseRun) -> Inputs:
         against("gallery_cohort_scores", "probe"),
         against("probe_cohort_scores", "gallery"),
         of_cohort.exclusions(protocol.exclude) if protocol.exclude else None,
+        of_cohort.roles(system.samples) if system.samples and job.case.is_search else None,
     )
 
 

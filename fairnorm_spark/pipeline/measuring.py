@@ -33,7 +33,7 @@ def own_targets(job: CaseRun, compared: Comparisons, methods: Sequence[str]) -> 
         given[0] = 0.0 + case.sign * as_saved(fixed, scores.precision if scores else "float64")
     if DEPLOYED in methods and (model := deployed_model(job)) and model.thresholds:
         given[methods.index(DEPLOYED)] = model.thresholds[0].decision_threshold
-    return [*([Fixed(given)] if given else []), *map(Fmr, job.config.targets(case.system))]
+    return [*([Fixed(given)] if given else []), *map(Fmr, case.targets)]
 
 
 def same_thresholds(measured: Measurement, methods: Sequence[str]) -> list[Fmr | Fixed]:
@@ -79,9 +79,18 @@ def measure_methods(
         raise InputError(
             f"{case.label or 'The protocol'} has no impostor pairs, so no threshold can be found."
         )
+    warn_of_kernels(job, measured)
+    return as_found_on(measured, like)
+
+
+def warn_of_kernels(job: CaseRun, measured: Measurement) -> None:
     for kernel in measured.kernels:
-        if config.kernel == "int8" and not kernel.startswith("int8"):
+        if job.config.kernel == "int8" and not kernel.startswith("int8"):
             job.journal.warn(f"the int8 kernel was asked for, but some executors used {kernel}")
+
+
+def as_found_on(measured: Measurement, like: Measurement | None) -> Measurement:
+    """Record that the thresholds are those of the measurement `like`, if there is one."""
     if not like:
         return measured
     # A method that only follows a fixed threshold's FMR has no fixed threshold here either.

@@ -22,7 +22,7 @@ from fairnorm_spark.verdict.recommendation import no_recommendation, recommend
 def recommendation(job: CaseRun, dataset: Dataset, groups: pd.DataFrame) -> dict[str, Any]:
     """Recommend a method at the case's first operating point. `groups` is the test set's table."""
     case, cohort = job.case, dataset.inputs.cohort
-    target_fmr = None if case.system.threshold is not None else job.config.targets(case.system)[0]
+    target_fmr = None if case.system.threshold is not None else case.targets[0]
     groups = groups[(groups["target_fmr"].fillna(0) == (target_fmr or 0)) & (groups["method"] != DEPLOYED)]
     # Scores of the test samples against the cohort say nothing of the cohort's own samples.
     methods = [m for m in case.methods if not (cohort.scores and case.profiles_of(m))]
@@ -41,7 +41,7 @@ def recommendation(job: CaseRun, dataset: Dataset, groups: pd.DataFrame) -> dict
 def _folds(job: CaseRun, cohort: Population, methods: list[str]) -> list[pd.DataFrame]:
     # Half of a small group may be too few to fit, which must not end the audit.
     settings = {"on_missing_cohort": "pooled", "fit_fmr": job.case.fit_options.fit_fmr}
-    first = [] if job.case.system.threshold is not None else job.config.targets(job.case.system)[:1]
+    first = [] if job.case.system.threshold is not None else job.case.targets[:1]
     settings |= {"fmr": first or None, "min_cohort_subjects": job.config.min_cohort_subjects // 2}
     # Each fold has half of each group's people.
     protocol = job.case.protocol.model_copy(update={"min_subjects": job.case.protocol.min_subjects // 2})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from fairnorm_spark.errors import counted
-from fairnorm_spark.report import caveats, findings, wording
+from fairnorm_spark.report import caveats, findings, searches, wording
 from fairnorm_spark.report.cases import BASELINE, DEPLOYED, LOWEST_WERM, RECOMMENDED, CaseView, Row
 from fairnorm_spark.report.wording import (
     NAMES_LISTED,
@@ -36,6 +36,7 @@ def next_steps(case: CaseView) -> list[Statement]:
     if tiny:
         steps.append(_set_aside(case, tiny))
     if case.finding == "gap":
+        steps += searches.share_of_gallery(case) if case.is_search else ()
         steps += _close_the_gap(case, werm_misleads=bool(tiny and tiny.inflate_werm))
     elif case.finding == "cannot tell":
         steps.append(_settle(case))
@@ -74,10 +75,12 @@ def _settle(case: CaseView) -> Statement:
         text = "Test more people in the groups that were set aside, or lower min_subjects."
     elif not case.has_intervals:
         text = "Run again with intervals: true."
+    elif needed.empty and case.is_search:
+        text = "Search with more people."
     elif needed.empty:
         text = "Test more people. To learn how many, run fairnorm plan with this audit's folder as --pilot."
     else:
-        total = f"Test about {people(needed.sum(), 'more')}"
+        total = f"{'Search with' if case.is_search else 'Test'} about {people(needed.sum(), 'more')}"
         if len(needed) == 1:
             return Statement(f"{total} in {quoted(needed.index[0])}, to settle it.", f"{total}.")
         shares = [f"{wording.count(n)} in {quoted(group)}" for group, n in needed[:NAMES_LISTED].items()]
@@ -122,10 +125,11 @@ def _adopt(case: CaseView, method: str) -> Statement:
         )
     else:
         short = f"Try normalizing the scores with {name}."
-        confirm = "more data" if case.recommendations else "--recommend"
+        confirm = "more data" if case.recommendations or case.is_search else "--recommend"
         clear = case.methods[method]["werm_difference_high"] < 0
         doubt = "" if clear else ", and its gain may be chance"
-        basis = f"{name} was picked on these same pairs{doubt}, so confirm it with {confirm}."
+        basis = f"{name} was picked on these same {case.term('pairs')}{doubt}, "
+        basis += f"so confirm it with {confirm}."
     parts = [short, _NORMALIZING, _outcome(case, method), basis, caveats.small_cohorts(case)]
     return Statement(" ".join(filter(None, parts)), short)
 
@@ -136,13 +140,14 @@ def _outcome(case: CaseView, method: str) -> str:
     # Both of a group's rates, since a method lowers one by raising the other.
     for group in dict.fromkeys(g for rate in findings.RATES for g in findings.clearly_worse(case, rate)[:1]):
         changes = [
-            f"{errors} from {percent(case.groups.at[group, rate])} to {percent(after.at[group, rate])}"
+            case.term(f"{errors} from {percent(case.groups.at[group, rate])} ")
+            + f"to {percent(after.at[group, rate])}"
             for rate, errors in findings.ERRORS.items()
         ]
         effects.append(f"For {quoted(group)}, it takes {joined(changes)}.")
     if not math.isnan(row["tmr"]):
         old, new = percent(1 - case.own["tmr"]), percent(1 - row["tmr"])
-        effects.append(f"Overall, false non-matches go from {old} to {new}.")
+        effects.append(case.term(f"Overall, false non-matches go from {old} to {new}."))
     remains = "The audit cannot tell whether a gap remains."
     if row["finding"] == "gap":
         ratios = [after.loc[after[f"{rate}_gap"].eq(True), f"{rate}_versus_rest"] for rate in findings.RATES]
@@ -189,7 +194,7 @@ def change(case: CaseView, method: str) -> str:
             parts.append(f"That {reading} clear of the noise (95% interval of the change {span}).")
     if not math.isnan(row["tmr_difference"]):
         cost = with_interval(row, "tmr_difference", wording.points, " percentage points")
-        parts.append(f"The share of same-person pairs accepted (TMR) changes by {cost}.")
+        parts.append(case.term(f"The share of same-person pairs accepted (TMR) changes by {cost}."))
     return " ".join(parts)
 
 

@@ -14,8 +14,9 @@ from fairnorm_spark.config.schema import GAP_TOLERANCE
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.report.harm import harm
 from fairnorm_spark.report.wording import point_name, quoted, visible, without_ids
-from fairnorm_spark.results.result import AuditResult, as_arrow
-from fairnorm_spark.results.schema import SCHEMAS, TABLES
+from fairnorm_spark.results.result import AuditResult, as_arrow, of_task
+from fairnorm_spark.results.schema import SCHEMAS, SEARCH_TABLES, TABLES
+from fairnorm_spark.tasks import IDENTIFICATION, TASKS, VERIFICATION, Task
 from fairnorm_spark.verdict.recommendation import DEFAULT_MAX_TMR_LOSS
 
 BASELINE = "baseline"
@@ -30,7 +31,10 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class CaseView:
-    """One case's rows of the result tables, seen at one operating point, `target`."""
+    """One case's rows of the result tables, seen at one operating point, `target`.
+
+    A search's `summary`, `groups` and `det` have verification's names here, and `term` gives its own words.
+    """
 
     result: AuditResult
     system: str
@@ -39,6 +43,14 @@ class CaseView:
     summary: dict[float | None, dict[str, Row]]  # by target FMR (None: a fixed threshold), then by method
     target: float | None
     chosen: str | None = None  # a method that the caller wants to see beside the baseline
+    task: Task = VERIFICATION
+
+    @property
+    def is_search(self) -> bool:
+        return self.task is IDENTIFICATION
+
+    def term(self, text: str) -> str:
+        return self.task.term(text)
 
     @cached_property
     def names_system(self) -> bool:
@@ -58,9 +70,11 @@ class CaseView:
     @property
     def point(self) -> str:
         if self.target is not None and self.threshold_from:
-            return f"the threshold for {point_name(self.target)} under {quoted(self.threshold_from)}"
+            return (
+                f"the threshold for {self.term(point_name(self.target))} under {quoted(self.threshold_from)}"
+            )
         if self.target is not None or DEPLOYED not in self.methods:
-            return point_name(self.target)
+            return self.term(point_name(self.target))
         return "the thresholds in use" if self.baseline["threshold_given"] else "the model's own threshold"
 
     @property
@@ -134,8 +148,8 @@ class CaseView:
         """Select a table's rows at this operating point, of one method or all. A null number is NaN."""
         rows = self.tables[table]
         rows = rows if method is None else rows[rows["method"] == method]
-        if "target_fmr" in rows:
-            targets = rows["target_fmr"]
+        for column in {"target_fmr", "target_fpir"} & set(rows.columns):
+            targets = rows[column]
             rows = rows[targets.isna() if self.target is None else targets == self.target]
         return as_arrow(table, rows).to_pandas()
 
@@ -162,7 +176,7 @@ class CaseView:
             method: text
             for method, row in self.methods.items()
             if method != BASELINE
-            and (text := harm(row, by_method[BASELINE], by_method[method], self.allowed_loss))
+            and (text := harm(row, by_method[BASELINE], by_method[method], self.allowed_loss, self.task))
         }
 
     @property
@@ -240,15 +254,20 @@ class CaseView:
 
 
 def cases_of(result: AuditResult) -> list[CaseView]:
-    """Return a view of every case, in the config's order, at its first operating point."""
+    """Return a view of every case at its first operating point: in the config's order, but searches last."""
+    return [case for task in TASKS.values() for case in _cases_of(result, task)]
+
+
+def _cases_of(result: AuditResult, task: Task) -> list[CaseView]:
     keys = ["system", "protocol"]
     frames = {
         name: result.tables.get(name, pd.DataFrame(columns=SCHEMAS[name].names))
-        for name in (*TABLES, "system_differences")
+        for name in (*TABLES, *SEARCH_TABLES, "system_differences")
     }
+    frames |= {name: of_task(frames, name, task) for name in ("summary", "groups", "det")}
     places = {name: rows.groupby(keys).indices for name, rows in frames.items()}
     summaries: dict[tuple[str, str], dict[float | None, dict[str, Row]]] = {}
-    for row in as_arrow("summary", result.summary).to_pandas().to_dict("records"):
+    for row in as_arrow("summary", frames["summary"]).to_pandas().to_dict("records"):
         target = None if math.isnan(row["target_fmr"]) else row["target_fmr"]
         summaries.setdefault((row["system"], row["protocol"]), {}).setdefault(target, {})[row["method"]] = row
     return [
@@ -258,6 +277,7 @@ def cases_of(result: AuditResult) -> list[CaseView]:
             tables={name: rows.iloc[places[name].get(key, [])] for name, rows in frames.items()},
             summary=summary,
             target=None if DEPLOYED in summary.get(None, {}) else next(iter(summary)),
+            task=task,
         )
         for key, summary in summaries.items()
     ]
@@ -265,7 +285,11 @@ def cases_of(result: AuditResult) -> list[CaseView]:
 
 def safe_message(result: AuditResult, message: str) -> str:
     """Make a message of the audit fit to show: it may quote ids, and a report holds none."""
-    names = {*result.groups["group"].unique(), *result.summary["method"].unique()}
+    names = {
+        name
+        for rows in (result.groups, result.search_groups)
+        for name in (*rows["group"].unique(), *rows["method"].unique())
+    }
     for record in result.manifest["cases"]:
         names.update(
             [record["system"], record["protocol"]], record["group_by"], record.get("small_cohorts") or ()

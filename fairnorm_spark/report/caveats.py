@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairnorm_spark.errors import counted
-from fairnorm_spark.report import findings
+from fairnorm_spark.report import findings, searches
 from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.wording import Statement, joined, listed, people, percent, quoted, visible
 from fairnorm_spark.stats.fairness import fairness
@@ -103,7 +103,7 @@ def _rows_left_out(case: CaseView) -> Iterator[Statement]:
         named.append(f"more for {counted(len(totals) - _REASONS_NAMED, 'other reason')}")
     rejected = case.config["on_invalid"] == "reject" and any("acquire" in why for _, why in totals)
     remark = " Same-person pairs that failed to acquire count as false non-matches." if rejected else ""
-    yield Statement(f"The audit left out {joined(named)}.{remark}", f"{joined(named)} left out")
+    yield Statement(f"The audit left out {joined(named)}.{case.term(remark)}", f"{joined(named)} left out")
 
 
 def _unjudged_groups(case: CaseView) -> Iterator[Statement]:
@@ -125,7 +125,8 @@ def _unjudged_groups(case: CaseView) -> Iterator[Statement]:
         )
     if unrated := list(case.judged.index[case.judged[list(findings.RATES)].isna().any(axis=1)]):
         yield Statement(
-            f"One kind of error could not be measured for {listed(unrated)}, for want of such pairs.",
+            f"One kind of error could not be measured for {listed(unrated)}, "
+            f"for want of such {case.term('pairs')}.",
             f"{counted(len(unrated), 'group')} with a rate missing",
         )
 
@@ -141,9 +142,9 @@ def _thin_evidence(case: CaseView) -> Iterator[Statement]:
         )
     if names := list(groups.index[groups["supported"].eq(False) & ~few]):
         yield Statement(
-            f"False matches this rare are not measured well for {listed(names)}: there are too few "
-            "comparisons, or the errors come from too few people.",
-            f"too few comparisons in {counted(len(names), 'group')}",
+            f"{case.term('False matches')} this rare are not measured well for {listed(names)}: "
+            f"there are too few {case.term('comparisons')}, or the errors come from too few people.",
+            f"too few {case.term('comparisons')} in {counted(len(names), 'group')}",
         )
     if case.record["independent"] and case.has_intervals:
         yield Statement(
@@ -169,7 +170,7 @@ def _other_points(case: CaseView) -> Iterator[Statement]:
 def caveats(case: CaseView) -> list[Statement]:
     """List what could change the finding, the gravest first."""
     kinds = _genuines_left_out, _unjudged_groups, _rows_left_out, _other_points, _thin_evidence
-    return [statement for kind in kinds for statement in kind(case)]
+    return [statement for kind in (*kinds, *[searches.caveats] * case.is_search) for statement in kind(case)]
 
 
 def small_cohorts(case: CaseView) -> str:

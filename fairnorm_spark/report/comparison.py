@@ -39,12 +39,20 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 
 def _changes_table(rows: pd.DataFrame) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in ("System", "Protocol", "Method", "At FMR", "Group", "Figure"):
+    for header in (
+        "System",
+        "Protocol",
+        "Method",
+        "Target" if "target_fpir" in rows else "At FMR",
+        "Group",
+        "Figure",
+    ):
         table.add_column(header, overflow="fold")
     for header in ("Old", "New"):
         table.add_column(header, justify="right", no_wrap=True)
     for row in rows.itertuples():
-        point = "fixed" if pd.isna(row.target_fmr) else f"{100 * row.target_fmr:g}%"
+        target = getattr(row, "target_fpir", math.nan) if pd.isna(row.target_fmr) else row.target_fmr
+        point = "fixed" if pd.isna(target) else f"{100 * target:g}%"
         group = "(overall)" if pd.isna(row.group) else row.group
         values = (_figure_text(row.figure, value) for value in (row.old, row.new))
         cells = row.system, row.protocol, row.method, point, group, row.figure.upper(), *values

@@ -11,8 +11,10 @@ from fairnorm_spark.report import markup, tables
 from fairnorm_spark.report.cases import CaseView, Row, by_protocol, cases_of
 from fairnorm_spark.report.tables import Cell, DisplayTable, estimate
 from fairnorm_spark.report.wording import decimal, hundredths, percent, significant, visible
-from fairnorm_spark.results.result import AuditResult, as_arrow
+from fairnorm_spark.results.result import AuditResult, as_arrow, of_task
+from fairnorm_spark.results.schema import MAIN_TABLES
 from fairnorm_spark.storage.files import Location
+from fairnorm_spark.tasks import TASKS, Task
 
 SUFFIXES = {"csv": "csv", "markdown": "md", "latex": "tex"}
 PAPER_PLACES = 4
@@ -51,7 +53,7 @@ def _as_csv(result: AuditResult) -> dict[str, str]:
         _comparison_stem(protocol): _comparison_csv(points)
         for protocol, points in by_protocol(cases_of(result)).items()
     }
-    for name in ("summary", "groups"):
+    for name in (name for name in MAIN_TABLES if len(result.tables.get(name, ()))):
         table = as_arrow(name, result.tables[name])
         texts[name] = _csv([table.column_names, *zip(*table.to_pydict().values(), strict=True)])
     return texts
@@ -62,8 +64,8 @@ def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
     for target, systems in points.items():
         for case in systems:
             for method, row in case.methods.items():
-                wide = rows.setdefault((target, method), {"target_fmr": target, "method": method})
-                wide.update({f"{case.system} {column}": row[column] for column in _COMPARED})
+                wide = rows.setdefault((target, method), {case.term("target_fmr"): target, "method": method})
+                wide.update({f"{case.system} {case.term(column)}": row[column] for column in _COMPARED})
     header = list(dict.fromkeys(column for row in rows.values() for column in row))
     return _csv([header, *([row.get(column) for column in header] for row in rows.values())])
 
@@ -87,20 +89,26 @@ def _as_markup(result: AuditResult, write: Callable[[DisplayTable], str]) -> dic
         )
         for protocol, points in by_protocol(cases_of(result)).items()
     }
-    return {**texts, "summary": write(_summary(result)), "groups": write(_groups(result))}
+    for task, prefix in zip(TASKS.values(), ("", "search_"), strict=True):
+        if len(of_task(result.tables, "summary", task)):
+            texts |= {
+                f"{prefix}summary": write(_summary(result, task)),
+                f"{prefix}groups": write(_groups(result, task)),
+            }
+    return texts
 
 
-def _records(result: AuditResult, name: str) -> list[tuple[list[Cell], Row]]:
+def _records(result: AuditResult, name: str, task: Task) -> list[tuple[list[Cell], Row]]:
     """Pair each row of a result table with the cells of its keys."""
     records = []
-    for row in as_arrow(name, result.tables[name]).to_pandas().to_dict("records"):
+    for row in as_arrow(name, of_task(result.tables, name, task)).to_pandas().to_dict("records"):
         target = f"{significant(100 * row['target_fmr'], 6)}%" if row["target_fmr"] >= 0 else "fixed"
         keys = [row["system"], row["protocol"], row["method"], target]
         records.append(([Cell(visible(key)) for key in keys], row))
     return records
 
 
-def _summary(result: AuditResult) -> DisplayTable:
+def _summary(result: AuditResult, task: Task) -> DisplayTable:
     rows = [
         [
             *keys,
@@ -110,20 +118,20 @@ def _summary(result: AuditResult) -> DisplayTable:
             estimate(row, "werm", decimal),
             Cell(decimal(row["werm_noise_floor"])),
         ]
-        for keys, row in _records(result, "summary")
+        for keys, row in _records(result, "summary", task)
     ]
     header = ["System", "Protocol", "Method", "Target FMR", "Finding", "FMR", "TMR %", "WERM", "Noise floor"]
-    return DisplayTable("Accuracy and fairness of each method", header, rows, labels=5)
+    return DisplayTable("Accuracy and fairness of each method", list(map(task.term, header)), rows, labels=5)
 
 
-def _groups(result: AuditResult) -> DisplayTable:
+def _groups(result: AuditResult, task: Task) -> DisplayTable:
     rows = [
         [
             *keys,
             Cell(visible(row["group"]), tables.SET_ASIDE if row["too_small"] else ""),
             *tables.rate_cells([row]),
         ]
-        for keys, row in _records(result, "groups")
+        for keys, row in _records(result, "groups", task)
     ]
     header = ["System", "Protocol", "Method", "Target FMR", "Group", "Errors", "FMR", "Errors", "FNMR"]
-    return DisplayTable("Error rates of each group", header, rows, labels=5)
+    return DisplayTable("Error rates of each group", list(map(task.term, header)), rows, labels=5)

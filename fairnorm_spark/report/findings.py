@@ -18,7 +18,9 @@ def setting(case: CaseView) -> str:
         return f"The system as shipped, at {case.point}"
     if case.target is None:
         return "The system as it is, at its fixed threshold"
-    lead = f"The system as it is, set to accept {percent(case.target)} of pairs of different people"
+    lead = case.term(
+        f"The system as it is, set to accept {percent(case.target)} of pairs of different people"
+    )
     if not (source := case.threshold_from):
         return lead
     return f"{lead} under the protocol {quoted(source)}; here it accepts {percent(case.own['fmr'])}"
@@ -66,7 +68,7 @@ def reach(case: CaseView) -> Statement | None:
 def drift(case: CaseView) -> str | None:
     """Tell whether a shipped threshold's FMR is `above` its target, `within` it, or `unsettled`."""
     target = (case.record.get("deployed") or {}).get("target_fmr")
-    if case.subject != DEPLOYED or target is None or case.target is not None:
+    if case.is_search or case.subject != DEPLOYED or target is None or case.target is not None:
         return None
     low, high = case.own["fmr_low"], case.own["fmr_high"]
     return "above" if low > target else "within" if high <= target else "unsettled"
@@ -76,9 +78,14 @@ def promise(case: CaseView) -> Statement | None:
     """Say whether a shipped model still meets the FMR that its threshold was made for."""
     if case.subject != DEPLOYED or case.target is not None:
         return None
-    achieved = f"accepts {with_interval(case.own, 'fmr', percent)} of pairs of different people"
+    achieved = case.term(f"accepts {with_interval(case.own, 'fmr', percent)} of pairs of different people")
     if not (state := drift(case)):
-        text = f"The shipped threshold {achieved}. The model records no target to hold that against."
+        why = (
+            "It was made for a pair, not for a search"
+            if case.is_search
+            else "The model records no target to hold that against"
+        )
+        text = f"The shipped threshold {achieved}. {why}."
         return Statement(text, text)
     made_for = f"the {percent(case.record['deployed']['target_fmr'])} that it was made for"
     text = {
@@ -116,7 +123,7 @@ def _contrast(case: CaseView, group: str, rate: str) -> str:
     row: Row = case.judged.loc[group].to_dict()
     column, others = f"{rate}_versus_rest", "for the other groups"
     if math.isnan(row[column]):
-        column, others = f"{rate}_relative", "over all pairs"
+        column, others = f"{rate}_relative", case.term("over all pairs")
     elif len(case.judged) == 2:
         others = f"for {quoted(case.judged.index.drop(group)[0])}"
     own, ratio = row[rate], row[column]
@@ -131,8 +138,8 @@ def _contrast(case: CaseView, group: str, rate: str) -> str:
 
 
 def _worst_group(case: CaseView, rate: str) -> Statement:
-    errors = ERRORS[rate].capitalize()
-    subject = f"{errors} ({_MEANINGS[rate]})"
+    errors = case.term(ERRORS[rate]).capitalize()
+    subject = f"{errors} ({case.term(_MEANINGS[rate])})"
     clear, top, rates = clearly_worse(case, rate), highest(case, rate), case.judged[rate]
     if not top:
         return Statement(f"{subject} were not seen within any group.")
@@ -175,6 +182,13 @@ def _overall(case: CaseView) -> str:
     tmr = with_interval(row, "tmr", lambda share: f"{wording.hundredths(share)}%")
     fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
     how = "as shipped" if case.subject == DEPLOYED else "with no normalization"
+    if case.is_search:
+        return (
+            f"At {case.point}{fixed}, {how}, the system names someone in {percent(row['fmr'])} of the "
+            f"{wording.count(row['impostors'])} searches for people who are not enrolled (the FPIR). "
+            f"It finds the person in {tmr} of the "
+            f"{wording.count(row['genuines'])} searches for those who are (the TPIR)."
+        )
     return (
         f"At {case.point}{fixed}, {how}, the system accepts {percent(row['fmr'])} of "
         f"{counted(row['impostors'], 'pair')} of different people (the FMR), and {tmr} of "

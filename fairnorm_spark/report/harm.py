@@ -4,18 +4,27 @@ import math
 from collections.abc import Mapping
 
 from fairnorm_spark.report.wording import listed, percent
+from fairnorm_spark.tasks import VERIFICATION, Task
 from fairnorm_spark.verdict.noise import Estimate, Row, bonferroni_factor
 
 _RATES = ("fmr", "fnmr")
 _ROUNDING = 1e-12  # a loss of exactly the allowance, such as 0.94 − 0.95, may round to a little more
 
 
-def harm(row: Row, before: Mapping[str, Row], after: Mapping[str, Row], allowed_loss: float) -> str:
+def harm(
+    row: Row,
+    before: Mapping[str, Row],
+    after: Mapping[str, Row],
+    allowed_loss: float,
+    task: Task = VERIFICATION,
+) -> str:
     """Say what harm a method does, as in "widens the gap", from its summary row and the groups' rows."""
     harms, new = [], 1 - row["tmr"]
     if -row["tmr_difference"] > allowed_loss + _ROUNDING:
         harms.append(
-            f"raises false non-matches from {percent(new + row['tmr_difference'])} to {percent(new)}"
+            task.term(
+                f"raises false non-matches from {percent(new + row['tmr_difference'])} to {percent(new)}"
+            )
         )
     if worse := _worse_overall(before, after):
         harms.append(f"leaves {listed(worse)} worse off")

@@ -100,4 +100,9 @@ def preamble(cases: Sequence[CaseView]) -> list[str]:
         "different people for one, and the FMR is its rate. A false non-match fails to recognize a person. "
         "Normalizing adjusts the scores so that one threshold suits all groups."
     )
+    if any(case.is_search for case in cases):
+        terms += (
+            " In a search of a gallery, a false positive names someone for a person who is not enrolled, and "
+            "the FPIR is its rate. A false negative misses a person who is."
+        )
     return [*filter(None, (differences.sentence(case, protocols > 1) for case in cases)), terms]

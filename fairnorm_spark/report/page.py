@@ -16,12 +16,13 @@ from fairnorm_spark.report import (
     findings,
     opening,
     provenance,
+    searches,
     tables,
     why,
     wording,
 )
 from fairnorm_spark.report.cases import by_protocol, cases_of, safe_message
-from fairnorm_spark.report.charts import canvas, groups, methods, scores
+from fairnorm_spark.report.charts import canvas, groups, methods, ranks, scores
 from fairnorm_spark.report.charts import why as why_charts
 from fairnorm_spark.results.result import AuditResult
 
@@ -42,10 +43,12 @@ _TEMPLATES.globals.update(
     findings=findings,
     opening=opening,
     provenance=provenance,
+    searches=searches,
     tables=tables,
     why=why,
     group_charts=groups,
     method_charts=methods,
+    rank_charts=ranks,
     score_charts=scores,
     why_charts=why_charts,
     max_in_detail=MAX_CASES_IN_DETAIL,
@@ -83,7 +86,8 @@ def _fill(template: str, result: AuditResult, salt: str) -> str:
         safe_message=partial(safe_message, result),
         points=[case.at(target) for case in cases for target in case.summary],
         protocols=by_protocol(cases),
-        has_intervals=bool(result.summary.filter(like="_low").notna().any(axis=None)),
+        has_intervals=result.has_intervals,
+        tasks={case.task.name for case in cases},
         has_differences=any(len(case.tables["system_differences"]) for case in cases),
         draw=draw,
     )

@@ -65,10 +65,10 @@ def ranks(case: CaseView, column: str) -> dict[str, int]:
 
 def ranking_note(cases: Sequence[CaseView]) -> str:
     """Say which methods are never marked as best; return no text if all may be."""
-    notes = []
+    notes, lowered = [], " or ".join(dict.fromkeys(case.term("TMR") for case in cases))
     if any(case.harms for case in cases):
         notes.append(
-            f"{HARM_MARK} marks a method that does harm: it lowers TMR by more than "
+            f"{HARM_MARK} marks a method that does harm: it lowers {lowered} by more than "
             f"{100 * cases[0].allowed_loss:g} in 100, leaves a group worse off, or widens the gap. "
             "It is never marked as best."
         )
@@ -99,7 +99,7 @@ def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
     has_floor = any(not math.isnan(case.baseline["werm_noise_floor"]) for case in systems)
     return DisplayTable(
         f"Protocol: {visible(systems[0].protocol)}, at {systems[0].point}",
-        ["Method", *["TMR %", "WERM"] * len(systems)],
+        ["Method", *[systems[0].term("TMR %"), "WERM"] * len(systems)],
         [*rows.values(), *([floor] if has_floor else [])],
         spans=[("", 1), *((visible(case.system), 2) for case in systems)] if systems[0].names_system else [],
         note=ranking_note(systems),
@@ -125,20 +125,28 @@ def group_rates(case: CaseView) -> DisplayTable:
     for group in shown:
         before = stages[0][group]
         remarks = [] if math.isnan(before["subjects"]) else [wording.people(before["subjects"])]
-        clear = [rate.upper() for rate in ("fmr", "fnmr") if case.groups[f"{rate}_gap"].eq(True)[group]]
+        clear = [
+            case.term(rate.upper()) for rate in ("fmr", "fnmr") if case.groups[f"{rate}_gap"].eq(True)[group]
+        ]
         if clear:
             remarks.append(
                 f"clearly higher {' and '.join(clear)}" + " as shipped" * (case.subject == DEPLOYED)
             )
         if before["comparisons_needed"] > 0 and group not in case.set_aside:
-            remarks.append(f"needs about {count(before['comparisons_needed'])} more pairs")
+            remarks.append(case.term(f"needs about {count(before['comparisons_needed'])} more pairs"))
         rows.append([group_cell(case, group, *remarks), *rate_cells([stage[group] for stage in stages])])
     columns = ["Errors before", "Before", "After"] if case.after else ["Errors", "Rate"]
     return DisplayTable(
         f"Error rates by group, at {case.point}",
         ["Group", *columns, *columns],
         rows,
-        spans=[("", 1), ("False matches (FMR)", len(columns)), ("False non-matches (FNMR)", len(columns))],
+        spans=[
+            ("", 1),
+            *(
+                (case.term(kind), len(columns))
+                for kind in ("False matches (FMR)", "False non-matches (FNMR)")
+            ),
+        ],
         note=case.omission_note(shown),
     )
 
@@ -175,7 +183,9 @@ def changes(case: CaseView) -> DisplayTable:
         "Each method against the baseline" if len(rows) > 1 else "The threshold and the two parts of WERM"
     )
     note = "A ratio is the worst group's rate over the geometric mean of all groups' rates."
-    return _drop_empty_columns(DisplayTable(f"{caption}, at {case.point}", header, rows, labels=2, note=note))
+    return _drop_empty_columns(
+        DisplayTable(f"{caption}, at {case.point}", list(map(case.term, header)), rows, labels=2, note=note)
+    )
 
 
 def harms(case: CaseView) -> DisplayTable | None:

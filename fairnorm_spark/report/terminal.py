@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fairnorm_spark.report import advice, caveats, differences, findings, opening, tables, why
+from fairnorm_spark.report import advice, caveats, differences, findings, opening, searches, tables, why
 from fairnorm_spark.report.cases import CaseView, Row, cases_of, safe_message
 from fairnorm_spark.report.wording import decimal, hundredths, visible
 from fairnorm_spark.results.result import AuditResult
@@ -98,7 +98,7 @@ def _print_detail(case: CaseView, console: Console) -> None:
         _print_with_details(table, console)
         _say(console, table.note)
     console.print()
-    for sentence in findings.background(case):
+    for sentence in [*([searches.rules(case)] if case.is_search else []), *findings.background(case)]:
         _say(console, sentence)
     for entry in case.recommendations:
         _say(console, f"Recommendation: {safe_message(case.result, entry['text'])}")
@@ -124,7 +124,9 @@ def _print_methods(case: CaseView, console: Console) -> None:
             cell = tables.estimate(row, column, write)
             cells += [Text(cell.text, "bold" if best[column][method] == 1 else ""), Text(cell.detail)]
         rows.append([*cells, Text(decimal(row["werm_noise_floor"]) if cells[-1].plain else "")])
-    _print_grid(console, ["Method", "TMR %", "95% interval", "WERM", "95% interval", "Noise floor"], rows)
+    _print_grid(
+        console, ["Method", case.term("TMR %"), "95% interval", "WERM", "95% interval", "Noise floor"], rows
+    )
 
 
 def _print_grid(console: Console, header: Sequence[str], rows: list[list[Text]]) -> None:

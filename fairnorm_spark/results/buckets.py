@@ -40,14 +40,17 @@ def bucket_table(measured: Measurement) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True).reindex(columns=OPTIONAL_TABLES["buckets"].names[2:])
 
 
-def bucket_rates(row: Mapping[str, Any], overall: Mapping[str, Any]) -> dict[str, BucketRate]:
-    """Read a row's `fmr` and `fnmr`. `overall` is the row for all pairs at the same point."""
+def bucket_rates(row: Mapping[str, Any], overall: Mapping[str, Any], sides: int = 2) -> dict[str, BucketRate]:
+    """Read a row's `fmr` and `fnmr`. `overall` is the row for all pairs at the same point.
+
+    An impostor pair counts in the buckets of its two `sides`, and a search in that of its probe alone.
+    """
     pairs, errors = (overall[name] for name in _BEHIND)
-    behind = BucketRate(errors, pairs, 2) if np.ndim(pairs) else None
-    own = BucketRate(row["false_matches"], row["impostors"], 2)
+    behind = BucketRate(errors, pairs, sides) if np.ndim(pairs) else None
+    own = BucketRate(row["false_matches"], row["impostors"], sides)
     # An FMR moves in proportion to the one that set the threshold, which is itself taken as it was counted.
     sets_it = np.array_equal(own.pairs, pairs)
     return {
-        "fmr": own if sets_it else BucketRate(own.errors, own.pairs, 2, own.rate, behind),
+        "fmr": own if sets_it else BucketRate(own.errors, own.pairs, sides, own.rate, behind),
         "fnmr": BucketRate(row["false_non_matches"], row["genuines"], 1, row["fnmr_slope"], behind),
     }

@@ -5,13 +5,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairnorm_spark.results.result import AuditResult, as_arrow
-from fairnorm_spark.results.schema import POINT_KEYS
+from fairnorm_spark.results.schema import MAIN_TABLES, POINT_KEYS
 from fairnorm_spark.storage.files import Location, writing
 
 
 def history_rows(result: AuditResult) -> pa.Table:
-    """Stack the summary's rows, with a null `group`, on the groups' rows, and add the facts of the run."""
-    tables = [as_arrow("summary", result.summary), as_arrow("groups", result.groups)]
+    """Stack the summary's rows, with a null `group`, on the groups' rows, and add the facts of the run.
+
+    Every run has the columns of both tasks, so that a folder of runs reads as one table.
+    """
+    tables = [as_arrow(name, getattr(result, name)) for name in MAIN_TABLES]
     rows = pa.concat_tables(tables, promote_options="default")
     manifest = result.manifest
     run = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -20,13 +20,14 @@ from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 from fairnorm_spark.stats.curves import Columns
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
 from fairnorm_spark.stats.inference.intervals import Point, intervals
+from fairnorm_spark.tasks import VERIFICATION, Task
 
 Tables = dict[str, pd.DataFrame]
 
 _DOMINANCE = 10
 
 
-def _rate(part: Ints | Floats, whole: Ints | Floats) -> Floats:
+def rate(part: Ints | Floats, whole: Ints | Floats) -> Floats:
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 
@@ -66,16 +67,16 @@ def rate_tables(
     counts = measured.totals.at(list(range(len(points))))
     false_matches, false_non_matches = counts.false_matches.sum(axis=1), counts.false_non_matches.sum(axis=1)
     impostors, genuines = counts.impostors.sum(), counts.genuines.sum()
-    fmr, fnmr = _rate(false_matches, impostors), _rate(false_non_matches, genuines)
-    group_fmr = _rate(counts.false_matches, counts.impostors)[:, :groups]
-    group_fnmr = _rate(counts.false_non_matches, counts.genuines)[:, :groups]
+    fmr, fnmr = rate(false_matches, impostors), rate(false_non_matches, genuines)
+    group_fmr = rate(counts.false_matches, counts.impostors)[:, :groups]
+    group_fnmr = rate(counts.false_non_matches, counts.genuines)[:, :groups]
 
     baselines = np.arange(len(points)) % (len(points) // len(measured.normalizers))
     operating = [
         point.target_fmr or float(fmr[index if point.given else baselines[index]])
         for index, point in enumerate(points)
     ]
-    epsilons = [auto_epsilon(rate) if config.epsilon == "auto" else config.epsilon for rate in operating]
+    epsilons = [auto_epsilon(own) if config.epsilon == "auto" else config.epsilon for own in operating]
     keys = pd.DataFrame(
         {"method": [p.method for p in points], "target_fmr": np.array([p.target_fmr for p in points], float)}
     )
@@ -91,7 +92,7 @@ def rate_tables(
         false_matches=false_matches,
         false_non_matches=false_non_matches,
         fmr=fmr,
-        tmr=_rate(genuines - false_non_matches, genuines),
+        tmr=rate(genuines - false_non_matches, genuines),
         epsilon=epsilons,
         finding="cannot tell",
         genuines_left_out=sum(left_out) // 2,
@@ -109,8 +110,8 @@ def rate_tables(
         false_non_matches=counts.false_non_matches[:, :groups].ravel(),
         fmr=group_fmr.ravel(),
         fnmr=group_fnmr.ravel(),
-        fmr_relative=_rate(group_fmr, fmr[:, None]).ravel(),
-        fnmr_relative=_rate(group_fnmr, fnmr[:, None]).ravel(),
+        fmr_relative=rate(group_fmr, fmr[:, None]).ravel(),
+        fnmr_relative=rate(group_fnmr, fnmr[:, None]).ravel(),
         raw_threshold=np.concatenate([_raw_thresholds(case, point, groups) for point in points]),
         genuines_left_out=left_out * len(points),
         too_small=np.tile(small, len(points)),
@@ -205,8 +206,8 @@ def _counted_points(measured: Measurement, normalizer: int) -> tuple[Floats, Flo
     counts = measured.totals.at([by_threshold[threshold] for threshold in thresholds])
     return (
         list(measured.normalizers.values())[normalizer].output(np.array(thresholds)),
-        _rate(counts.false_matches, counts.impostors),
-        _rate(counts.false_non_matches, counts.genuines),
+        rate(counts.false_matches, counts.impostors),
+        rate(counts.false_non_matches, counts.genuines),
     )
 
 
@@ -224,8 +225,8 @@ def as_stored(case: Case, tables: Tables) -> Tables:
     return {name: as_arrow(name, rows.assign(**keys)).to_pandas() for name, rows in tables.items()}
 
 
-def warn_of_figures(tables: Tables, measured: Measurement, warn: Warn) -> None:
-    for text in _cautions(tables["summary"], tables["groups"]):
+def warn_of_figures(tables: Tables, measured: Measurement, warn: Warn, task: Task = VERIFICATION) -> None:
+    for text in _cautions(tables["summary"], tables["groups"], task.term):
         warn(text)
     if not (evidence := measured.evidence):
         return
@@ -235,39 +236,40 @@ def warn_of_figures(tables: Tables, measured: Measurement, warn: Warn) -> None:
         )
         return
     # Kish's count: so many subjects, with equal shares of the pairs, would tell as much.
-    weight = _rate(np.square(evidence.counts.genuines, dtype=float), evidence.genuines_by_subject.pairs_pairs)
+    weight = rate(np.square(evidence.counts.genuines, dtype=float), evidence.genuines_by_subject.pairs_pairs)
     few = (weight < evidence.genuine_subjects / _DOMINANCE)[:-1]
     if few.any():
         warn(
-            f"a few people have most of the genuine pairs in {examples(np.array(measured.groups)[few], 20)}, "
+            f"a few people have most of the {task.term('genuine pairs')} in "
+            f"{examples(np.array(measured.groups)[few], 20)}, "
             "so the rates mostly describe them, and the intervals are wide. For embeddings, cap each "
             "person's samples, as with --set max_samples=20"
         )
 
 
-def _cautions(summary: pd.DataFrame, groups: pd.DataFrame) -> Iterator[str]:
+def _cautions(summary: pd.DataFrame, groups: pd.DataFrame, term: Callable[[str], str]) -> Iterator[str]:
     def named(rows: pd.DataFrame, column: str) -> str:
         return examples(rows[column].unique(), 20)
 
     for column, kind in (("impostors", "impostor"), ("genuines", "genuine")):
         if len(empty := groups[groups[column] == 0]):
             names = named(empty, "group")
-            yield f"no {kind} pairs in {names}: a null rate, and no part in the fairness figures"
+            yield f"no {term(f'{kind} pairs')} in {names}: a null rate, and no part in the fairness figures"
     if len(small := groups[groups["too_small"]]):
         yield f"fewer people than min_subjects in {named(small, 'group')}, so no part in the fairness figures"
     rated = groups[(groups["impostors"] > 0) & (groups["genuines"] > 0) & ~groups["too_small"]]
     for target, rows in summary.groupby(summary["target_fmr"].fillna(0), sort=False):
-        where = f"at FMR {target:g}" if target else "at the fixed threshold"
+        where = term(f"at FMR {target:g}") if target else "at the fixed threshold"
         if target and len(above := rows[(rows["false_matches"] == 0) & ~rows["threshold_given"]]):
             yield (
-                f"no impostor score gives an FMR of {target:g} or less, among "
-                f"{rows['impostors'].iloc[0]:,} pairs, so the threshold lies just above the highest, "
-                f"for {named(above, 'method')}"
+                term(f"no impostor score gives an FMR of {target:g} or less, ")
+                + term(f"among {rows['impostors'].iloc[0]:,} pairs")
+                + f", so the threshold lies just above the highest, for {named(above, 'method')}"
             )
         here = rated[rated["target_fmr"].fillna(0) == target]
         for column in ("false_matches", "false_non_matches"):
             if here["group"].nunique() > 1 and len(spotless := here[here[column] == 0]):
-                kind = column.replace("_", " ").replace("non ", "non-")
+                kind = term(column).replace("_", " ").replace("non ", "non-")
                 yield (
                     f"{where}, no {kind} in {named(spotless, 'group')}, each under one or more of "
                     f"{named(spotless, 'method')}, so ε drives WERM there"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from fairnorm_spark.errors import InputError
 from fairnorm_spark.results.migration import from_format_1
 from fairnorm_spark.results.schema import FORMAT_VERSION, MANIFEST, SCHEMAS, TABLES
 from fairnorm_spark.storage.files import Location
+from fairnorm_spark.tasks import VERIFICATION, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,25 @@ class AuditResult:
         return self.tables["groups"]
 
     @property
+    def search_summary(self) -> pd.DataFrame:
+        """The same as `summary`, for the protocols with `task: identification`."""
+        return self._optional("search_summary")
+
+    @property
+    def search_groups(self) -> pd.DataFrame:
+        """The same as `groups`, for those protocols."""
+        return self._optional("search_groups")
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(
+            rows.filter(like="_low").notna().any(axis=None) for rows in (self.summary, self.search_summary)
+        )
+
+    def _optional(self, name: str) -> pd.DataFrame:
+        return self.tables[name] if name in self.tables else SCHEMAS[name].empty_table().to_pandas()
+
+    @property
     def warnings(self) -> list[str]:
         return list(self.manifest["warnings"])
 
@@ -49,6 +70,16 @@ class AuditResult:
         from fairnorm_spark.report.page import notebook_html  # matplotlib is slow to import
 
         return notebook_html(self)
+
+
+def of_task(tables: Mapping[str, pd.DataFrame], name: str, task: Task) -> pd.DataFrame:
+    """Return one task's rows of `summary`, `groups` or `det`, under verification's names."""
+    if task is VERIFICATION:
+        return tables[name]
+    rows = tables.get(f"search_{name}", pd.DataFrame())
+    ours = {task.term(column): column for column in SCHEMAS[name].names}
+    rows = rows[rows.columns.intersection(list(ours))].rename(columns=ours)
+    return as_arrow(name, rows.assign(exact=True) if name == "det" else rows).to_pandas()
 
 
 def as_arrow(name: str, rows: pd.DataFrame) -> pa.Table:

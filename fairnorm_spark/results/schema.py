@@ -1,11 +1,20 @@
 """The tables of an output folder. Rates are fractions, and a figure that is not defined is null."""
 
+import re
+
 import pyarrow as pa
+
+from fairnorm_spark.tasks import IDENTIFICATION
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 REPORT = "report.html"
-EXPORTS = ["tables/summary.*", "tables/groups.*", "tables/table4-*"]  # from `fairnorm report --tables`
+EXPORTS = [
+    "tables/summary.*",
+    "tables/groups.*",
+    "tables/table4-*",
+    "tables/search_*",
+]  # from `fairnorm report --tables`
 
 METHOD_KEYS = ["system", "protocol", "method"]
 POINT_KEYS = [*METHOD_KEYS, "target_fmr"]
@@ -183,4 +192,49 @@ OPTIONAL_TABLES: dict[str, pa.Schema] = {
     ),
 }
 EXPLANATIONS = ("concentration", "worst_pairs", "subject_errors", "suspects")
-SCHEMAS = TABLES | OPTIONAL_TABLES
+
+
+def _for_searches(name: str, *added: tuple[str, pa.DataType]) -> pa.Schema:
+    """Give a table of verification the names of identification, without the columns that only pairs have."""
+    kept = (own for own in TABLES[name] if not re.search("adjusted|left_out|raw_threshold|exact", own.name))
+    return pa.schema([*((IDENTIFICATION.term(own.name), own.type) for own in kept), *added])
+
+
+_SEARCH_GROUP = [*_METHOD, ("target_fpir", pa.float64()), ("group", pa.string())]
+# Only an audit with `task: identification` has these. `group` is the probe's, except in `search_gallery`.
+SEARCH_TABLES: dict[str, pa.Schema] = {
+    "search_summary": _for_searches(
+        "summary",
+        *_typed(pa.int64(), "gallery_subjects", "rank"),
+        ("fnir", pa.float64()),
+        *_intervals("fnir"),
+    ),
+    "search_groups": _for_searches("groups"),
+    "search_det": _for_searches("det"),
+    # `beyond_rank` counts the mates that rank worse than `rank`, whatever the threshold.
+    "search_ranks": pa.schema(
+        [
+            *_SEARCH_GROUP,
+            *_typed(pa.int64(), "rank", "mated", "false_negatives", "beyond_rank"),
+            *_typed(pa.float64(), "fnir", "beyond_rank_rate"),
+        ]
+    ),
+    # A group's false positives, by the group of the best candidate.
+    "search_candidates": pa.schema(
+        [
+            *_SEARCH_GROUP,
+            ("candidate_group", pa.string()),
+            ("false_positives", pa.int64()),
+            ("share", pa.float64()),
+        ]
+    ),
+    "search_gallery": pa.schema(
+        [
+            *_typed(pa.string(), "system", "protocol", "group"),
+            *_typed(pa.int64(), "subjects", "samples"),
+            ("share", pa.float64()),
+        ]
+    ),
+}
+SCHEMAS = TABLES | OPTIONAL_TABLES | SEARCH_TABLES
+MAIN_TABLES = ("summary", "groups", "search_summary", "search_groups")

@@ -59,6 +59,9 @@ class Field:
         return self.then(F.expr(self.sql))
 
 
+NO_VALUE = Field("string(NULL)", [], False)
+
+
 @dataclass(frozen=True)
 class Attribute:
     """How to read one of the user's attributes: as a label, as the name of its band, or as a number."""
@@ -180,8 +183,8 @@ class Columns:
         label = self.label(name)
         return Field(f"lower({label.sql})", label.places, label.plain)
 
-    def genuine(self) -> Field:
-        word = self.word("genuine")
+    def truth(self, name: str) -> Field:
+        word = self.word(name)
         yes, no = ([text for text, truth in GENUINE_WORDS.items() if truth is side] for side in (True, False))
         return Field(
             word.sql, word.places, word.plain, lambda c: F.when(c.isin(yes), True).when(c.isin(no), False)

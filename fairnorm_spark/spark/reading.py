@@ -25,7 +25,7 @@ from fairnorm_spark.formats.parquet import footers, write_parquet
 from fairnorm_spark.formats.parquet import read_parquet as read_with_arrow
 from fairnorm_spark.labels import PAIR_IDS, SIDES
 from fairnorm_spark.spark.cluster import Cluster
-from fairnorm_spark.spark.columns import Attribute, Columns, Field, Opened
+from fairnorm_spark.spark.columns import NO_VALUE, Attribute, Columns, Field, Opened
 from fairnorm_spark.spark.parquet import ParquetColumns, read_parquet, write_table
 from fairnorm_spark.spark.tables import Table
 from fairnorm_spark.storage.files import Location
@@ -179,11 +179,22 @@ class Reader:
             fields |= {"media_id": found.identifier("media_id")} if found.has("media_id") else {}
         return found.as_table(key, ref.shown, fields | {"embedding": found.embedding()})
 
+    def roles(self, ref: TableRef) -> Table | None:
+        """Open a table of samples for who is in the gallery; None if it does not say."""
+        found = self.open("samples", ref, "samples")
+        if not found.has("role", "subject_id"):
+            return None
+        found.require("sample_id")
+        fields = {name: found.identifier(name) for name in ("sample_id", "subject_id")}
+        for name, own in self.attributes.items():
+            fields[name] = own.read(found.label(own.name), found.table) if found.has(own.name) else NO_VALUE
+        return found.as_table("samples", ref.shown, fields | {"role": found.word("role")})
+
     def pairs(self, key: str, ref: TableRef, *, with_genuine: bool = False) -> Table:
         found = self.open(key, ref, "pairs")
         found.require(*PAIR_IDS)
         fields = {name: found.identifier(name) for name in PAIR_IDS}
-        fields |= {"genuine": found.genuine()} if with_genuine and found.has("genuine") else {}
+        fields |= {"genuine": found.truth("genuine")} if with_genuine and found.has("genuine") else {}
         return found.as_table(key, ref.shown, fields)
 
     def exclusions(self, ref: TableRef) -> Table | None:
@@ -200,13 +211,25 @@ class Reader:
         fields = {name: found.identifier(name) for name in ("sample_id", "subject_id") if found.has(name)}
         return found.as_table("exclude", ref.shown, fields)
 
-    def scores(self, key: str, ref: TableRef, system: System, described: Sequence[str] = SIDES) -> Table:
-        """Open a table of scores. The `described` sides need labels, here or in the system's `samples`."""
+    def scores(
+        self,
+        key: str,
+        ref: TableRef,
+        system: System,
+        described: Sequence[str] = SIDES,
+        *,
+        search: bool = False,
+    ) -> Table:
+        """Open a table of scores. The `described` sides need labels, here or in the system's `samples`.
+
+        The scores of a `search` need none for the gallery.
+        """
         found = self.open(key, ref, "scores")
         (score, precision), both = found.score(), len(described) == 2
         found.require(*(f"{side}_id" for side in SIDES if side not in described))
         fields = {"score": score} | {name: found.identifier(name) for name in PAIR_IDS if found.has(name)}
-        fields |= {"genuine": found.genuine()} if found.has("genuine") and both else {}
+        fields |= {"genuine": found.truth("genuine")} if found.has("genuine") and both else {}
+        fields |= {"mated": found.truth("mated")} if search and found.has("mated") else {}
 
         people = self.open("samples", system.samples, "samples") if system.samples else None
         looked_up = {}
@@ -214,6 +237,10 @@ class Reader:
             name, is_id = own.name, column == "subject_id"
             read = Columns.identifier if is_id else Columns.label
             sides = {side: own.side if both and own.side in SIDES else side for side in described}
+            listed = people and people.has(name) and found.has("gallery_id")
+            if search and not (is_id or listed or found.has(f"gallery_{name}") or own.side == "gallery"):
+                fields[f"gallery_{column}"] = NO_VALUE
+                del sides["gallery"]
             theirs = [f"{side}_{name}" for side in dict.fromkeys(sides.values())]
             if found.has(*theirs) or (not is_id and found.has(name) and not (people and people.has(name))):
                 for side, source in sides.items():

@@ -25,7 +25,11 @@ def fmr_threshold(impostors: Floats, target_fmr: float) -> float:
     If there is none, return the next float above the highest. This is the rule for scores in memory. An
     audit finds the same value by `stats.bracket`, from `allowed_false_matches`, and is tested against this.
     """
-    values, counts = np.unique(impostors, return_counts=True)
-    accepted = np.cumsum(counts[::-1])[::-1]
-    within = values[accepted <= allowed_false_matches(len(impostors), target_fmr)]
+    return threshold_for(impostors, allowed_false_matches(len(impostors), target_fmr))
+
+
+def threshold_for(impostors: Floats, allowed: int) -> float:
+    """Apply that rule to a number of false matches. −inf stands for no score, and is never accepted."""
+    values, counts = np.unique(impostors[impostors > -np.inf], return_counts=True)
+    within = values[np.cumsum(counts[::-1])[::-1] <= allowed]
     return float(within[0]) if len(within) else just_above(float(values[-1]))

@@ -9,9 +9,10 @@ import pandas as pd
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.results.buckets import bucket_rates
-from fairnorm_spark.results.result import AuditResult
+from fairnorm_spark.results.result import AuditResult, of_task
 from fairnorm_spark.stats.inference.paired import difference, same_people
 from fairnorm_spark.stats.inference.rates import Z
+from fairnorm_spark.tasks import IDENTIFICATION, TASKS, Task
 from fairnorm_spark.verdict.noise import Estimate, Row, bonferroni_factor, number
 from fairnorm_spark.verdict.policy import EXIT_STATUS
 
@@ -22,12 +23,33 @@ class _Key(NamedTuple):
     method: str
     target_fmr: float | None  # None at a fixed threshold
     group: str | None  # None for all pairs
+    task: Task
 
     @classmethod
     def of(cls, row: Row) -> "_Key":
         target = number(row, "target_fmr")
         point, group = None if math.isnan(target) else target, row.get("group")
-        return cls(row["system"], row["protocol"], row["method"], point, None if pd.isna(group) else group)
+        return cls(
+            row["system"],
+            row["protocol"],
+            row["method"],
+            point,
+            None if pd.isna(group) else group,
+            row["task"],
+        )
+
+
+def _rows(result: AuditResult, name: str) -> list[Row]:
+    """List the rows of both tasks, under verification's names, each with its `task`."""
+    if name == "buckets":  # one table serves both
+        tasks = {(case["system"], case["protocol"]): case.get("task") for case in result.manifest["cases"]}
+        rows = result.tables[name].to_dict("records")
+        return [
+            row | {"task": TASKS[tasks.get((row["system"], row["protocol"])) or "verification"]}
+            for row in rows
+        ]
+    tables = ((task, of_task(result.tables, name, task)) for task in TASKS.values())
+    return [row | {"task": task} for task, rows in tables for row in rows.to_dict("records")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +88,34 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
         )
     settings = [result.manifest.get("config", {}) for result in (old, new)]
     redefined = [name for name in ("alpha", "epsilon") if settings[0].get(name) != settings[1].get(name)]
-    redefined += ["min_subjects"] * _sets_aside_other_groups(old, new)
+    redefined += ["min_subjects"] * bool(_differing(old, new, "min_subjects", 0))
+    ruled_apart = _differing(old, new, "rank") | _differing(old, new, "non_mated_searches")
     widen = bonferroni_factor(len(pairs))
     rows, paired = [], _paired_changes(old, new, Z * widen)
     for key, name, was, now in pairs:
         change = "unknown" if name == "werm" and redefined else _change(was, now, widen)
         change = paired.get((key, name), change) if change == "none" else change
-        rows.append((*key, name, was.value, now.value, change))
-    columns = [*_Key._fields, "figure", "old", "new", "change"]
-    figures = pd.DataFrame(rows, columns=columns).astype({"target_fmr": float})
+        change = "unknown" if key[:2] in ruled_apart else change
+        point = {"target_fmr": None, key.task.term("target_fmr"): key.target_fmr}
+        judged = {"figure": key.task.term(name), "old": was.value, "new": now.value, "change": change}
+        rows.append(dict(zip(_Key._fields[:-1], key, strict=False)) | point | judged)
+    figures = pd.DataFrame(rows)
+    figures = figures.astype({column: float for column in figures if column.startswith("target_")})
 
     vanished, appeared = _only_in(before, after), _only_in(after, before)
     notes = [
         *(f"Only in the old run: {what}." for what in vanished),
         *(f"Only in the new run: {what}." for what in appeared),
         *(f"The runs set {name} differently, so their WERMs cannot be compared." for name in redefined),
+        *(
+            f"The runs set rank or non_mated differently under {key[1]!r}, so its figures cannot be compared."
+            for key in ruled_apart
+        ),
+        *(
+            f"The gallery of system {key[0]!r}, protocol {key[1]!r} went from {was:,} to {now:,} "
+            "people, which alone moves the rates."
+            for key, (was, now) in _differing(old, new, "gallery_subjects").items()
+        ),
         *_pairing_notes(old, new, {key[:2] for key, _ in paired}),
         *_caveats(old, new),
     ]
@@ -92,12 +127,12 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
 def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:
     """Collect the figures to compare. For each, higher is worse."""
     found = {}
-    for row in result.summary.to_dict("records"):
+    for row in _rows(result, "summary"):
         key = _Key.of(row)
         # A fitted threshold holds the overall FMR on its target.
         found[key] = {"fmr": Estimate.of(row, "fmr")} if row["threshold_given"] and not key.target_fmr else {}
         found[key] |= {"fnmr": Estimate.of(row, "tmr").complement(), "werm": Estimate.of(row, "werm")}
-    for row in result.groups.to_dict("records"):
+    for row in _rows(result, "groups"):
         key, fnmr = _Key.of(row), Estimate.of(row, "fnmr")
         if "fmr" not in found[key._replace(group=None)]:
             fnmr = _with_threshold_noise(fnmr, found[key._replace(group=None)]["fnmr"])
@@ -105,26 +140,29 @@ def _figures(result: AuditResult) -> dict[_Key, dict[str, Estimate]]:
     return found
 
 
-def _sets_aside_other_groups(old: AuditResult, new: AuditResult) -> bool:
+def _differing(
+    old: AuditResult, new: AuditResult, entry: str, default: Any = None
+) -> dict[Any, tuple[Any, Any]]:
+    """Find the systems and protocols whose entry in the manifest has two known values, and those values."""
     was, now = (
-        {(case["system"], case["protocol"]): case.get("min_subjects", 0) for case in result.manifest["cases"]}
+        {(case["system"], case["protocol"]): case.get(entry, default) for case in result.manifest["cases"]}
         for result in (old, new)
     )
-    return any(was[case] != now[case] for case in was.keys() & now.keys())
+    values = {case: (value, now.get(case)) for case, value in was.items()}
+    return {case: both for case, both in values.items() if None not in both and both[0] != both[1]}
 
 
 def _paired_changes(old: AuditResult, new: AuditResult, critical: float) -> dict[tuple[_Key, str], str]:
     """Judge each error rate by the paired test, in the cases where both audits have the same people."""
     if "buckets" not in old.tables or "buckets" not in new.tables:
         return {}
-    before, after = (
-        {_Key.of(row): row for row in r.tables["buckets"].to_dict("records")} for r in (old, new)
-    )
+    before, after = ({_Key.of(row): row for row in _rows(r, "buckets")} for r in (old, new))
     changes = {}
     for key in (key for key in before if key in after):
         was, now = before[key._replace(group=None)], after[key._replace(group=None)]
         if same_people(*(row["impostors"] + row["genuines"] for row in (now, was))):
-            rates = bucket_rates(after[key], now), bucket_rates(before[key], was)
+            sides = 1 if key.task is IDENTIFICATION else 2
+            rates = bucket_rates(after[key], now, sides), bucket_rates(before[key], was, sides)
             for name in ("fmr", "fnmr"):
                 change, error = difference(rates[0][name], rates[1][name])
                 changes[key, name] = (
@@ -135,7 +173,7 @@ def _paired_changes(old: AuditResult, new: AuditResult, critical: float) -> dict
 
 def _pairing_notes(old: AuditResult, new: AuditResult, paired: set[tuple[Any, ...]]) -> Iterator[str]:
     cases = set.intersection(
-        *({*zip(r.summary["system"], r.summary["protocol"], strict=True)} for r in (old, new))
+        *({(row["system"], row["protocol"]) for row in _rows(r, "summary")} for r in (old, new))
     )
     if paired:
         where = "" if paired == cases else f" under {len(paired)} of {len(cases)} systems and protocols"
@@ -170,7 +208,7 @@ def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str,
     missing = (next((scope for scope in _scopes(key) if scope not in known), None) for key in these)
     named = [scope for scope in missing if scope]
     named += [
-        f"the {name.upper()} of {_scopes(key)[-1]}"
+        f"the {key.task.term(name.upper())} of {_scopes(key)[-1]}"
         for key in these
         if key in those
         for name, figure in these[key].items()
@@ -181,25 +219,25 @@ def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str,
 
 def _scopes(key: _Key) -> list[str]:
     """Name what a row belongs to, from its whole system down to the row itself."""
-    system, method, point = f"system {key.system!r}", f"method {key.method}", f"at {_point(key.target_fmr)}"
-    case = f"{system}, protocol {key.protocol!r}"
+    system, method, point = f"system {key.system!r}", f"method {key.method}", f"at {_point(key)}"
+    case = f"{system}, protocol {key.protocol!r}" + " (a search)" * (key.task is IDENTIFICATION)
     group = case if key.group is None else f"{case}, group {key.group!r}"
     return [system, case, f"{case}, {method}", f"{case}, {point}", group, f"{group}, {method}, {point}"]
 
 
-def _point(target_fmr: float | None) -> str:
-    return "the fixed threshold" if pd.isna(target_fmr) else f"FMR {target_fmr}"
+def _point(key: _Key) -> str:
+    return "the fixed threshold" if key.target_fmr is None else key.task.term(f"FMR {key.target_fmr}")
 
 
 def _contents(result: AuditResult) -> str:
-    summary = result.summary
-    points = examples(dict.fromkeys(map(_point, summary["target_fmr"])))
-    systems, protocols = (examples(summary[name].unique()) for name in ("system", "protocol"))
+    keys = map(_Key.of, _rows(result, "summary"))
+    named = zip(*((key.system, key.protocol, _point(key)) for key in keys), strict=True)
+    systems, protocols, points = (examples(dict.fromkeys(names)) for names in named)
     return f"systems {systems}, protocols {protocols}, at {points}"
 
 
 def _fixed_thresholds(result: AuditResult) -> dict[str, float]:
-    rows = result.summary.to_dict("records")
+    rows = _rows(result, "summary")
     return {
         row["system"]: row["threshold"]
         for row in rows
@@ -209,7 +247,7 @@ def _fixed_thresholds(result: AuditResult) -> dict[str, float]:
 
 def _caveats(old: AuditResult, new: AuditResult) -> Iterator[str]:
     for age, result in (("old", old), ("new", new)):
-        if result.summary.filter(like="_low").isna().all(axis=None):
+        if not result.has_intervals:
             yield f"The {age} run has no intervals, so change cannot be told from noise."
         elif any(case.get("independent") for case in result.manifest.get("cases", [])):
             yield f"The {age} run has scores with no subject ids, so it may understate the noise."

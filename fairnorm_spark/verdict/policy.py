@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fairnorm_spark.config.policy import FIGURES, Policy
 from fairnorm_spark.errors import examples
+from fairnorm_spark.results.result import of_task
+from fairnorm_spark.tasks import TASKS, Task
 from fairnorm_spark.verdict.noise import Estimate, Row, for_json, number
 
 if TYPE_CHECKING:
@@ -28,9 +30,22 @@ class _Observation:
     with_left_out: float = math.nan  # the figure if the genuine pairs that were never compared all failed
 
 
-def judge(policy: Policy, summary: pd.DataFrame, groups: pd.DataFrame, alpha: float = 0.5) -> dict[str, Any]:
+def judge(policy: Policy, tables: Mapping[str, pd.DataFrame], alpha: float = 0.5) -> dict[str, Any]:
     """Return the verdict as the manifest holds it. A fail outranks an inconclusive, and that a pass."""
-    rules = []
+    rules: list[Row] = []
+    for task in TASKS.values():
+        if own := policy.for_task(task):
+            rules += _rules(
+                own, of_task(tables, "summary", task), of_task(tables, "groups", task), alpha, task
+            )
+    outcomes = {rule["outcome"] for rule in rules}
+    outcome = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
+    return {"outcome": outcome, "policy": policy.name, "method": policy.method, "rules": rules}
+
+
+def _rules(
+    policy: Policy, summary: pd.DataFrame, groups: pd.DataFrame, alpha: float, task: Task
+) -> Iterator[Row]:
     for (system, protocol), points in summary.groupby(["system", "protocol"], sort=False):
         target = (
             math.nan if policy.needs_fixed_threshold else policy.fmr or _first_point(points, policy.method)
@@ -39,11 +54,8 @@ def judge(policy: Policy, summary: pd.DataFrame, groups: pd.DataFrame, alpha: fl
         own_groups = groups[(groups["system"] == system) & (groups["protocol"] == protocol)]
         members = _rows_at(own_groups, policy.method, target)
         for rule, limit in policy.limits.items():
-            for observed in _observations(policy, rule, point, members, alpha):
-                rules.append({"system": system, "protocol": protocol, **_check(rule, limit, observed)})
-    outcomes = {rule["outcome"] for rule in rules}
-    outcome = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
-    return {"outcome": outcome, "policy": policy.name, "method": policy.method, "rules": rules}
+            for observed in _observations(policy, rule, point, members, alpha, task):
+                yield {"system": system, "protocol": protocol, **_check(rule, limit, observed, task)}
 
 
 def _first_point(points: pd.DataFrame, method: str) -> float:
@@ -61,7 +73,7 @@ def _rows_at(rows: pd.DataFrame, method: str, target_fmr: float) -> list[Row]:
 
 
 def _observations(
-    policy: Policy, rule: str, point: Row | None, members: list[Row], alpha: float
+    policy: Policy, rule: str, point: Row | None, members: list[Row], alpha: float, task: Task
 ) -> Iterator[_Observation]:
     column, _ = FIGURES[rule]
     if point is None:
@@ -75,7 +87,7 @@ def _observations(
     elif len(members) < 2 and column not in ("fmr", "fnmr"):
         yield _Observation(obstacle="there are fewer than two groups")
     elif rule == "max_werm":
-        yield _werm(point, members, alpha)
+        yield _werm(point, members, alpha, task)
     else:
         for row in members:
             worst = {"fnmr": _worst_fnmr(row), "fnmr_relative": _worst_relative_fnmr(row, point)}
@@ -98,9 +110,10 @@ def _worst_relative_fnmr(row: Row, point: Row) -> float:
     return _worst_fnmr(row) / overall
 
 
-def _werm(point: Row, members: list[Row], alpha: float) -> _Observation:
+def _werm(point: Row, members: list[Row], alpha: float, task: Task) -> _Observation:
     unrated = [row["group"] for row in members if math.isnan(number(row, "fmr") + number(row, "fnmr"))]
-    remark = f"; it leaves out {examples(unrated)}, for want of genuine or impostor pairs" * bool(unrated)
+    lacking = task.term("genuine or impostor pairs")
+    remark = f"; it leaves out {examples(unrated)}, for want of {lacking}" * bool(unrated)
     if small := [row["group"] for row in members if row["too_small"]]:
         remark += f"; it leaves out {examples(small)}, under min_subjects"
     worst, counted = math.nan, [row for row in members if not row["too_small"]]
@@ -116,12 +129,12 @@ def _werm(point: Row, members: list[Row], alpha: float) -> _Observation:
     return _Observation(Estimate.of(point, "werm"), remark=remark, with_left_out=worst)
 
 
-def _check(rule: str, limit: float, observed: _Observation) -> dict[str, Any]:
-    _, name = FIGURES[rule]
+def _check(rule: str, limit: float, observed: _Observation, task: Task) -> dict[str, Any]:
+    name = task.term(FIGURES[rule][1])
     subject = name if observed.group is None else f"For {observed.group}, {name}"
     outcome, finding = _finding(limit, observed)
     return {
-        "rule": rule,
+        "rule": task.term(rule),
         "group": observed.group,
         "limit": limit,
         **for_json(asdict(observed.figure)),
@@ -135,7 +148,7 @@ def _finding(limit: float, observed: _Observation) -> tuple[str, str]:
     value, low, high = observed.figure.value, observed.figure.low, observed.figure.high
     the_limit = f"the limit of {limit:g}"
     if observed.obstacle or math.isnan(value):
-        why = observed.obstacle or "there are too few pairs or errors to define it"
+        why = observed.obstacle or "there are too few comparisons or errors to define it"
         return "inconclusive", f"cannot be judged against {the_limit}: {why}"
     if math.isnan(low) and math.isnan(high):
         return "inconclusive", f"is {_shown(value, limit)}, with no interval to judge against {the_limit}"

@@ -19,7 +19,7 @@ SETTINGS = {"methods": ["M3"], "targets": [1e-3], "systems_without_threshold": [
 
 def judged(summary, groups=GROUPS, **policy):
     audit = result(summary, groups)
-    return json.loads(json.dumps(judge(Policy(**policy), audit.summary, audit.groups), allow_nan=False))
+    return json.loads(json.dumps(judge(Policy(**policy), audit.tables), allow_nan=False))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,16 @@ from fairnorm_spark.pipeline.run import Journal, Run, SparkSource, start
 from fairnorm_spark.results.history import append_history, history_rows
 from fairnorm_spark.results.measured import Tables, as_stored
 from fairnorm_spark.results.result import AuditResult, as_arrow, write_tables
-from fairnorm_spark.results.schema import EXPLANATIONS, FORMAT_VERSION, MANIFEST, REPORT, SCHEMAS, TABLES
+from fairnorm_spark.results.schema import (
+    EXPLANATIONS,
+    FORMAT_VERSION,
+    MAIN_TABLES,
+    MANIFEST,
+    REPORT,
+    SCHEMAS,
+    SEARCH_TABLES,
+    TABLES,
+)
 from fairnorm_spark.spark.catalog import append_run
 from fairnorm_spark.storage.files import Location
 from fairnorm_spark.storage.leases import leased_folder
@@ -49,9 +58,9 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
         results = audit_cases(run, cases(config))
         parts = [*(result.tables for result in results), *_differences(config, results)]
         tables = {
-            name: pa.concat_tables(own).to_pandas()
-            for name in SCHEMAS
-            if (own := [as_arrow(name, part[name]) for part in parts if name in part])
+            name: pa.concat_tables([schema.empty_table(), *own]).to_pandas()
+            for name, schema in SCHEMAS.items()
+            if (own := [as_arrow(name, part[name]) for part in parts if name in part]) or name in TABLES
         }
         manifest = _manifest(run, results, tables) | {"started": started, "finished": _now()}
         manifest["timings"] = {"total": round(time.perf_counter() - clock, 3)}
@@ -69,12 +78,13 @@ def _files(config: Config) -> list[str]:
     optional += [*EXPLANATIONS] * config.explain + ["strata"] * any(
         p.adjust_for for p in config.protocols.values()
     )
+    optional += [*SEARCH_TABLES] * any(case.is_search for case in cases(config))
     return [MANIFEST, REPORT, *(f"{name}.parquet" for name in (*TABLES, *optional))]
 
 
 def _differences(config: Config, results: list[CaseResult]) -> Iterator[Tables]:
     """Compare each other system with the reference system, under each protocol that both have."""
-    audits = [result.audited for result in results]
+    audits = [result.audited for result in results if not result.audited.job.case.is_search]
     references = {
         a.job.case.protocol_name: a for a in audits if a.job.case.system_name == config.reference_system
     }
@@ -92,7 +102,7 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
     config, summary = run.config, tables["summary"]
     settings = json.loads(without_credentials(config.model_dump_json()))
     settings |= {
-        "methods": list(summary["method"].unique()),
+        "methods": list(dict.fromkeys(name for result in results for name in result.audited.fitted)),
         "fmr": summary["target_fmr"].dropna().unique().tolist(),
     }
     records = [result.record for result in results]
@@ -112,7 +122,7 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
         | {name: library.__version__ for name, library in libraries.items()},
         "cases": records,
         "warnings": list(dict.fromkeys(text for result in results for text in result.warnings)),
-        "verdict": judge(config.policy, summary, tables["groups"], config.alpha) if config.policy else None,
+        "verdict": judge(config.policy, tables, config.alpha) if config.policy else None,
         "recommendations": [result.recommendation for result in results if result.recommendation],
     }
 
@@ -135,7 +145,7 @@ def _publish(run: Run, result: AuditResult) -> None:
         append_run(run.cluster, history.removeprefix(CATALOG), history_rows(result), run_id)
     elif history:
         append_history(result, Location.of(history))
-    for name in ("summary", "groups") if prefix else ():
+    for name in [name for name in MAIN_TABLES if prefix and len(result.tables.get(name, ()))]:
         rows = as_arrow(name, result.tables[name])
         rows = rows.add_column(0, "run_id", pa.array([run_id] * len(rows), pa.string()))
         append_run(run.cluster, f"{str(prefix).removeprefix(CATALOG)}_{name}", rows, run_id)

@@ -2,6 +2,7 @@
 
 from fairnorm_spark.config.cases import cases
 from fairnorm_spark.config.schema import Config
+from fairnorm_spark.errors import InputError
 from fairnorm_spark.labels import PAIR_IDS
 from fairnorm_spark.pipeline.case import check_case
 from fairnorm_spark.pipeline.dataset import load, score_frame, with_own_ids
@@ -10,6 +11,8 @@ from fairnorm_spark.pipeline.run import CaseRun, SparkSource, writing_a_table
 
 def run_protocol(config: Config, spark: SparkSource, *, of_cohort: bool) -> int:
     """Write `gallery_id` and `probe_id` to `config.out`, a Parquet folder, and return the number of pairs."""
+    if cases(config)[0].is_search:
+        raise InputError("A search has no list of pairs: each probe meets the whole gallery. Remove `task`.")
     with writing_a_table(config, spark) as (run, write):
         job = CaseRun(run, cases(config)[0])
         dataset = check_case(job)

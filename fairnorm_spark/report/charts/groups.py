@@ -33,11 +33,18 @@ def group_rates(case: CaseView) -> Chart:
     titles = names.stage_titles(case)
     legend = [key(titles[0], marker="o", markerfacecolor="white")]
     legend += [key(titles[1], marker="o")] if case.after else []
-    legend += [key("All pairs, before" if case.after else "All pairs", MUTED, linestyle="--", linewidth=0.9)]
+    legend += [
+        key(
+            case.term("All pairs, before" if case.after else "All pairs"),
+            MUTED,
+            linestyle="--",
+            linewidth=0.9,
+        )
+    ]
     if any(stage[["fmr", "fnmr"]].eq(0).any(axis=None) for stage in stages):
         legend.append(key("No errors seen", marker="<", markerfacecolor="white"))
     figure, row = panels(
-        ["False match rate (FMR)", "False non-match rate (FNMR)"],
+        [case.term("False match rate (FMR)"), case.term("False non-match rate (FNMR)")],
         max(0.7, len(shown) * (0.42 if len(shown) <= 8 else 0.21)),
         left=names.margin(labels),
         legend=legend,
@@ -80,7 +87,7 @@ def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colour
     if shift <= 0:  # once for each group, not again for the rates after normalization
         in_row = axes.get_yaxis_transform()
         for place in places[np.isnan(values)].round():
-            axes.text(0.02, place, "no such pairs", transform=in_row, color=MUTED, va="center")
+            axes.text(0.02, place, "not measured", transform=in_row, color=MUTED, va="center")
 
 
 def cross_group(case: CaseView) -> Chart | None:

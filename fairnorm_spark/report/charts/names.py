@@ -26,7 +26,11 @@ def styles(case: CaseView) -> dict[str, dict[str, Any]]:
             "linestyle": _DASHES[place // len(COLOURS) % len(_DASHES)],
             "marker": _MARKERS[place % len(_MARKERS)],
         }
-        for place, group in enumerate(case.result.groups["group"].unique())
+        for place, group in enumerate(
+            dict.fromkeys(
+                g for rows in (case.result.groups, case.result.search_groups) for g in rows["group"].unique()
+            )
+        )
     }
 
 

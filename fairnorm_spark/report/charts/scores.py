@@ -119,7 +119,7 @@ def det_curves(case: CaseView) -> Chart | None:
     for axes, rows, own in zip(row, stages, points, strict=True):
         log_axis(axes, "x", log_limits(drawn["fmr"]), most=4)
         log_axis(axes, "y", log_limits(drawn["fnmr"]), most=6)
-        axes.set_xlabel("False match rate (FMR)")
+        axes.set_xlabel(case.term("False match rate (FMR)"))
         curves = dict(iter(rows.sort_values(["fmr", "fnmr"], ascending=[True, False]).groupby("group")))
         others = [curve[["fmr", "fnmr"]].to_numpy() for group, curve in curves.items() if group not in named]
         axes.add_collection(LineCollection(others, colors=FAINT, linewidths=0.5), autolim=False)
@@ -134,5 +134,5 @@ def det_curves(case: CaseView) -> Chart | None:
                 point = own.at[group, "fmr"], own.at[group, "fnmr"]
                 dot = {name: styles[group][name] for name in ("color", "marker")}
                 axes.plot(*point, linestyle="none", markersize=7, markeredgecolor="white", zorder=4, **dot)
-    row[0].set_ylabel("False non-match rate (FNMR)")
+    row[0].set_ylabel(case.term("False non-match rate (FNMR)"))
     return figure

@@ -56,7 +56,8 @@ class Evidence:
     subjects: Ints  # [C], with any pair in the cell
     impostor_subjects: Ints  # [C], with an impostor pair in the cell
     genuine_subjects: Ints  # [C], with a genuine pair in the cell
-    impostors_by_subject_pair: Squares  # a cluster is an unordered pair of subjects
+    # A cluster is an unordered pair of subjects. None for searches, each of which is one subject's.
+    impostors_by_subject_pair: Squares | None
     impostors_by_subject: Squares  # a cluster is a subject; a pair lies in two
     genuines_by_subject: Squares
     buckets: Buckets

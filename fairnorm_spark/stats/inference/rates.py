@@ -245,7 +245,7 @@ def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]
 
     impostors = counts.impostors, buckets.impostors, evidence.impostor_subjects
     genuines = counts.genuines, buckets.genuines, evidence.genuine_subjects
-    impostor_squares = evidence.impostors_by_subject_pair, evidence.impostors_by_subject
+    impostor_squares = filter(None, [evidence.impostors_by_subject_pair, evidence.impostors_by_subject])
     return (
         of_kind("false_matches", *impostors, *impostor_squares),
         of_kind("false_non_matches", *genuines, evidence.genuines_by_subject),

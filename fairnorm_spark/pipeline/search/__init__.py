@@ -1,0 +1,1 @@
+"""The steps that `task: identification` has in place of those that measure pairs."""

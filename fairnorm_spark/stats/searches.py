@@ -1,0 +1,93 @@
+"""What is kept of each search of a gallery: its few best candidates, and in the end its outcome.
+
+Scores are a normalizer's decisions, and −inf stands for no score.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Under one normalizer, each search's score with its mate, and its best other subjects, the best first.
+
+    The others are complete down to `cutoffs`, which is all that the best score and the mate's rank need.
+    """
+
+    mate: Floats  # [search]
+    score: Floats  # [search, place]
+    subject: Ints
+    group: Ints  # of the subject's best sample
+
+    @classmethod
+    def none_yet(cls, searches: int, places: int) -> Candidates:
+        shape = searches, places
+        empty = np.full(shape, -np.inf), np.zeros(shape, np.int64), np.zeros(shape, np.int16)
+        return cls(np.full(searches, -np.inf), *empty)
+
+    def cutoffs(self, mate_floors: Floats) -> Floats:
+        """Return the scores under which a candidate changes nothing, if the mates reach these floors."""
+        cutoffs: Floats = np.minimum(self.score[:, 0], np.maximum(mate_floors, self.score[:, -1]))
+        return cutoffs
+
+    def include(self, search: Ints, score: Floats, subject: Ints, group: Ints) -> None:
+        """Take in some samples of other subjects. Each subject keeps its highest score."""
+        touched = np.unique(search)
+        rows, places = np.nonzero(self.score[touched] > -np.inf)
+        held = touched[rows], places
+        search, score = np.r_[search, held[0]], np.r_[score, self.score[held]]
+        subject, group = np.r_[subject, self.subject[held]], np.r_[group, self.group[held]]
+        # Ties go by group and subject, so that no order of reading changes who comes first.
+        order = np.lexsort((subject, group, -score, search))
+        by_subject = np.lexsort((subject[order], search[order]))
+        again = (np.diff(search[order[by_subject]]) == 0) & (np.diff(subject[order[by_subject]]) == 0)
+        order = np.delete(order, by_subject[1:][again])
+        place = np.arange(len(order)) - np.searchsorted(search[order], search[order])
+        order, place = order[place < self.score.shape[1]], place[place < self.score.shape[1]]
+        for kept, values in ((self.score, score), (self.subject, subject), (self.group, group)):
+            kept[search[order], place] = values[order]
+
+    def __add__(self, other: Candidates) -> Candidates:
+        both = Candidates(
+            np.maximum(self.mate, other.mate), self.score.copy(), self.subject.copy(), self.group.copy()
+        )
+        held = np.nonzero(other.score > -np.inf)
+        both.include(held[0], other.score[held], other.subject[held], other.group[held])
+        return both
+
+    def ranks(self) -> Ints:
+        """Rank each mate behind all the others that score as high. The last rank means that or worse."""
+        ranks: Ints = 1 + (self.score >= self.mate[:, None]).sum(axis=1, dtype=np.int16)
+        return ranks
+
+
+@dataclass(frozen=True)
+class Searches:
+    """The outcome of each probe's search. Sums are joined."""
+
+    subject: Ints  # [search]
+    group: Ints
+    mated: Bools  # whether its subject is in the gallery
+    failed: Bools  # whether the probe failed to acquire, and so has no scores
+    mate: Floats  # [normalizer, search]
+    rank: Ints  # of the mate, where it has a score
+    best: Floats  # the highest score of any other subject
+    best_subject: Ints
+    best_group: Ints
+
+    def __add__(self, other: Searches) -> Searches:
+        parts = ((getattr(self, own.name), getattr(other, own.name)) for own in fields(self))
+        return Searches(*(np.concatenate(both, axis=-1) for both in parts))
+
+    def non_mated(self, leave_out: bool) -> Bools:
+        """Mark the non-mated searches. With `leave_out`, a mated probe makes one too, without its mate."""
+        return (~self.mated | leave_out) & ~self.failed
+
+    def found(self, normalizer: int, rank: int) -> Floats:
+        """Return the score of each mate that ranks this well, and −inf for the other searches."""
+        return np.where(self.rank[normalizer] <= rank, self.mate[normalizer], -np.inf)

@@ -1,0 +1,218 @@
+"""`task: identification`, from the tables to the output folder."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from rich.console import Console
+
+from fairnorm_spark import InputError, audit, figures, load_result
+from fairnorm_spark.cli.offline import rebuild_report
+from fairnorm_spark.report.comparison import print_comparison
+from fairnorm_spark.report.terminal import print_result
+from fairnorm_spark.verdict.compare import compare
+from tests import reference
+from tests.reference import normalized, pairs_of, people
+from tests.search_reference import counts, enrolled, reported, searches
+
+TEST, COHORT = enrolled(1, 90, duplicates=20), people(2, 60, prefix="c", roles=True)
+PAIRS = pairs_of(TEST, cross_group=True)
+SCORES = PAIRS.filter(regex="_id|_group|score")
+SEARCH = {"task": "identification", "group_by": "group", "fpir": 0.2}
+TOP = SCORES.sort_values("score", ascending=False).groupby("probe_id").head(3)
+TOP = TOP.assign(mated=TOP.probe_subject_id.isin(SCORES.gallery_subject_id))
+
+
+@pytest.fixture(scope="module")
+def both_tasks(spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("search")
+    protocols = {
+        "pairs": {"group_by": "group"},
+        "watchlist": SEARCH,
+        "duplicates": SEARCH | {"non_mated": "leave_out", "rank": 3},
+    }
+    return audit(
+        embeddings=TEST,
+        cohort_embeddings=COHORT,
+        protocols=protocols,
+        methods="M1,M2.1,M3,M5,snorm,csls",
+        fmr=0.02,
+        block_size=50,
+        policy={"max_group_fnir": 0.001, "max_fnmr": 0.999},
+        out=folder / "audit",
+        history=folder / "history",
+    )
+
+
+def test_counts_equal_a_brute_force_for_every_kind_of_method(both_tasks):
+    for method in both_tasks.manifest["config"]["methods"]:
+        values = normalized(method, PAIRS, TEST, COHORT)
+        assert reported(both_tasks, method, 0.2, protocol="watchlist") == counts(searches(PAIRS, values), 0.2)
+        expected = counts(searches(PAIRS, values, leave_out=True), 0.2, rank=3)
+        assert reported(both_tasks, method, 0.2, protocol="duplicates") == expected
+    assert set(both_tasks.summary.protocol) == {"pairs"}
+    within = pairs_of(TEST)
+    assert reference.reported(both_tasks, "baseline", 0.02) == reference.counts(
+        within, within.score.values, 0.02
+    )
+
+
+def test_the_other_tables_equal_a_brute_force(both_tasks):
+    tables = {
+        name: rows[rows.protocol == "watchlist"] for name, rows in load_result(both_tasks.out).tables.items()
+    }
+    own = {name: rows[rows.method == "baseline"] for name, rows in tables.items() if "method" in rows}
+    found, gallery = searches(PAIRS, PAIRS.score), TEST[TEST.role == "gallery"]
+    (summary,) = own["search_summary"].to_dict("records")
+    at = summary["threshold"] - 1e-12
+    assert summary["gallery_subjects"] == gallery.subject_id.nunique()
+    assert summary["fnir_low"] < summary["fnir"] < summary["fnir_high"] and summary["fpir"] <= 0.2
+    assert list(tables["search_gallery"].samples) == list(gallery.groupby("group").size())
+    wrong = found[~found.mated & (found.score >= at)].groupby(["group", "candidate"]).size()
+    assert (
+        own["search_candidates"].set_index(["group", "candidate_group"]).false_positives.to_dict()
+        == wrong.to_dict()
+    )
+    assert set(own["search_ranks"]["rank"]) == set(range(1, 11))
+    for row in own["search_ranks"].to_dict("records"):
+        expected = [counts(found, rank=row["rank"], at=cut)[row["group"]][3] for cut in (at, -np.inf)]
+        assert [row["false_negatives"], row["beyond_rank"]] == expected
+    for row in own["search_det"][::9].to_dict("records"):
+        non_mated, mated, positives, negatives = counts(found, at=row["threshold"] - 1e-12)[row["group"]]
+        assert (row["fpir"], row["fnir"]) == pytest.approx((positives / non_mated, negatives / mated))
+
+
+def test_policy_history_and_warnings_speak_of_searches(both_tasks):
+    rules = (
+        pd.DataFrame(both_tasks.manifest["verdict"]["rules"]).groupby(["protocol", "rule"]).outcome.agg(set)
+    )
+    assert rules.to_dict() == {
+        ("pairs", "max_fnmr"): {"pass"},
+        ("watchlist", "max_group_fnir"): {"fail"},
+        ("duplicates", "max_group_fnir"): {"fail"},
+    }
+    history = pd.read_parquet(both_tasks.manifest["config"]["history"]).query(
+        "method == 'M3' and protocol == 'watchlist'"
+    )
+    assert len(history) == 4 and history.fpir.notna().all() and history.fmr.isna().all()
+    assert any("'watchlist': an FPIR of 0.2 allows" in text for text in both_tasks.warnings)
+
+
+def test_the_report_and_the_terminal_have_the_words_of_a_search(both_tasks):
+    written = rebuild_report(both_tasks.out, "csv,markdown")
+    page = written[0].read_bytes().decode()
+    section = page[page.index("<h2>In detail: watchlist") : page.index('<section id="left-out">')]
+    for part in ("False positive rate (FPIR)", "Misses by rank", "make-up", "false candidates come from"):
+        assert part in section
+    assert not [word for word in ("FMR", "FNMR", "TMR", "false match", "non-match") if word in section]
+    assert {"search_groups.csv", "search_summary.md", "groups.md"} <= {file.name for file in written}
+    print_result(both_tasks, console := Console(file=io.StringIO(), width=400))
+    assert "at target FPIR 20%" in console.file.getvalue() and "TPIR %" in console.file.getvalue()
+    assert len(figures.rates_by_rank(both_tasks, protocol="duplicates").axes[0].lines) == 6
+
+
+def test_compare_pairs_two_searches_of_the_same_people(both_tasks, spark):
+    probes = TEST.role == "probe"
+    noise = (
+        np.random.default_rng(0).normal(size=(len(TEST), 8)).astype(np.float32) * probes.to_numpy()[:, None]
+    )
+    worse = TEST.assign(embedding=list(np.stack(TEST.embedding) + noise))
+    protocols = {"watchlist": SEARCH, "duplicates": SEARCH | {"non_mated": "leave_out"}}
+    found = compare(both_tasks, audit(embeddings=worse, protocols=protocols))
+    assert compare(both_tasks, both_tasks).outcome == "pass" and found.outcome == "fail"
+    assert set(found.changes.figure) == {"fnir"} and set(found.changes.target_fpir) == {0.2}
+    assert set(found.figures.query("protocol == 'duplicates'").change) == {"unknown"}
+    print_comparison(found, console := Console(file=io.StringIO(), width=200))
+    assert "FNIR" in console.file.getvalue() and "person by person" in console.file.getvalue()
+
+
+def test_a_whole_table_of_distances_gives_the_same_counts(spark):
+    cohort = pairs_of(COHORT).filter(regex="_id|_group|score")
+    tables = {
+        "scores": SCORES.assign(score=-SCORES.score),
+        "cohort_scores": cohort.assign(score=-cohort.score),
+    }
+    result = audit(
+        **tables, **SEARCH, score_type="distance", methods="M3", non_mated="leave_out", rank=2, threshold=-0.9
+    )
+    for method in ("baseline", "M3"):
+        expected = searches(PAIRS, normalized(method, PAIRS, TEST, COHORT), leave_out=True)
+        assert reported(result, method, 0.2) == counts(expected, 0.2, rank=2)
+    assert reported(result, "baseline", None) == counts(searches(PAIRS, PAIRS.score, True), rank=2, at=0.9)
+    assert set(result.search_summary.gallery_subjects) == {SCORES.gallery_subject_id.nunique()}
+    assert result.summary.empty and not result.tables["search_gallery"].empty
+
+
+@pytest.mark.parametrize("known_by", ["mated", "samples"])
+def test_a_mate_that_is_missing_from_a_list_is_a_false_negative(spark, tmp_path, known_by):
+    lists, file = TOP.drop(columns="gallery_group"), tmp_path / "lists.csv"
+    (lists if known_by == "mated" else lists[["probe_id", "gallery_id", "score"]]).to_csv(file, index=False)
+    samples = None if known_by == "mated" else TEST.drop(columns="embedding")
+    result = audit(scores=file, samples=samples, **SEARCH, out=tmp_path / "audit")
+    expected = counts(searches(PAIRS, PAIRS.score), 0.2)
+    assert (
+        TOP[TOP.mated].probe_id.nunique()
+        > TOP.query("gallery_subject_id == probe_subject_id").probe_id.nunique()
+    )
+    assert reported(result, "baseline", 0.2) == expected and result.tables["search_ranks"]["rank"].max() == 3
+    size = result.manifest["cases"][0]["gallery_subjects"]
+    assert size == (None if known_by == "mated" else SCORES.gallery_subject_id.nunique())
+
+
+def test_gallery_samples_with_no_label_stay_in_the_gallery(spark):
+    unlabelled = TEST.index % 5 == 0
+    result = audit(embeddings=TEST.assign(group=TEST.group.mask(unlabelled)), **SEARCH)
+    pairs = PAIRS[~unlabelled[PAIRS.probe_row]]
+    assert reported(result, "baseline", 0.2) == counts(searches(pairs, pairs.score), 0.2)
+    assert "(no label)" in set(result.tables["search_gallery"].group)
+    assert [entry["count"] for entry in result.manifest["cases"][0]["left_out"]] == [
+        (unlabelled & (TEST.role == "probe")).sum()
+    ]
+
+
+@pytest.mark.parametrize("on_invalid", ["drop", "reject"])
+def test_failed_scores_count_as_failed_embeddings_do(spark, on_invalid):
+    failed = np.random.default_rng(0).random(len(TEST)) < 0.15
+    bad = failed[PAIRS.gallery_row] | failed[PAIRS.probe_row]
+    result = audit(scores=SCORES.assign(score=SCORES.score.mask(bad)), on_invalid=on_invalid, **SEARCH)
+    pairs = PAIRS.assign(score=PAIRS.score.mask(bad, -np.inf))[
+        ~bad | (PAIRS.genuine & (on_invalid == "reject"))
+    ]
+    assert reported(result, "baseline", 0.2) == counts(searches(pairs, pairs.score), 0.2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"embeddings": TEST.drop(columns="role")}, "Add a `role` column"),
+        ({"embeddings": COHORT}, "no non-mated searches.*non_mated: leave_out"),
+        ({"embeddings": TEST.assign(role="probe")}, "the gallery is empty"),
+        ({"embeddings": TEST.assign(role="gallery")}, "nothing to search with"),
+        ({"scores": SCORES.drop(columns="probe_id")}, "a search needs probe_id"),
+        ({"scores": SCORES.assign(probe_id="one")}, "must name one search.*'one'"),
+        ({"scores": TOP, "rank": 4}, "at most 3 candidate subjects.*rank to 3 or less"),
+        ({"scores": TOP.drop(columns="mated")}, "(?s)cannot show whether.*`mated` column.*--samples"),
+        ({"scores": TOP.assign(mated=False)}, "`mated` is false for"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(spark, settings, message):
+    with pytest.raises(InputError, match=message):
+        audit(**SEARCH | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pairs": "p.csv"}, "each probe meets the whole gallery"),
+        ({"fmr": 0.01}, "fmr is for verification"),
+        ({"explain": True}, "explain is for verification"),
+        ({"task": "verification"}, "fpir needs `task: identification`"),
+        ({"policy": {"max_group_fmr": 0.1}}, "Did you mean max_group_fpir"),
+        ({"policy": {"max_werm": 2, "fpir": 0.5}}, "Add it to `fpir`"),
+        ({"policy": {"max_fpir": 0.5}}, "policy.max_fpir: needs a fixed threshold"),
+    ],
+)
+def test_settings_of_the_other_task_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        audit(embeddings="e.parquet", **SEARCH | settings)
