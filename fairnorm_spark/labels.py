@@ -37,6 +37,10 @@ def group_name(labels: Iterable[str]) -> str:
     return SEPARATOR.join(label.strip() for label in labels) or EVERYONE
 
 
+def has_no_label(group: str) -> bool:
+    return group.startswith(NO_LABEL)
+
+
 def label_columns(attributes: int, prefix: str = "") -> list[str]:
     """Name the columns that hold a table's labels inside fairnorm: `label_0`, `label_1` and so on."""
     return [f"{prefix}label_{index}" for index in range(attributes)]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from fairnorm_spark.errors import InputError, Warn, examples
+from fairnorm_spark.labels import has_no_label
 from fairnorm_spark.methods.base import Curve, FitContext, FitOptions, GroupMethod, GroupScores, UnfitError
 from fairnorm_spark.methods.curves import MIN_SCALE
 from fairnorm_spark.stats.moments import Moments
@@ -25,7 +26,8 @@ def fit_curves(
 
     The curve under the key None serves all other groups. It exists for a method that needs no cohort, and
     with `fall_back`, which fits it on the whole cohort. Without it, a `required` group that gets no curve
-    raises `InputError`. A group whose cohort is `too_small` gets none.
+    raises `InputError`. A group whose cohort is `too_small` gets none. The whole cohort always stands in
+    for gallery samples with no label, which only a search keeps.
     """
     # A fixed order, so that sums round in the same way however the groups arrive.
     cohort = {group: cohort[group] for group in sorted(cohort)}
@@ -39,7 +41,7 @@ def fit_curves(
         return {None: method.fit(pooled, context(""))}
 
     curves: dict[str | None, Curve] = {}
-    causes = {group: "is missing" for group in required if group not in cohort}
+    causes = {group: "is missing" for group in required if group not in cohort and not has_no_label(group)}
     for group, scores in cohort.items():
         try:
             if group in too_small:
@@ -49,7 +51,13 @@ def fit_curves(
             causes[group] = str(error)
     shortfalls = _shortfalls({group: causes[group] for group in required if group in causes})
 
-    if fall_back:
+    if shortfalls and not fall_back:
+        lines = "".join(f"  {shortfall}\n" for shortfall in shortfalls)
+        raise InputError(
+            f"Method {method.name} cannot be fitted for every group:\n{lines}"
+            "Add such people to the cohort, or set `on_missing_cohort: pooled` to use the whole cohort."
+        )
+    if fall_back or any(map(has_no_label, required)):
         try:
             curves[None] = method.fit(pooled, context(", whole cohort", warns=bool(shortfalls)))
         except UnfitError as error:
@@ -59,12 +67,6 @@ def fit_curves(
             ) from None
         for shortfall in shortfalls:
             warn(f"method {method.name}, {shortfall}, so the whole cohort stands in")
-    elif shortfalls:
-        lines = "".join(f"  {shortfall}\n" for shortfall in shortfalls)
-        raise InputError(
-            f"Method {method.name} cannot be fitted for every group:\n{lines}"
-            "Add such people to the cohort, or set `on_missing_cohort: pooled` to use the whole cohort."
-        )
 
     if method.refine is None:
         return curves

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.labels import SIDES, fold
+from fairnorm_spark.labels import SIDES, fold, has_no_label
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import NeighbourReference, Reference, SampleReference
 from fairnorm_spark.passes.cohort import POOLED, GroupVectors
@@ -121,13 +121,15 @@ def cohort_references(
             if name not in too_small and (own := against(role, code))
         }
         _settle_missing(job, role, [name for name in dataset.required if name not in found])
-        return found | ({None: whole} if config.on_missing_cohort == "pooled" else {})
+        stands_in = config.on_missing_cohort == "pooled" or any(map(has_no_label, dataset.required))
+        return found | ({None: whole} if stands_in else {})
 
     return {profile: of(profile) for profile in profiles}
 
 
 def _settle_missing(job: CaseRun, role: Role, groups: Sequence[str]) -> None:
     """Stop, or warn that the whole cohort stands in, for groups with no usable cohort samples of a role."""
+    groups = [name for name in groups if not has_no_label(name)]  # the search has warned of these
     few = ", are of fewer people than min_cohort_subjects" * bool(job.config.min_cohort_subjects)
     problem = f"the cohort's {role} samples are missing{few}, or have no variance, for {examples(groups, 20)}"
     if groups and job.config.on_missing_cohort != "pooled":

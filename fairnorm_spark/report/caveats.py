@@ -65,7 +65,7 @@ def _under(case: CaseView, value: int) -> TinyGroups | None:
 
 
 def _widest(groups: pd.DataFrame) -> float:
-    return float(groups[["fmr_relative_high", "fnmr_relative_high"]].fillna(math.inf).max(axis=None))
+    return float(groups[["fmr_relative_high", "fnmr_relative_high"]].fillna(math.inf).max().max())
 
 
 def _genuines_left_out(case: CaseView) -> Iterator[Statement]:

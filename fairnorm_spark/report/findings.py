@@ -46,7 +46,7 @@ def reach(case: CaseView) -> Statement | None:
         )
         return Statement(text, text) if bound <= case.tolerance else None
     # A large group makes up much of the overall rate, so the bound on that ratio alone sounds too mild.
-    to_rest = case.judged[[f"{rate}_versus_rest_high" for rate in RATES]].max(axis=None)
+    to_rest = case.judged[[f"{rate}_versus_rest_high" for rate in RATES]].max().max()
     rest = f", or {times(to_rest)} times the other groups'" if math.isfinite(to_rest) else ""
     if case.finding == "even":
         text = f"Allowing for chance, no group has over {times(bound)} times the overall error rate{rest}."

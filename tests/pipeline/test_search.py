@@ -162,9 +162,21 @@ def test_a_mate_that_is_missing_from_a_list_is_a_false_negative(spark, tmp_path,
 
 def test_gallery_samples_with_no_label_stay_in_the_gallery(spark):
     unlabelled = TEST.index % 5 == 0
-    result = audit(embeddings=TEST.assign(group=TEST.group.mask(unlabelled)), **SEARCH)
+    result = audit(
+        embeddings=TEST.assign(group=TEST.group.mask(unlabelled)),
+        cohort_embeddings=COHORT,
+        methods="M1.1,M3",
+        **SEARCH,
+    )
     pairs = PAIRS[~unlabelled[PAIRS.probe_row]]
     assert reported(result, "baseline", 0.2) == counts(searches(pairs, pairs.score), 0.2)
+    cohort = pairs_of(COHORT).query("not genuine").score
+    values = np.where(
+        unlabelled[PAIRS.gallery_row],
+        (PAIRS.score - cohort.mean()) / cohort.std(ddof=0),
+        normalized("M3", PAIRS, TEST, COHORT),
+    )
+    assert reported(result, "M3", 0.2) == counts(searches(pairs, values[pairs.index]), 0.2)
     assert "(no label)" in set(result.tables["search_gallery"].group)
     assert [entry["count"] for entry in result.manifest["cases"][0]["left_out"]] == [
         (unlabelled & (TEST.role == "probe")).sum()

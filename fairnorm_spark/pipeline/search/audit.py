@@ -9,7 +9,7 @@ import numpy as np
 
 from fairnorm_spark.config.cases import only_for_pairs
 from fairnorm_spark.errors import examples
-from fairnorm_spark.labels import NO_LABEL
+from fairnorm_spark.labels import has_no_label
 from fairnorm_spark.passes.measuring import Measurement, Measuring
 from fairnorm_spark.passes.searching.measuring import Decisions, measure_searches
 from fairnorm_spark.pipeline.dataset import Dataset
@@ -35,7 +35,7 @@ def audit_searches(
         # A group that is only in the gallery has no rates.
         codes, group = np.unique(found.searches.group, return_inverse=True)
         groups, protocol = [names[code] for code in codes], case.protocol
-        if idle := [name for name in names if name not in groups and NO_LABEL not in name]:
+        if idle := [name for name in names if name not in groups and not has_no_label(name)]:
             journal.warn(f"no probe is of the gallery's group {examples(idle, 20)}, so its rates are unknown")
         searches = replace(found.searches, group=group)
         decided = Decisions(searches, len(groups), protocol.rank, protocol.non_mated == "leave_out")

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from fairnorm_spark.errors import EXAMPLES, counted, examples
-from fairnorm_spark.labels import NO_LABEL, label_columns
+from fairnorm_spark.labels import NO_LABEL, has_no_label, label_columns
 from fairnorm_spark.methods.normalizer import Normalizer
 from fairnorm_spark.pairs.grouping import UNLABELLED, Grouping
 from fairnorm_spark.passes.searching.search import Gallery, Searched, search_gallery
@@ -44,7 +44,11 @@ def check_search(job: CaseRun, inputs: Inputs) -> Dataset:
     test = (
         replace(inputs.test, scores=filled) if inputs.test.scores else replace(inputs.test, embeddings=filled)
     )
-    return check_tables(job.quietly(), replace(inputs, test=test))
+    dataset = check_tables(job.quietly(), replace(inputs, test=test))
+    if any(map(has_no_label, dataset.test.groups)):
+        pooled = ", and the whole cohort stands in for their group" * (len(job.case.methods) > 1)
+        job.journal.warn(f"{table.name}: gallery samples with no label are searched like any other{pooled}")
+    return dataset
 
 
 def _with_no_label(frame: DataFrame, attributes: int, prefix: str = "") -> DataFrame:
