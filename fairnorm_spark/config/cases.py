@@ -20,7 +20,7 @@ from fairnorm_spark.config.schema import (
 from fairnorm_spark.errors import examples
 from fairnorm_spark.limits import MAX_CASES
 from fairnorm_spark.methods.base import FitOptions, GroupMethod, Profile, ScoreType
-from fairnorm_spark.methods.registry import BEST, BEST_METHODS, METHODS, PAPER_METHODS
+from fairnorm_spark.methods.registry import BEST, BEST_FOR_SEARCH, BEST_METHODS, METHODS, PAPER_METHODS
 from fairnorm_spark.tasks import IDENTIFICATION, TASKS, VERIFICATION, Task
 
 
@@ -151,7 +151,8 @@ class Case:
     def _optional_methods(self) -> Sequence[str]:
         """The methods that run if the tables allow them: the default ones, or those of `best`."""
         asked = self.config.methods
-        return PAPER_METHODS if asked is None else BEST_METHODS if BEST in asked else ()
+        best = BEST_FOR_SEARCH if self.is_search else BEST_METHODS
+        return PAPER_METHODS if asked is None else best if BEST in asked else ()
 
     @property
     def skipped_methods(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from fairnorm_spark.methods.base import Curve, FitOptions, GroupMethod, Method, 
 from fairnorm_spark.methods.calibration import conversion_needs
 from fairnorm_spark.methods.curves import IDENTITY, Identity, Linear, Polyline
 
-__all__ = ["BEST", "BEST_METHODS", "CURVES", "IDENTITY", "METHODS", "PAPER_METHODS"]
+__all__ = ["BEST", "BEST_FOR_SEARCH", "BEST_METHODS", "CURVES", "IDENTITY", "METHODS", "PAPER_METHODS"]
 
 
 def _always(need: Need) -> Callable[[FitOptions], Need]:
@@ -63,6 +63,7 @@ METHODS: dict[str, Method] = {method.name: method for method in _ALL}
 PAPER_METHODS = ("M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5")
 BEST = "best"  # stands for those of these that the tables allow; docs/methods.md has the evidence
 BEST_METHODS = ("fair-csls", "FSN", "tail", "M4")
+BEST_FOR_SEARCH = ("asnorm", "csls", "M2.1", "tail")  # and docs/search.md for these
 
 _CURVES: tuple[type[Curve], ...] = (
     Identity,

@@ -64,7 +64,9 @@ class Searcher:
     table: Blocks
     probes: Samples
     setting: KernelSetting = "float32"
-    chosen: tuple[Kernel, str] | None = None
+    _chosen: tuple[Kernel, str] | None = None
+    _screened: int = 0  # gallery samples
+    _next_timing: int = 0
 
     @cached_property
     def _rows(self) -> Operand:
@@ -99,9 +101,12 @@ class Searcher:
         rows = Operand(self._rows.vectors, cutoffs, self._rows.converted)
         vectors = table.float32_vectors(gallery.vectors, gallery.squares, as_columns=True)
         columns = Operand(vectors, np.full(len(gallery), NEVER))
-        if not self.chosen and (self.setting != "auto" or len(gallery) * len(usable) >= _TIMED_PAIRS):
-            self.chosen = choose_kernel(self.setting, rows, columns)
-        kernel, name = self.chosen or choose_kernel("float32", rows, columns)
+        self._screened += len(gallery)
+        worth_timing = self.setting != "auto" or len(gallery) * len(usable) >= _TIMED_PAIRS
+        if worth_timing and self._screened >= self._next_timing:
+            # The floors rise as the search goes, which favours int8, so the choice is made again.
+            self._chosen, self._next_timing = choose_kernel(self.setting, rows, columns), 3 * self._screened
+        kernel, name = self._chosen or choose_kernel("float32", rows, columns)
         for found in map(Pairs.join, in_batches(kernel.screen(rows, columns, room), BATCH, len)):
             pairs = Pairs(found.probe, found.gallery, table.as_scores(found.score.astype(float) + room))
             yield pairs[gallery.subject[pairs.gallery] != self.probes.subject[pairs.probe]], name

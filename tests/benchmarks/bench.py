@@ -84,15 +84,26 @@ class Bench:
                 )
         return self.audits[arguments]
 
+    def search(self, methods=("baseline",), **tables):
+        """A whole audit of searches, with intervals."""
+        options = tables | {"task": "identification", "group_by": "group", "methods": ",".join(methods)}
+        arguments = (
+            *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()),
+            "--set=spark.driver.memory=4g",
+        )
+        say(f"  search of {tables['embeddings'].stem}: {options['methods']}")
+        self.audits[arguments] = self._run(arguments)
+        return self.audits[arguments]
+
     def _run(self, arguments, **where):
         with tempfile.TemporaryDirectory(dir=self.data.folder) as folder:
             out = Path(folder, "audit")
             process = watch("fairnorm_spark", "audit", *arguments, "--out", out, **where).checked()
             (case,) = json.loads((out / "manifest.json").read_text(encoding="utf-8"))["cases"]
-            tables = [pd.read_parquet(out / f"{name}.parquet") for name in ("summary", "groups")]
-        audit = Audit(
-            process, case["impostors"] + case["genuines"], case["timings"], *tables, case.get("kernels")
-        )
+            prefix = "search_" * ("mated" in case)
+            tables = [pd.read_parquet(out / f"{prefix}{name}.parquet") for name in ("summary", "groups")]
+        pairs = sum(case["kernels"].values()) if prefix else case["impostors"] + case["genuines"]
+        audit = Audit(process, pairs, case["timings"], *tables, case.get("kernels"))
         stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}
         say(f"    {audit.pairs:,} pairs, {case['selection_passes']} passes, {audit.kernels}: {process}")
         say("    " + "; ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages.items()))

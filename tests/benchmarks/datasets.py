@@ -44,6 +44,10 @@ class Datasets:
         name += f"-giant-{giant}" * bool(giant)
         return self._kept(name, _embeddings(population, giant))
 
+    def gallery(self, subjects, probes):
+        """One gallery sample for each subject, and probes of which half are mated."""
+        return self._kept(f"gallery-{subjects}-probes-{probes}", _gallery(subjects, probes // 2))
+
     def pairs(self, embeddings, count):
         return self._kept(f"pairs-{count}-of-{embeddings.stem}", _pairs(embeddings, count))
 
@@ -73,6 +77,14 @@ def _embeddings(population, giant):
         batch = replace(population, subjects=1, samples_per_subject=giant, seed=1).chunk(0)
         ids = [pc.replace_substring(column, "s", "giant") for column in batch.columns[:2]]
         yield pa.record_batch([*ids, *batch.columns[2:]], batch.schema.names)
+
+
+def _gallery(subjects, mated):
+    population = SyntheticPeople(subjects + mated, 2, 512, FOUR_GROUPS, 1.0, roles=True, cohort=False, seed=0)
+    for rows in map(population.chunk, range(population.chunks)):
+        person = np.array([int(name[1:]) for name in rows["subject_id"].to_pylist()])
+        is_probe = np.array(rows["role"]) == "probe"
+        yield rows.filter(np.where(is_probe, (person < mated) | (person >= subjects), person < subjects))
 
 
 def _pairs(embeddings, count):

@@ -282,6 +282,27 @@ def reader(bench):
         bench.ratio(f"{kind}: read by Spark / by the tasks", frames.seconds, files.seconds, at_least=1.5)
 
 
+def search(bench):
+    """Needs faiss-cpu, which nothing else does."""
+    files = [bench.data.gallery(bench.scaled(subjects), 10_000) for subjects in (1e6, 1e5)]
+    rival = watch("tests.benchmarks.faiss_search", files[0], 0.01).checked()
+    say(f"  faiss: {rival}")
+    large, small = (bench.search(embeddings=file) for file in files)
+    bench.ratio("10,000 probes in a million: whole audit / faiss", large.seconds, rival.seconds, at_most=1.5)
+    ours = large.summary[["false_positives", "false_negatives"]].iloc[0].tolist()
+    differing = sum(abs(own - int(other)) for own, other in zip(ours, rival.output.split(), strict=True))
+    bench.judge(
+        "the same: errors that differ from faiss's", f"of {sum(ours):,}", differing, at_most=0, form="d"
+    )
+    high, low = large.process.driver, small.process.driver
+    bench.judge(
+        "the same / a tenth: the driver's memory", f"{high:.0f} MB / {low:.0f} MB", high / low, at_most=1.3
+    )
+    normalized = bench.search(embeddings=files[0], cohort_embeddings=bench.cohort(), methods=TEN_METHODS)
+    seconds = [audit.stages["searching the gallery"] for audit in (normalized, large)]
+    bench.note("the search alone, with ten methods / the baseline", "{:.1f} s / {:.1f} s".format(*seconds))
+
+
 def tasks(bench):
     table = bench.population(SMALL)
     many, few = (watch("tests.benchmarks.many_tasks", table, count).checked() for count in (4096, 64))
@@ -296,7 +317,7 @@ def tasks(bench):
 
 
 _ALL = (tiles, baseline, intervals, float32, euclidean, listed, rows, cohort, growth, skew, sparse, exact)
-_ALL += (explain, neighbours, tasks, reader, numpy, small, model, scores)
+_ALL += (explain, neighbours, search, tasks, reader, numpy, small, model, scores)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
 

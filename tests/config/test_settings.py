@@ -172,6 +172,10 @@ def test_what_is_no_rate_is_refused(rate):
     [
         ({"embeddings": "e.parquet", "split": 0.5}, ["M3", "fair-csls", "FSN", "tail", "M4"]),
         ({"scores": "s.csv", "cohort_scores": "c.csv"}, ["M3", "tail", "M4"]),
+        (
+            {"embeddings": "e.parquet", "split": 0.5, "task": "identification"},
+            ["M3", "asnorm", "csls", "M2.1", "tail"],
+        ),
     ],
 )
 def test_best_stands_for_the_short_list_that_the_tables_allow(tables, methods):

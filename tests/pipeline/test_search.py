@@ -114,9 +114,8 @@ def test_the_report_and_the_terminal_have_the_words_of_a_search(both_tasks):
 
 def test_compare_pairs_two_searches_of_the_same_people(both_tasks, spark):
     probes = TEST.role == "probe"
-    noise = (
-        np.random.default_rng(0).normal(size=(len(TEST), 8)).astype(np.float32) * probes.to_numpy()[:, None]
-    )
+    # With 124 mated searches and 16 figures, only a rise in FNIR of over 20 points is clear.
+    noise = np.random.default_rng(0).normal(0, 4, (len(TEST), 8)) * probes.to_numpy()[:, None]
     worse = TEST.assign(embedding=list(np.stack(TEST.embedding) + noise))
     protocols = {"watchlist": SEARCH, "duplicates": SEARCH | {"non_mated": "leave_out"}}
     found = compare(both_tasks, audit(embeddings=worse, protocols=protocols))
@@ -158,6 +157,13 @@ def test_a_mate_that_is_missing_from_a_list_is_a_false_negative(spark, tmp_path,
     assert reported(result, "baseline", 0.2) == expected and result.tables["search_ranks"]["rank"].max() == 3
     size = result.manifest["cases"][0]["gallery_subjects"]
     assert size == (None if known_by == "mated" else SCORES.gallery_subject_id.nunique())
+
+
+def test_bobs_open_set_file_is_searched(spark, tmp_path):
+    columns = ["gallery_subject_id", "gallery_id", "probe_subject_id", "probe_id", "score"]
+    SCORES[columns].to_csv(tmp_path / "scores-dev", sep=" ", header=False, index=False)
+    result = audit(scores=tmp_path / "scores-dev", task="identification", fpir=0.2)
+    assert reported(result, "baseline", 0.2)[None] == counts(searches(PAIRS, PAIRS.score), 0.2)[None]
 
 
 def test_gallery_samples_with_no_label_stay_in_the_gallery(spark):

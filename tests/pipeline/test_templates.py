@@ -8,6 +8,7 @@ import pytest
 from fairnorm_spark import InputError, audit, fit
 from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.protocols.templates import pool_batches
+from tests import search_reference
 from tests.reference import counts, normalized, pairs_of, people, reported
 
 
@@ -49,6 +50,7 @@ def failing(table, which):
 
 
 IMAGES = images(1)
+SEARCH = {"task": "identification", "non_mated": "leave_out", "fpir": 0.2}
 
 
 @pytest.mark.parametrize("table", [IMAGES, IMAGES.drop(columns="media_id")], ids=["media", "no media"])
@@ -160,6 +162,9 @@ def test_ijbs_lists_are_audited_and_their_labels_checked(spark, tmp_path):
     system = {"embeddings": embeddings, "pool_by": "template_id"}
     result = run(pairs.genuine, keep={"list": ["G1", "probe"]}, **system)
     assert reported(result, "baseline", 0.05) == counts(pairs, pairs.score.to_numpy(), 0.05)
+    searched = audit(**system, keep={"list": ["G1", "probe"]}, group_by="group", **SEARCH)
+    expected = search_reference.counts(search_reference.searches(pairs, pairs.score, leave_out=True), 0.2)
+    assert search_reference.reported(searched, "baseline", 0.2) == expected
     for given in (system, {"scores": pairs}):
         with pytest.raises(InputError, match=f"in 1 row, `genuine` disagrees.*× {pairs.probe_id[5]}'"):
             run(pairs.genuine ^ (pairs.index == 5), **given)

@@ -1,7 +1,8 @@
-"""The tutorial runs as it is printed, and shows what it says."""
+"""The tutorial and the page on search run as they are printed, and show what they say."""
 
 import re
 import shlex
+import shutil
 import sys
 
 import pandas as pd
@@ -13,12 +14,25 @@ from tests.system.processes import ROOT, run
 pytestmark = pytest.mark.system
 
 
-def test_from_two_tables_to_a_deployed_model(tmp_path):
-    text = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+def follow(page, folder):
+    """Run a page's code in order, and return what the last block prints."""
+    text = (ROOT / "docs" / page).read_text("utf-8")
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
         arguments = ["-c", code] if language == "python" else ["-m", "fairnorm_spark", *shlex.split(code)[1:]]
-        output = run(sys.executable, *arguments, cwd=tmp_path, PYSPARK_PYTHON=sys.executable)
-    assert output.splitlines()[-1] == "True False"
+        output = run(sys.executable, *arguments, cwd=folder, PYSPARK_PYTHON=sys.executable)
+    return output
+
+
+def test_the_page_on_search(tmp_path):
+    shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    assert "fair-csls" in follow("search.md", tmp_path)
+    summary = load_result(tmp_path / "audits" / "watchlist").search_summary
+    at = summary.query("target_fpir == 0.1").set_index("method")
+    assert at.finding["baseline"] == "gap" and at.werm_high["fair-csls"] < at.werm_low["baseline"]
+
+
+def test_from_two_tables_to_a_deployed_model(tmp_path):
+    assert follow("tutorial.md", tmp_path).splitlines()[-1] == "True False"
     result = load_result(tmp_path / "audit")
     summary, groups = result.summary.set_index("method"), result.groups.query("method == 'baseline'")
     assert (
