@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from fairnorm_spark.config.policy import FIGURES, Policy
 from fairnorm_spark.errors import examples
-from fairnorm_spark.results.result import of_task
 from fairnorm_spark.tasks import TASKS, Task
 from fairnorm_spark.verdict.noise import Estimate, Row, for_json, number
 
@@ -32,6 +31,8 @@ class _Observation:
 
 def judge(policy: Policy, tables: Mapping[str, pd.DataFrame], alpha: float = 0.5) -> dict[str, Any]:
     """Return the verdict as the manifest holds it. A fail outranks an inconclusive, and that a pass."""
+    from fairnorm_spark.results.result import of_task  # loads pandas, which the command line starts without
+
     rules: list[Row] = []
     for task in TASKS.values():
         if own := policy.for_task(task):

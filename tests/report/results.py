@@ -8,6 +8,7 @@ from fairnorm_spark.results.result import AuditResult, as_arrow
 from fairnorm_spark.results.schema import TABLES
 from fairnorm_spark.stats.fairness import auto_epsilon, fairness
 from fairnorm_spark.stats.threshold import fmr_threshold
+from fairnorm_spark.tasks import IDENTIFICATION
 
 GROUPS = ("African", "Asian", "Caucasian", "Indian")
 METHODS = ("baseline", "M1", "M1.1", "M1.2", "M2", "M2.1", "M2.2", "M3", "M4", "M5")
@@ -264,6 +265,16 @@ def simulate(
 
 def amended(result, tables=None, **manifest):
     return AuditResult(result.tables | (tables or {}), result.manifest | manifest)
+
+
+def as_searches(result):
+    """The same figures as those of a search, whose misses halve from rank 1 to rank 2."""
+    names = ("summary", "groups", "det")
+    tables = {f"search_{name}": result.tables[name].rename(columns=IDENTIFICATION.term) for name in names}
+    groups = tables["search_groups"][["system", "protocol", "method", "target_fpir", "group", "fnir"]]
+    ranks = [groups.assign(rank=rank, fnir=groups.fnir / rank, beyond_rank_rate=0.0) for rank in (1, 2)]
+    emptied = {name: result.tables[name][:0] for name in names}
+    return amended(result, tables | emptied | {"search_ranks": pd.concat(ranks)})
 
 
 def with_record(result, **facts):

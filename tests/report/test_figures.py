@@ -8,7 +8,7 @@ from matplotlib.colors import to_hex
 
 from fairnorm_spark import figures
 from fairnorm_spark.errors import InputError
-from tests.report.results import amended, as_distances, simulate
+from tests.report.results import amended, as_distances, as_searches, simulate
 
 RESULT = simulate(groups=("$x_$", "_b", "c"), systems=("one", "two"), targets=(1e-3, 1e-2), cross_group=True)
 
@@ -24,7 +24,7 @@ def row_names(figure):
 @pytest.mark.parametrize("name", figures.__all__)
 def test_each_figure_saves_outside_our_style_and_changes_no_setting(name):
     settings = matplotlib.rcParams.copy()
-    figure = getattr(figures, name)(RESULT)
+    figure = getattr(figures, name)(as_searches(RESULT) if name == "rates_by_rank" else RESULT)
     figure.savefig(png := io.BytesIO(), format="png", dpi=40)
     assert png.getvalue().startswith(b"\x89PNG")
     assert figure.canvas.manager is None

@@ -10,7 +10,7 @@ import pytest
 
 from fairnorm_spark import load_result
 from fairnorm_spark.methods.registry import METHODS, PAPER_METHODS
-from tests import reference
+from tests import reference, search_reference
 from tests.system.audits import counts, scratch_in, stage
 from tests.system.processes import (
     ROOT,
@@ -67,6 +67,33 @@ stages.evaluate(scores, group_by="group", fmr=1e-2, column="normalized_score").g
     )
     found = pd.read_json(tmp_path / "groups.json").set_index("group")[reference.COUNTS]
     assert found.T.to_dict("list") == {group: counts(connect_audit)["M3", 1e-2, group] for group in "AB"}
+
+
+@pytest.mark.parametrize("platform", ["connect", "oldest"])
+def test_a_search_agrees_with_brute_force(platform, request, tmp_path):
+    test, cohort = search_reference.enrolled(1, 60), reference.people(2, 40, prefix="c", roles=True)
+    test.to_parquet(tmp_path / "test.parquet")
+    cohort.to_parquet(tmp_path / "cohort.parquet")
+    if platform == "connect":
+        python, environment = sys.executable, {"SPARK_REMOTE": request.getfixturevalue("connect")}
+    else:
+        python, environment = (
+            built(".venv-oldest/bin/python"),
+            {"PYTHONPATH": built("dist/fairnorm_spark.zip")},
+        )
+    run(
+        *(python, "-m", "fairnorm_spark", "audit", "--task", "identification", "--fpir", "0.2"),
+        *("--embeddings", "test.parquet", "--cohort-embeddings", "cohort.parquet", "--group-by", "group"),
+        *("--non-mated", "leave_out", "--methods", "M2.1,csls", "--out", "out"),
+        cwd=tmp_path,
+        **environment,
+    )
+    result, pairs = load_result(tmp_path / "out"), reference.pairs_of(test, cross_group=True)
+    for method in ("baseline", "M2.1", "csls"):
+        found = search_reference.searches(
+            pairs, reference.normalized(method, pairs, test, cohort), leave_out=True
+        )
+        assert search_reference.reported(result, method, 0.2) == search_reference.counts(found, 0.2)
 
 
 def test_executors_that_lack_the_package_are_named_at_once(config, tmp_path):

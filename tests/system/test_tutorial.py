@@ -25,10 +25,10 @@ def follow(page, folder):
 
 def test_the_page_on_search(tmp_path):
     shutil.copytree(ROOT / "conf", tmp_path / "conf")
-    assert "fair-csls" in follow("search.md", tmp_path)
+    assert "asnorm" in follow("search.md", tmp_path)
     summary = load_result(tmp_path / "audits" / "watchlist").search_summary
     at = summary.query("target_fpir == 0.1").set_index("method")
-    assert at.finding["baseline"] == "gap" and at.werm_high["fair-csls"] < at.werm_low["baseline"]
+    assert at.finding["baseline"] == "gap" and at.werm_high["asnorm"] < at.werm_low["baseline"]
 
 
 def test_from_two_tables_to_a_deployed_model(tmp_path):

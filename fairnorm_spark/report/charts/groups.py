@@ -64,6 +64,9 @@ def group_rates(case: CaseView) -> Chart:
             axes.axvline(overall[rate], color=MUTED, linestyle="--", linewidth=0.9)
         for stage, shift in zip(stages, (-0.2, 0.2) if case.after else (0.0,), strict=True):
             _draw_rates(axes, stage, rate, shift, np.array(colours))
+        in_row = axes.get_yaxis_transform()
+        for place in np.flatnonzero(stages[0][rate].isna()).tolist():
+            axes.text(0.02, place, case.term("no such pairs"), transform=in_row, color=MUTED, va="center")
     label_rows(row[0], labels)
     return figure
 
@@ -84,10 +87,6 @@ def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colour
                 zorder=3,
                 clip_on=False,
             )
-    if shift <= 0:  # once for each group, not again for the rates after normalization
-        in_row = axes.get_yaxis_transform()
-        for place in places[np.isnan(values)].round():
-            axes.text(0.02, place, "not measured", transform=in_row, color=MUTED, va="center")
 
 
 def cross_group(case: CaseView) -> Chart | None:
