@@ -31,8 +31,8 @@ def rules(case: CaseView) -> str:
 
 def caveats(case: CaseView) -> Iterator[Statement]:
     yield Statement(
-        f"The finding holds for {gallery(case)}, and only this one. False positives grow with a gallery's size, "
-        "and a group's with its share of the gallery.",
+        f"The finding holds only for what was searched: {gallery(case)}. False positives grow with a "
+        "gallery's size, and a group's with its share of the gallery.",
         "another gallery",
     )
 
