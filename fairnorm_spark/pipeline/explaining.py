@@ -23,6 +23,7 @@ from fairnorm_spark.pipeline.run import CaseRun
 from fairnorm_spark.protocols.one_sided import COPY_SUFFIX
 from fairnorm_spark.results.explanations import concentration_table, subject_table, worst_pair_table
 from fairnorm_spark.results.measured import Tables
+from fairnorm_spark.results.schema import MORE_SUSPECTS, NO_SAMPLE_SUSPECTS, NO_SUSPECTS
 from fairnorm_spark.results.strata import with_strata
 from fairnorm_spark.results.suspects import suspect_table
 from fairnorm_spark.stats.curves import QUANTILES
@@ -45,7 +46,7 @@ def check_explainable(job: CaseRun, test: Comparisons) -> None:
         if not scores.has("gallery_id", "probe_id"):
             job.journal.warn(
                 f"{scores.name} has no gallery_id and probe_id, so explain names subjects but no sample, "
-                "and cannot look for duplicate or misfiled samples"
+                f"and {NO_SAMPLE_SUSPECTS}"
             )
     if (strata := test.tags.get("stratum")) and not 0 < len(strata.labels) <= MAX_STRATUM_VALUES:
         raise InputError(
@@ -84,9 +85,7 @@ def explaining_passes(
         if scale := _score_scale(job.case, samples[0], people):
             passes.append(Suspects((point,), scale, _CLUES_PER_ROW * top, keys))
         else:
-            job.journal.warn(
-                "explain: with no genuine pairs within groups to judge by, it can name no suspects"
-            )
+            job.journal.warn(f"explain: with no genuine pairs within groups to judge by, {NO_SUSPECTS}")
     return passes
 
 
@@ -127,9 +126,7 @@ def with_explanations(job: CaseRun, test: Comparisons, measured: Measurement, ta
         elif isinstance(own, Suspects):
             found["suspects"] = (suspects := suspect_table(own, parts, case.sign)).head(top)
             if len(suspects) > top:
-                job.journal.warn(
-                    f"explain: only the {top:,} strongest suspects are listed. Raise explain_top to see more"
-                )
+                job.journal.warn(f"explain: only the {top:,} {MORE_SUSPECTS}. Raise explain_top to see more")
     point = measured.points[explained_point(case, measured.points)] if found else measured.points[0]
     for name, rows in found.items():
         copied = [

@@ -42,26 +42,30 @@ def read_inputs(job: CaseRun) -> Inputs:
     inputs, protocol = open_tables(job), job.case.protocol
     test, cohort = (with_checked_labels(job, _pooled(job, own)) for own in (inputs.test, inputs.cohort))
     inputs = replace(inputs, test=test, cohort=cohort)
-    selects = (
-        protocol.split or protocol.max_samples or protocol.enrolment or protocol.keep or protocol.exclude
-    )
-    if selects or (protocol.group_side != "both" and job.case.of_embeddings):
+    steps = [
+        step
+        for step, is_asked in (
+            (_kept, protocol.keep),
+            (_not_excluded, protocol.exclude),
+            (partial(_on_each, _thinned), protocol.max_samples or protocol.enrolment),
+            (_with_split_cohort, protocol.split),
+            (partial(_on_each, _one_sided), protocol.group_side != "both" and job.case.of_embeddings),
+        )
+        if is_asked
+    ]
+    if steps:
         # A fault must be found before its row can be left out, or parted from the row that it clashes with.
         count_labels(job.quietly(), inputs, ignored=["huge"])
         for people in (inputs.test, inputs.cohort):
             if people.pairs and people.embeddings and not people.scores:
                 require_known_ids(people.pairs, people.embeddings)
-    if protocol.keep:
-        inputs = _kept(job, inputs)
-    if inputs.exclude:
-        listed = _checked_exclusions(job, inputs, inputs.exclude)
-        mark = partial(filters.mark_not_excluded, listed)
-        inputs = _filtered(job, inputs, mark, "on the `exclude` list", inputs.exclude.identity)
-    test, cohort = _thinned(job, inputs.test), _thinned(job, inputs.cohort)
-    if protocol.split:
-        test, made = split(job, test, protocol.split)
-        cohort = replace(made, pairs=cohort.pairs) if protocol.cohort_pairs else made
-    return replace(inputs, test=_one_sided(job, test), cohort=_one_sided(job, cohort))
+    for step in steps:
+        inputs = step(job, inputs)
+    return inputs
+
+
+def _on_each(step: Callable[[CaseRun, Population], Population], job: CaseRun, inputs: Inputs) -> Inputs:
+    return replace(inputs, test=step(job, inputs.test), cohort=step(job, inputs.cohort))
 
 
 def _pooled(job: CaseRun, population: Population) -> Population:
@@ -98,13 +102,20 @@ def _kept(job: CaseRun, inputs: Inputs) -> Inputs:
     return inputs
 
 
+def _not_excluded(job: CaseRun, inputs: Inputs) -> Inputs:
+    if not inputs.exclude:  # the list is empty
+        return inputs
+    mark = partial(filters.mark_not_excluded, _checked_exclusions(job, inputs, inputs.exclude))
+    return _filtered(job, inputs, mark, "on the `exclude` list", inputs.exclude.identity)
+
+
 def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame:
     """Return the list as the `column` and the `id` of each row, and warn of the ids that match nothing."""
-    listed = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
+    rows = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
+    listed = rows.dropna().drop("count")
     job.journal.read(table, filters.fingerprint(listed))
-    no_id = F.coalesce(*(name for name in ("sample_id", "subject_id") if table.has(name))).isNull()
-    if count := table.frame.where(no_id).count():
-        job.journal.warn(f"{table.name}: {counted(count, 'row')} named no sample and no subject")
+    for blank in rows.where(F.col("id").isNull()).collect():
+        job.journal.warn(f"{table.name}: {counted(blank['count'], 'row')} named no sample and no subject")
     wanted, unmatched = {row.column for row in listed.select("column").distinct().collect()}, listed
     for described, in_cohort, sides in inputs.described:
         prefixes = described.prefixes(sides)
@@ -182,7 +193,7 @@ def _fewer_pairs(job: CaseRun, pairs: Table, remaining: DataFrame) -> Table:
 
 def _thinned(job: CaseRun, population: Population) -> Population:
     table, pairs, protocol, seed = population.embeddings, population.pairs, job.case.protocol, job.config.seed
-    if not table or not (protocol.max_samples or protocol.enrolment):
+    if not table:
         return population
     ids = table.frame.select("sample_id", "subject_id", *(["role"] if table.has("role") else []))
     kept = capped(ids, protocol.max_samples, seed) if protocol.max_samples else ids
@@ -195,6 +206,17 @@ def _thinned(job: CaseRun, population: Population) -> Population:
         frame = frame.drop("role").join(kept.select("sample_id", "role"), "sample_id", "left")
     pairs = pairs and _fewer_pairs(job, pairs, without(pairs.frame, gone, "id"))
     return replace(population, embeddings=table.with_frame(frame, step), pairs=pairs)
+
+
+def _with_split_cohort(job: CaseRun, inputs: Inputs) -> Inputs:
+    protocol = job.case.protocol
+    assert protocol.split
+    test, cohort = split(job, inputs.test, protocol.split)
+    return replace(
+        inputs,
+        test=test,
+        cohort=replace(cohort, pairs=inputs.cohort.pairs) if protocol.cohort_pairs else cohort,
+    )
 
 
 def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Population]:

@@ -41,19 +41,18 @@ def mark_kept(
 
 
 def exclusions(table: DataFrame) -> DataFrame:
-    """Read each row of a list as a `column` and an `id`: its sample or, where it has none, its subject."""
+    """Count a list's rows by `column` and `id`: a row's sample or, with none, its subject or a null."""
     sample, subject = (
         F.col(name) if name in table.columns else F.lit(None).cast("string")
         for name in ("sample_id", "subject_id")
     )
     column = F.when(sample.isNull(), "subject_id").otherwise("sample_id")
-    return table.select(column.alias("column"), F.coalesce(sample, subject).alias("id")).dropna().distinct()
+    return table.groupBy(column.alias("column"), F.coalesce(sample, subject).alias("id")).count()
 
 
 def fingerprint(listed: DataFrame) -> Fingerprint:
-    rows, total = listed.agg(F.count("*"), F.sum(F.xxhash64("column", "id").cast("decimal(38,0)"))).collect()[
-        0
-    ]
+    hashes = F.xxhash64("column", "id").cast("decimal(38,0)")
+    ((rows, total),) = listed.agg(F.count("*"), F.sum(hashes)).collect()
     return Fingerprint(rows, int(total or 0) % 2**64)
 
 

@@ -35,7 +35,16 @@ from fairnorm_spark.report.wording import (
     with_interval,
 )
 from fairnorm_spark.results.result import as_arrow
-from fairnorm_spark.results.schema import EXPLANATIONS, MANIFEST, REPORT, SCHEMAS
+from fairnorm_spark.results.schema import (
+    EXPLANATIONS,
+    MANIFEST,
+    MORE_SUSPECTS,
+    NO_SAMPLE_SUSPECTS,
+    NO_SUSPECTS,
+    POOR_OVERLAP,
+    REPORT,
+    SCHEMAS,
+)
 from fairnorm_spark.stats.concentration import TOP_SHARE
 from fairnorm_spark.verdict.noise import bonferroni_factor
 
@@ -174,7 +183,7 @@ class Explanation:
     @property
     def suspicion(self) -> str:
         """How many suspects there are, and where the search stopped short."""
-        if _warned(self.case, "it can name no suspects"):
+        if _warned(self.case, NO_SUSPECTS):
             return (
                 "The audit could not look for faults in the labels, as it had no genuine pairs to judge by."
             )
@@ -184,9 +193,9 @@ class Explanation:
             if self.suspects
             else "The scores point to no fault in the labels, which does not prove the labels right."
         ]
-        if _warned(self.case, "strongest suspects are listed"):
+        if _warned(self.case, MORE_SUSPECTS):
             parts.append("These are only the strongest; raise explain_top to see the rest.")
-        if _warned(self.case, "cannot look for duplicate or misfiled samples"):
+        if _warned(self.case, NO_SAMPLE_SUSPECTS):
             parts.append("With no sample ids, the audit could not look for duplicate or misfiled samples.")
         return " ".join(parts)
 
@@ -252,8 +261,7 @@ class Adjustment:
     @cached_property
     def untold(self) -> list[str]:
         """The rates for which the strata overlap too little. No adjusted figure that uses one is shown."""
-        words = "overlap too little to tell what gap in {} remains"
-        return [rate for rate in RATES if _warned(self.case, words.format(rate.upper()))]
+        return [rate for rate in RATES if _warned(self.case, POOR_OVERLAP.format(rate=rate.upper()))]
 
     def counted_strata(self, rate: str) -> set[str]:
         """Name the strata that enter an adjusted rate: those in which every judged group has such pairs."""

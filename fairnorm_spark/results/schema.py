@@ -238,3 +238,9 @@ SEARCH_TABLES: dict[str, pa.Schema] = {
 }
 SCHEMAS = TABLES | OPTIONAL_TABLES | SEARCH_TABLES
 MAIN_TABLES = ("summary", "groups", "search_summary", "search_groups")
+
+# The report looks for these words in a stored manifest's warnings, so they are part of the format.
+NO_SUSPECTS = "it can name no suspects"
+MORE_SUSPECTS = "strongest suspects are listed"
+NO_SAMPLE_SUSPECTS = "cannot look for duplicate or misfiled samples"
+POOR_OVERLAP = "overlap too little to tell what gap in {rate} remains"

@@ -13,7 +13,7 @@ from fairnorm_spark.config.cases import Case
 from fairnorm_spark.errors import Warn, examples
 from fairnorm_spark.passes.explaining.strata import StratumCounts
 from fairnorm_spark.results.measured import Tables
-from fairnorm_spark.results.schema import COUNTS
+from fairnorm_spark.results.schema import COUNTS, POOR_OVERLAP
 from fairnorm_spark.stats.arrays import Floats
 from fairnorm_spark.stats.fairness import fairness
 from fairnorm_spark.stats.inference.adjusted import BUCKETS, adjusted, stratum_weights, werm_interval
@@ -128,7 +128,7 @@ def _check_overlap(
                 else f"no stratum has {kind} pairs of every group"
             )
             warn(
-                f"adjust_for: the strata overlap too little to tell what gap in {rate} remains, since {how}. "
+                f"adjust_for: the strata {POOR_OVERLAP.format(rate=rate)}, since {how}. "
                 "Use fewer attributes or wider bands"
             )
     return supported
