@@ -36,8 +36,9 @@ class LowProducts:
     def look(self, down: slice, across: slice, products: Floats, scale: Floats, margin: Floats) -> None:
         """Search a piece whose `products`, times a row's `scale`, are exact to within its `margin`."""
         # First by one limit for each row, which holds for all the columns of the piece.
-        limits = -rounded_down(-(np.maximum(self.rows[down], self.columns[across].max()) + margin) / scale)
-        if len(some := np.flatnonzero(products.min(axis=1) <= limits)):
+        limits = (np.maximum(self.rows[down], self.columns[across].max()) + margin) / scale
+        least = products[np.arange(len(products)), products.argmin(axis=1)]  # `min` is slower on short rows
+        if len(some := np.flatnonzero(least <= limits)):
             row, column = np.divmod(np.flatnonzero(products[some] <= limits[some, None]), products.shape[1])
             row = some[row]
             ceilings = np.maximum(self.rows[down][row], self.columns[across][column]) + margin[row]

@@ -17,7 +17,7 @@ from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
 from fairnorm_spark.stats.arrays import Floats, Ints, slices
 from fairnorm_spark.stats.similarity import row_dots
 
-_HEIGHT, _WIDTH = 2048, 128
+_HEIGHT, _WIDTH = 1024, 256
 _ZERO = 128  # rows are unsigned bytes, with 0 at this value
 # Where more than this share of a piece survives, one float32 product costs less than rescoring.
 _MAX_RESCORED = 1 / 24
