@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairnorm_spark.methods.normalizer import Sides
-from fairnorm_spark.pairs.blocks import Blocks
+from fairnorm_spark.pairs.blocks import Block, Blocks
 from fairnorm_spark.pairs.chunks import BATCH, FAILED, Ceilings, PairChunk, Pairs, PairsByPerson
 from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand
 from fairnorm_spark.pairs.kernels.choice import KernelSetting, choose_kernel
@@ -22,6 +23,7 @@ from fairnorm_spark.stats.similarity import exact_scores, score_matrix
 
 # Tiles are visited in bands of this many blocks, whose operands a task keeps.
 BAND = 8
+Part = TypeVar("Part")
 
 
 @dataclass
@@ -31,6 +33,20 @@ class TileCache:
     setting: KernelSetting
     kernels: dict[tuple[int, ...], tuple[Kernel, str]] = field(default_factory=dict)  # by a tile's groups
     operands: dict[object, tuple[Operand, Ints]] = field(default_factory=dict)  # the latest used is last
+    loaded: dict[object, Any] = field(default_factory=dict)  # what was read of the latest blocks
+
+    def read(self, block: Block, part: Callable[[Block], Part]) -> Part:
+        """Return a block's rows, sides or vectors, which the next tiles of the band need again."""
+        return _kept(self.loaded, (block.number, part), 3 * (BAND + 2), lambda: part(block))
+
+
+def _kept(cache: dict[object, Any], key: object, most: int, make: Callable[[], Part]) -> Part:
+    """Look a value up, or make it, in a cache of the `most` that were used last."""
+    value: Part = cache.pop(key) if key in cache else make()
+    cache[key] = value
+    if len(cache) > most:
+        del cache[next(iter(cache))]
+    return value
 
 
 class Tile(PairChunk):
@@ -43,9 +59,9 @@ class Tile(PairChunk):
         first, second, self._part, self._parts = place
         self.number, self._table, self._cache = number, table, cache
         self._blocks = [table.blocks[index] for index in dict.fromkeys((first, second))]
-        self._rows = [block.rows() for block in self._blocks]
+        self._rows = [cache.read(block, Block.rows) for block in self._blocks]
         self._split = self._blocks[0].size
-        self.sides = Sides.join([block.sides() for block in self._blocks])
+        self.sides = Sides.join([cache.read(block, Block.sides) for block in self._blocks])
         self.subject = np.concatenate([rows.subject for rows in self._rows])
         self._room = table.product_error(self._blocks[0].radius, self._blocks[-1].radius)
         self.score_error = 0.0 if table.similarity == "euclidean" else self._room
@@ -70,7 +86,7 @@ class Tile(PairChunk):
 
     @cached_property
     def _vectors(self) -> list[Floats]:
-        return [block.vectors() for block in self._blocks]
+        return [self._cache.read(block, Block.vectors) for block in self._blocks]
 
     @cached_property
     def _id_rank(self) -> Ints:
@@ -99,19 +115,18 @@ class Tile(PairChunk):
 
     def _operand(self, span: slice, floors: Floats, as_columns: bool) -> tuple[Operand, Ints]:
         """Return some samples of one block as a kernel takes them, and their order there."""
-        side, table, kept = int(span.start >= self._split), self._table, self._cache.operands
+        side, table = int(span.start >= self._split), self._table
         start = span.start - side * self._split
         key = self._blocks[side].number, start, as_columns, floors[span].tobytes()
-        if key not in kept:
+
+        def make() -> tuple[Operand, Ints]:
             order = np.argsort(floors[span])
             rows = order + start
             vectors, squares = self._vectors[side][rows], self._rows[side].squares[rows]
             vectors = table.float32_vectors(vectors, squares, as_columns=as_columns)
-            kept[key] = Operand(vectors, self._table.as_products(floors[span][order])), order
-            if len(kept) > (BAND + 2) * (1 + table.has_roles):
-                del kept[next(iter(kept))]
-        kept[key] = kept.pop(key)
-        return kept[key]
+            return Operand(vectors, table.as_products(floors[span][order])), order
+
+        return _kept(self._cache.operands, key, (BAND + 2) * (1 + table.has_roles), make)
 
     def impostors(
         self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None

@@ -10,7 +10,7 @@ Similarity = Literal["cosine", "dot", "euclidean"]
 
 # Rows of each product in `steady_product`: a multiple of the register tile of every common BLAS kernel.
 _STEADY_ROWS = 192
-# Values gathered at a time in `exact_scores`, so that both operands stay in the cache.
+# Values worked on at a time, so that they stay in the cache.
 _GATHERED_VALUES = 1 << 15
 
 
@@ -85,6 +85,8 @@ def score_matrix(similarity: Similarity, left: Floats, right: Floats, *, steady:
     products = steady_product(left, right.T) if steady else left @ right.T
     if similarity != "euclidean":
         return products
-    squares = row_dots(left, left)[:, None] + row_dots(right, right) - 2 * products
-    distances: Floats = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
-    return -distances
+    left_squares, right_squares = row_dots(left, left), row_dots(right, right)
+    for part in slices(len(left), max(_GATHERED_VALUES // max(len(right), 1), 1)):
+        squares = left_squares[part, None] + right_squares - 2 * products[part]
+        np.negative(np.sqrt(np.maximum(squares, 0, out=squares), out=squares), out=products[part])
+    return products
