@@ -60,9 +60,8 @@ class Case:
     @property
     def targets(self) -> list[float]:
         """The target FMRs, or FPIRs. A fixed threshold replaces the default one."""
-        given, default = (
-            (self.protocol.fpir, DEFAULT_FPIR) if self.is_search else (self.config.fmr, DEFAULT_FMR)
-        )
+        source = self.config.protocols.get(self.threshold_from or "", self.protocol)
+        given, default = (source.fpir, DEFAULT_FPIR) if self.is_search else (self.config.fmr, DEFAULT_FMR)
         return given or ([] if self.system.threshold is not None else [default])
 
     @property
@@ -268,6 +267,8 @@ def _problems_between(config: Config, all_cases: list[Case]) -> Iterator[str]:
                     f"threshold_from: {case.threshold_from!r} and {protocol!r} have different tasks. To try "
                     "one task's threshold on the other, give it as the system's `threshold`."
                 )
+            elif case.is_search and case.protocol.fpir and case.protocol.fpir != source.targets:
+                yield f"protocols.{protocol}.fpir: threshold_from gives it the targets of its source."
             elif lacking := _audited(case) - _audited(source):
                 yield (
                     f"threshold_from: {examples(sorted(lacking))} must run under {case.threshold_from!r} "

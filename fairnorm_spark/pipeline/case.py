@@ -146,7 +146,10 @@ def audit_case(job: CaseRun, thresholds_of: Audited | None = None) -> CaseResult
     if case.is_search:
         size = tables["search_summary"]["gallery_subjects"].iloc[0]
         rules = {"rank": case.protocol.rank, "non_mated_searches": case.protocol.non_mated}
-        record |= rules | {"gallery_subjects": None if pd.isna(size) else int(size)}
+        record |= rules | {
+            "gallery_subjects": None if pd.isna(size) else int(size),
+            "candidates": journal.candidates,
+        }
     return CaseResult(tables, record, journal.warnings, advice, Audited(job, test, fitted, measured))
 
 

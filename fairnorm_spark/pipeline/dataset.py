@@ -243,6 +243,8 @@ def read_scores(job: CaseRun, compared: Comparisons) -> Shards:
         job.journal.warn(
             f"{table.name}: {counted(count, 'pair')} have the score {score:g}, far from all others. "
             f"If that is how the matcher reports no face, set `invalid_scores: [{score!r}]` and on_invalid"
+            + ". If it stands for no candidate, leave it"
+            * job.case.is_search
         )
     _check_scale(job, table, source, found)
     _record(job, compared, table, found, "pair")
@@ -281,9 +283,10 @@ def _check_scale(job: CaseRun, table: Table, source: Shards, found: ReadSummary)
 def _record(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
     job.journal.read(table, found.fingerprint)
     job.journal.leave_out(table, "no label", unit, {None: found.unlabelled})
-    job.journal.leave_out(
-        table, FAILURE, unit, {compared.groups[g]: found.failed[g] for g in sorted(found.failed)}
-    )
+    if not (job.case.is_search and table.key == "scores"):  # a search counts these by the probe's group
+        job.journal.leave_out(
+            table, FAILURE, unit, {compared.groups[g]: found.failed[g] for g in sorted(found.failed)}
+        )
     for count, noun in ((found.repeated, "repeated pair"), (found.self_pairs, "self pair")):
         if count:
             job.journal.warn(f"{table.name}: {counted(count, noun)}, kept")

@@ -10,7 +10,7 @@ from typing import Any
 from pyspark.sql import functions as F
 
 from fairnorm_spark.errors import InputError, counted, examples
-from fairnorm_spark.labels import group_name
+from fairnorm_spark.labels import group_name, has_no_label
 from fairnorm_spark.methods.base import DeployedProfile, Profile
 from fairnorm_spark.methods.model import Model
 from fairnorm_spark.methods.normalizer import GroupNormalizer, Normalizer, SampleNormalizer
@@ -73,6 +73,11 @@ def as_normalizer(job: CaseRun, test: Comparisons, model: Model) -> tuple[Compar
     if tag:
         _require_labels(test, model)
     names = _model_groups(model, test.tags.get("model", test.grouping))
+    if None not in model._by_group[0] and any(name and has_no_label(name) for name in names):
+        raise InputError(
+            f"The model needs a label for {examples(model.group_by)}, which some gallery samples lack. "
+            "Label them, or leave them out with `keep`."
+        )
     if None in model._by_group[0] and (
         unknown := [name for name in names if name and not model._name_of(name)]
     ):

@@ -41,6 +41,7 @@ class Journal:
     cohort_impostors: dict[str, int] | None = None  # how many pairs its distributions rest on
     small_cohorts: dict[str, int] = field(default_factory=dict)
     genuines_across: dict[str, int] = field(default_factory=dict)  # never compared; each counts in two groups
+    candidates: int | None = None  # the longest list, if a search is given only its best candidates
     timings: dict[str, float] = field(default_factory=dict)
 
     def warn(self, text: str) -> None:

@@ -31,7 +31,7 @@ from fairnorm_spark.protocols.filters import KEPT
 from fairnorm_spark.protocols.samples import capped, cohort_subjects, enrolled, within, without
 from fairnorm_spark.spark.cohort_scores import OTHER
 from fairnorm_spark.spark.reading import saved, unknown_ids
-from fairnorm_spark.spark.tables import INVALID_HINT, Table, count_spellings
+from fairnorm_spark.spark.tables import INVALID_HINT, Table, count_spellings, fingerprint
 
 # Adds the column KEPT to a frame, whose people's columns have these prefixes.
 Mark = Callable[[DataFrame, Sequence[str]], DataFrame]
@@ -113,7 +113,7 @@ def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame
     """Return the list as the `column` and the `id` of each row, and warn of the ids that match nothing."""
     rows = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
     listed = rows.dropna().drop("count")
-    job.journal.read(table, filters.fingerprint(listed))
+    job.journal.read(table, fingerprint(listed))
     for blank in rows.where(F.col("id").isNull()).collect():
         job.journal.warn(f"{table.name}: {counted(blank['count'], 'row')} named no sample and no subject")
     wanted, unmatched = {row.column for row in listed.select("column").distinct().collect()}, listed

@@ -7,7 +7,6 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark.config.schema import Keep
 from fairnorm_spark.labels import fold
-from fairnorm_spark.pairs.texts import Fingerprint
 from fairnorm_spark.spark.tables import count_spellings
 
 KEPT = "kept"
@@ -48,12 +47,6 @@ def exclusions(table: DataFrame) -> DataFrame:
     )
     column = F.when(sample.isNull(), "subject_id").otherwise("sample_id")
     return table.groupBy(column.alias("column"), F.coalesce(sample, subject).alias("id")).count()
-
-
-def fingerprint(listed: DataFrame) -> Fingerprint:
-    hashes = F.xxhash64("column", "id").cast("decimal(38,0)")
-    ((rows, total),) = listed.agg(F.count("*"), F.sum(hashes)).collect()
-    return Fingerprint(rows, int(total or 0) % 2**64)
 
 
 def id_column(prefix: str, column: str) -> str:

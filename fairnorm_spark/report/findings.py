@@ -141,8 +141,12 @@ def _worst_group(case: CaseView, rate: str) -> Statement:
     errors = case.term(ERRORS[rate]).capitalize()
     subject = f"{errors} ({case.term(_MEANINGS[rate])})"
     clear, top, rates = clearly_worse(case, rate), highest(case, rate), case.judged[rate]
+    if not rates.count():
+        return Statement(f"{subject} could not be measured within any group.")
     if not top:
         return Statement(f"{subject} were not seen within any group.")
+    if rates.count() == 1:
+        return Statement(f"{subject} could be measured only for {listed(top)}: {percent(rates.max())}.")
     if len(top) == rates.count():
         return Statement(f"{subject} have the same rate, {percent(rates.max())}, wherever it is measured.")
     worst = (clear or top)[0]
@@ -183,11 +187,13 @@ def _overall(case: CaseView) -> str:
     fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
     how = "as shipped" if case.subject == DEPLOYED else "with no normalization"
     if case.is_search:
+        found = (
+            f"It finds the person in {tmr} of the {wording.count(row['genuines'])} searches for those who are"
+        )
         return (
             f"At {case.point}{fixed}, {how}, the system names someone in {percent(row['fmr'])} of the "
             f"{wording.count(row['impostors'])} searches for people who are not enrolled (the FPIR). "
-            f"It finds the person in {tmr} of the "
-            f"{wording.count(row['genuines'])} searches for those who are (the TPIR)."
+            + (f"{found} (the TPIR)." if row["genuines"] else "No search was for a person who is.")
         )
     return (
         f"At {case.point}{fixed}, {how}, the system accepts {percent(row['fmr'])} of "

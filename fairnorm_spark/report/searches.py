@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from fairnorm_spark.errors import counted
 from fairnorm_spark.report import findings, wording
 from fairnorm_spark.report.cases import BASELINE, CaseView
 from fairnorm_spark.report.tables import Cell, DisplayTable, group_cell
@@ -23,7 +24,7 @@ def rules(case: CaseView) -> str:
     behind = "is not the first candidate" if rank == 1 else f"is not among the first {rank:,} candidates"
     left_out = " Each probe of an enrolled person also ran without that person, as a non-mated search."
     return (
-        f"Each probe searched {gallery(case)}, of all groups, and counts in its own group."
+        f"Each probe searched {gallery(case)}, whatever their groups, and counts in its own group."
         f"{left_out * (case.record['non_mated_searches'] == 'leave_out')} A false negative is a search whose "
         f"person is not accepted, or {behind}."
     )
@@ -35,17 +36,31 @@ def caveats(case: CaseView) -> Iterator[Statement]:
         "gallery's size, and a group's with its share of the gallery.",
         "another gallery",
     )
+    if longest := case.record.get("candidates"):
+        yield Statement(
+            f"The scores hold at most {counted(longest, 'candidate')} of each search, which are taken to "
+            "be its best. If they were chosen otherwise, false positives are more frequent than shown.",
+            "how the candidates were chosen",
+        )
 
 
 def share_of_gallery(case: CaseView) -> Iterator[Statement]:
     """Point to the gallery's make-up, if the group with most false positives also has most of it."""
     shares = case.rows("search_gallery").set_index("group")["share"]
     for group in findings.clearly_worse(case, "fmr")[:1]:
-        others = shares.reindex(case.judged.index.drop(group)).mean()
-        if (ratio := shares.get(group, math.nan) / others) > case.tolerance:
+        own, others = (
+            shares.get(group, 0.0),
+            shares.reindex(case.judged.index.drop(group), fill_value=0).mean(),
+        )
+        if own > case.tolerance * others:
+            beside = (
+                f"{wording.times(own / others)} times the other groups' mean share"
+                if others
+                else "and the other groups none"
+            )
             yield Statement(
-                f"Weigh the gallery's make-up: {quoted(group)} is {percent(shares[group])} of it, "
-                f"{wording.times(ratio)} times the other groups' mean share. People are mostly taken for "
+                f"Weigh the gallery's make-up: {quoted(group)} is {percent(own)} of it, "
+                f"{beside}. People are mostly taken for "
                 "others of their own group, so this can raise false positives under a matcher that is even "
                 "on pairs. An audit of verification tells the two causes apart."
             )

@@ -135,3 +135,14 @@ def unsupported_targets(targets: Sequence[float], non_mated: int) -> Iterator[st
                 f"an FPIR of {target:g} allows {allowed} among {non_mated:,} non-mated searches, "
                 f"which is too few to place its threshold well. That takes about {needed:,} such searches"
             )
+
+
+def unreached_targets(summary: pd.DataFrame) -> Iterator[str]:
+    """Name each target that ties keep the baseline well under, as when a vendor cuts its lists at a score."""
+    for row in summary[summary["method"] == "baseline"].dropna(subset="target_fpir").to_dict("records"):
+        if row["false_positives"] + 2 < 0.9 * allowed_false_matches(row["non_mated"], row["target_fpir"]):
+            yield (
+                f"the threshold for an FPIR of {row['target_fpir']:g} gives only {row['fpir']:.3g}, since "
+                "the other non-mated searches tie or have no candidate. The FNIR is that of this stricter "
+                "point. If the lists were cut at a score, choose a lower fpir, or supply longer lists"
+            )

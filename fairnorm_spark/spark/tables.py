@@ -22,7 +22,7 @@ from pyspark.sql.pandas.functions import pandas_udf
 from fairnorm_spark.errors import EXAMPLES, InputError, examples
 from fairnorm_spark.labels import fold, label_columns
 from fairnorm_spark.pairs.grouping import MAX_SPELLINGS, Grouping
-from fairnorm_spark.pairs.texts import Spelling
+from fairnorm_spark.pairs.texts import Fingerprint, Spelling
 from fairnorm_spark.spark.jobs import Rows
 from fairnorm_spark.spark.parquet import ParquetColumns
 from fairnorm_spark.spark.tasks import Keyed
@@ -126,6 +126,13 @@ def count_spellings(frame: DataFrame, columns: Sequence[str]) -> dict[Spelling, 
     if len(rows) > MAX_SPELLINGS:
         raise InputError(f"An attribute has more than {MAX_SPELLINGS:,} values. Cut a number into `bands`.")
     return {tuple(row[:-1]): row[-1] for row in rows}
+
+
+def fingerprint(frame: DataFrame) -> Fingerprint:
+    """Count a frame's rows, and add up their hashes."""
+    hashes = F.xxhash64(*frame.columns).cast("decimal(38,0)")
+    ((rows, total),) = frame.agg(F.count("*"), F.sum(hashes)).collect()
+    return Fingerprint(rows, int(total or 0) % 2**64)
 
 
 def folded(label: Column | str) -> Column:

@@ -82,7 +82,9 @@ def _need(kind: str, values: dict[str, Any], ratio: float, clustering: power.Clu
 
 def _read_pilot(pilot: AuditResult, given: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     """Measure what the pilot can tell, and note what it cannot."""
-    case, *others = pilot.manifest["cases"]
+    if not (cases := [case for case in pilot.manifest["cases"] if case.get("task") != "identification"]):
+        raise InputError("The pilot must be an audit of verification. A search cannot be planned.")
+    case, *others = cases
     system, protocol = case["system"], case["protocol"]
     if others:
         notes.append(

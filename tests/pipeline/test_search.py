@@ -9,9 +9,12 @@ from rich.console import Console
 
 from fairnorm_spark import InputError, audit, figures, load_result
 from fairnorm_spark.cli.offline import rebuild_report
+from fairnorm_spark.config.cases import cases
+from fairnorm_spark.config.loading import resolve
 from fairnorm_spark.report.comparison import print_comparison
 from fairnorm_spark.report.terminal import print_result
 from fairnorm_spark.verdict.compare import compare
+from fairnorm_spark.verdict.plan import plan_audit
 from tests import reference
 from tests.reference import normalized, pairs_of, people
 from tests.search_reference import counts, enrolled, reported, searches
@@ -22,6 +25,9 @@ SCORES = PAIRS.filter(regex="_id|_group|score")
 SEARCH = {"task": "identification", "group_by": "group", "fpir": 0.2}
 TOP = SCORES.sort_values("score", ascending=False).groupby("probe_id").head(3)
 TOP = TOP.assign(mated=TOP.probe_subject_id.isin(SCORES.gallery_subject_id))
+SAMPLES = TEST.drop(columns="embedding")
+OWN = TOP.gallery_subject_id == TOP.probe_subject_id
+SOMEONE = TOP[OWN].probe_subject_id.iloc[0]
 
 
 @pytest.fixture(scope="module")
@@ -198,6 +204,10 @@ def test_failed_scores_count_as_failed_embeddings_do(spark, on_invalid):
         ~bad | (PAIRS.genuine & (on_invalid == "reject"))
     ]
     assert reported(result, "baseline", 0.2) == counts(searches(pairs, pairs.score), 0.2)
+    (record,) = result.manifest["cases"]
+    assert record["gallery_subjects"] == TEST[~failed & (TEST.role == "gallery")].subject_id.nunique()
+    probes = {entry["group"]: entry["count"] for entry in record["left_out"] if entry["unit"] == "probe"}
+    assert probes == TEST[failed & (TEST.role == "probe")].group.value_counts().to_dict()
 
 
 @pytest.mark.parametrize(
@@ -212,6 +222,22 @@ def test_failed_scores_count_as_failed_embeddings_do(spark, on_invalid):
         ({"scores": TOP, "rank": 4}, "at most 3 candidate subjects.*rank to 3 or less"),
         ({"scores": TOP.drop(columns="mated")}, "(?s)cannot show whether.*`mated` column.*--samples"),
         ({"scores": TOP.assign(mated=False)}, "`mated` is false for"),
+        (
+            {"scores": TOP.assign(mated=True), "samples": SAMPLES},
+            "disagrees with the gallery that `samples` lists",
+        ),
+        (
+            {"scores": TOP[OWN | (TOP.probe_subject_id != SOMEONE)], "non_mated": "leave_out"},
+            "held only the mate",
+        ),
+        ({"scores": SCORES.assign(probe_group=None)}, "no probe has a label"),
+        (
+            {
+                "scores": SCORES.assign(mated=True)[SCORES.gallery_subject_id != SOMEONE],
+                "exclude": TEST[["sample_id"]].tail(1),
+            },
+            "need every score",
+        ),
     ],
 )
 def test_bad_input_gets_a_clear_error(spark, settings, message):
@@ -234,3 +260,81 @@ def test_bad_input_gets_a_clear_error(spark, settings, message):
 def test_settings_of_the_other_task_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         audit(embeddings="e.parquet", **SEARCH | settings)
+
+
+def test_threshold_from_brings_its_targets():
+    protocols = {"a": SEARCH, "b": {"task": "identification"}}
+    given = {"embeddings": "e.parquet", "threshold_from": "a", "policy": {"fpir": 0.2, "max_werm": 2}}
+    assert [case.targets for case in cases(resolve(None, given | {"protocols": protocols}))] == [[0.2], [0.2]]
+    with pytest.raises(InputError, match="fpir: threshold_from gives it the targets"):
+        resolve(None, given | {"protocols": protocols | {"b": SEARCH | {"fpir": 0.1}}})
+
+
+@pytest.mark.parametrize("labelled", ["samples", "scores"])
+def test_the_gallery_is_counted_once_wherever_its_labels_are(spark, labelled):
+    lists, samples = TOP.drop(columns=["gallery_id", "mated"]), SAMPLES
+    if labelled == "samples":
+        lists = lists.drop(columns="gallery_group")
+    else:
+        samples = samples.drop(columns="group")
+    result = audit(scores=lists, samples=samples, **SEARCH)
+    gallery = TEST[TEST.role == "gallery"].drop_duplicates("subject_id")
+    known = gallery.subject_id.isin(lists.gallery_subject_id) | (labelled == "samples")
+    expected = gallery.group.where(known, "(no label)").value_counts().to_dict()
+    assert result.tables["search_gallery"].set_index("group").subjects.to_dict() == expected
+    assert set(result.tables["search_candidates"].candidate_group) == set(TEST.group)
+    assert {entry["table"] for entry in result.manifest["cases"][0]["inputs"]} >= {"searches", "samples"}
+
+
+def test_the_cohorts_people_are_not_in_the_gallery(spark):
+    cohort = COHORT[COHORT.role == "gallery"]
+    against = TEST.query("role == 'probe'")[["sample_id"]].merge(cohort[["sample_id"]], how="cross")
+    against.columns = ["probe_id", "gallery_id"]
+    against["score"] = np.random.default_rng(0).random(len(against))
+    samples = pd.concat([TEST, COHORT]).drop(columns="embedding")
+    result = audit(scores=SCORES, probe_cohort_scores=against, samples=samples, methods="M2", **SEARCH)
+    (record,) = result.manifest["cases"]
+    assert record["gallery_subjects"] == SCORES.gallery_subject_id.nunique()
+    assert not record["left_out"] and record["candidates"] is None
+
+
+def test_lists_that_were_cut_at_a_score_say_what_they_cannot_show(spark, tmp_path):
+    kept = TOP[TOP.score >= TOP[~TOP.mated].groupby("probe_id").score.max().quantile(0.93)]
+    empty = TOP[~TOP.probe_id.isin(kept.probe_id)].drop_duplicates("probe_id")
+    lists = pd.concat(
+        [kept, empty.assign(gallery_id="x", gallery_subject_id="x", gallery_group="a", score=-1.0)]
+    )
+    result = audit(scores=lists, rank=2, **SEARCH, out=tmp_path / "audit")
+    own = lists.assign(found=lists.gallery_subject_id == lists.probe_subject_id)[lists.mated].groupby(
+        "probe_id"
+    )
+    short = (~own.found.any() & (own.gallery_subject_id.nunique() < 2)).sum()
+    for words in (
+        "taken to be its best",
+        f"{short} lists of fewer than 2 subjects",
+        "FPIR of 0.2 gives only",
+    ):
+        assert any(words in text for text in result.warnings)
+    assert "are more frequent than shown" in (tmp_path / "audit" / "report.html").read_text("utf-8")
+
+
+def test_a_corrected_mated_column_is_another_run(spark, tmp_path):
+    found = TOP.probe_id.isin(TOP.query("gallery_subject_id == probe_subject_id").probe_id)
+    results = []
+    for lists in (TOP.assign(mated=found), TOP):
+        lists.to_csv(tmp_path / "lists.csv", index=False)
+        results.append(audit(scores=tmp_path / "lists.csv", **SEARCH))
+    assert results[0].manifest["run_id"] != results[1].manifest["run_id"]
+    assert [any("not whether they were found" in text for text in r.warnings) for r in results] == [
+        True,
+        False,
+    ]
+
+
+def test_a_gallery_of_one_group_is_named_as_the_cause(spark, tmp_path):
+    test = enrolled(1, 600).query("role == 'probe' or group == 'c'")
+    result = audit(embeddings=test, non_mated="leave_out", **SEARCH, out=tmp_path / "audit")
+    assert "and the other groups none" in (tmp_path / "audit" / "report.html").read_text("utf-8")
+    assert figures.werm_against_tmr(result).axes[0].get_xlabel().startswith("TPIR")
+    with pytest.raises(InputError, match="A search cannot be planned"):
+        plan_audit(None, None, 2.0, None, pilot=result)

@@ -18,7 +18,7 @@ from fairnorm_spark.pipeline.measuring import as_found_on, own_targets, same_thr
 from fairnorm_spark.pipeline.run import CaseRun
 from fairnorm_spark.pipeline.search.searches import run_searches
 from fairnorm_spark.results.measured import Tables, rate_tables, warn_of_figures
-from fairnorm_spark.results.searches import search_tables, unsupported_targets
+from fairnorm_spark.results.searches import search_tables, unreached_targets, unsupported_targets
 
 
 def audit_searches(
@@ -50,6 +50,8 @@ def audit_searches(
         tables = search_tables(case, found, decided, measured, rates, names)
     warn_of_kernels(job, measured)
     for text in unsupported_targets([] if like else case.targets, int(decided.non_mated.sum())):
+        journal.warn(text)
+    for text in [] if like else unreached_targets(tables["search_summary"]):
         journal.warn(text)
     warn_of_figures(rates, measured, journal.warn, case.task)
     return measured, tables

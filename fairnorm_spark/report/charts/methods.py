@@ -111,7 +111,7 @@ def werm_against_tmr(case: CaseView) -> Chart | None:
     low, high = shares.min().min(), shares.max().max()
     pad = max(0.05 * (high - low), 0.1)
     axes.set_xlim(low - pad, min(high + pad, 100 + pad / 4))
-    axes.set_xlabel("TMR in percent (higher is more accurate)")
+    axes.set_xlabel(case.term("TMR in percent (higher is more accurate)"))
     if not math.isnan(floor := case.baseline["werm_noise_floor"]):
         axes.axhspan(axes.get_ylim()[0], floor, color=NOISE, linewidth=0, zorder=0)
     others = FAINT if len(rows) <= _MAX_WITH_BARS else "none"
@@ -145,7 +145,9 @@ def werm_across_points(case: CaseView) -> Chart | None:
     labels = [percent(fmr(target)) + (" (fixed)" if target is None else "") for target in targets]
     every = math.ceil(len(targets) / 8)
     axes.set_xticks(range(len(targets))[::every], labels[::every])
-    axes.set(xlim=(-0.3, len(targets) - 0.7), xlabel="FMR of the operating point (stricter to the left)")
+    axes.set(
+        xlim=(-0.3, len(targets) - 0.7), xlabel=case.term("FMR of the operating point (stricter to the left)")
+    )
     floors = [case.at(target).baseline["werm_noise_floor"] for target in targets]
     edges = np.repeat(np.arange(len(targets) + 1) - 0.5, 2)[1:-1]
     axes.fill_between(edges, axes.get_ylim()[0], np.repeat(floors, 2), color=NOISE, linewidth=0, zorder=0)
@@ -182,7 +184,11 @@ def delta_by_method(points: Sequence[CaseView], only: str | None = None) -> Char
     as_rows(axes, len(deltas))
     label_rows(axes, labels)
     reach = 1.1 * max(0.05, *(abs(delta) for own in deltas.values() for delta in own))
-    axes.set(xlim=(-reach, reach), xlabel="δ: below 0 the gap in FNMR weighs more, above 0 the gap in FMR")
+    label = "δ: below 0 the gap in FNMR weighs more, above 0 the gap in FMR"
+    axes.set(
+        xlim=(-reach, reach),
+        xlabel=label if not all(case.is_search for case in points) else points[0].term(label),
+    )
     axes.axvline(0, color=MUTED, linewidth=0.8)
     axes.hlines(range(len(deltas)), -reach, reach, colors=NOISE, linewidth=0.6, zorder=0)
     places = [place for place, own in enumerate(deltas.values()) for _ in own]

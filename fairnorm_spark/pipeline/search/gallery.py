@@ -1,0 +1,87 @@
+"""Who is in the gallery of a search, and under which labels."""
+
+from __future__ import annotations
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fairnorm_spark.errors import examples
+from fairnorm_spark.labels import NO_LABEL, label_columns
+from fairnorm_spark.pairs.grouping import Grouping
+from fairnorm_spark.passes.searching.search import Gallery
+from fairnorm_spark.pipeline.dataset import Comparisons
+from fairnorm_spark.pipeline.inputs import Inputs
+from fairnorm_spark.spark.tables import count_spellings, folded, with_groups
+
+
+def with_no_label(frame: DataFrame, attributes: int, prefix: str = "") -> DataFrame:
+    """Put the gallery samples that lack a label into a group of their own."""
+    if not (columns := label_columns(attributes, prefix)):
+        return frame
+    lacking = F.exists(F.array(*columns), lambda label: label.isNull())
+    lacking &= F.lit(True) if prefix else F.col("role") == "gallery"
+    return frame.withColumns({name: F.when(lacking, NO_LABEL).otherwise(F.col(name)) for name in columns})
+
+
+def with_subjects_labels(
+    frame: DataFrame, samples: DataFrame, attributes: int, prefix: str = ""
+) -> DataFrame:
+    """Fill each missing label with that of the subject's `samples`, if those agree on it."""
+    for label in label_columns(attributes):
+        known = samples.where(F.col(label) != NO_LABEL).select("subject_id", label).distinct()
+        agreed = (
+            known.withColumn("folded", folded(label))
+            .groupBy(F.col("subject_id").alias(f"{prefix}subject_id"))
+            .agg(F.when(F.count_distinct("folded") == 1, F.min(label)).alias("agreed"))
+        )
+        frame = frame.join(agreed, f"{prefix}subject_id", "left")
+        frame = frame.withColumn(prefix + label, F.coalesce(prefix + label, "agreed")).drop("agreed")
+    return frame
+
+
+def listed_samples(inputs: Inputs, role: str) -> DataFrame:
+    """Return the rows of the `samples` table that have a role, less the cohort's people."""
+    assert inputs.samples
+    people = inputs.samples.frame
+    for table, in_cohort, sides in inputs.described:
+        subjects = [f"{prefix}subject_id" for prefix in table.prefixes(sides)]
+        if in_cohort and table.has(*subjects):
+            others = table.frame.select(F.explode(F.array(*subjects)).alias("subject_id"))
+            people = people.join(others, "subject_id", "left_anti")
+    if odd := people.where(~F.coalesce(F.col("role").isin("gallery", "probe"), F.lit(False))).take(1):
+        shown = examples([odd[0].sample_id])
+        raise inputs.samples.error(f"role must be gallery or probe, unlike that of {shown}.")
+    return people.where(F.col("role") == role)
+
+
+def scored_samples(scores: DataFrame, attributes: int) -> DataFrame:
+    """Return the gallery side of each score, under the names of a table of samples."""
+    sample = F.col("gallery_id") if "gallery_id" in scores.columns else F.lit(None).cast("string")
+    others = (F.col(f"gallery_{name}").alias(name) for name in ("subject_id", *label_columns(attributes)))
+    return scores.select(sample.alias("sample_id"), *others)
+
+
+def whole_gallery(inputs: Inputs, scored: DataFrame, attributes: int) -> DataFrame:
+    """Return the gallery that `samples` lists, and any other subjects that have scores."""
+    listed = listed_samples(inputs, "gallery")
+    if attributes and listed.dropna(subset=label_columns(attributes)).isEmpty():
+        listed = with_subjects_labels(listed, scored, attributes)
+    unlisted = scored.join(listed.select("subject_id"), "subject_id", "left_anti")
+    return with_no_label(listed, attributes).select(*scored.columns).unionByName(unlisted)
+
+
+def make_up(test: Comparisons, samples: DataFrame) -> Gallery:
+    """Count a gallery by group. It may have groups that the scores never name."""
+    attributes, codes = test.grouping.attributes, test.grouping.codes
+    tested = {spelling: 1 for spelling, code in codes.items() if code < test.grouping.tested}
+    grouping = Grouping.of(attributes, tested, count_spellings(samples, label_columns(len(attributes))))
+    counts = (
+        with_groups(samples, grouping, "")
+        .rollup("group")
+        .agg(F.count_distinct("subject_id"), F.count_distinct("sample_id"))
+    )
+    found = {row[0]: row[1:] for row in counts.collect()}
+    subjects, images = np.array([found.get(code, (0, 0)) for code in range(len(grouping.labels))]).T
+    names = [*test.groups, *grouping.names[len(test.groups) :]]
+    return Gallery(names, subjects, images if images.any() else None, found[None][0])
