@@ -116,6 +116,7 @@ def test_the_report_and_the_terminal_have_the_words_of_a_search(both_tasks):
     print_result(both_tasks, console := Console(file=io.StringIO(), width=400))
     assert "at target FPIR 20%" in console.file.getvalue() and "TPIR %" in console.file.getvalue()
     assert len(figures.rates_by_rank(both_tasks, protocol="duplicates").axes[0].lines) == 6
+    assert figures.werm_against_tmr(both_tasks, protocol="watchlist").axes[0].get_xlabel().startswith("TPIR")
 
 
 def test_compare_pairs_two_searches_of_the_same_people(both_tasks, spark):
@@ -335,6 +336,5 @@ def test_a_gallery_of_one_group_is_named_as_the_cause(spark, tmp_path):
     test = enrolled(1, 600).query("role == 'probe' or group == 'c'")
     result = audit(embeddings=test, non_mated="leave_out", **SEARCH, out=tmp_path / "audit")
     assert "and the other groups none" in (tmp_path / "audit" / "report.html").read_text("utf-8")
-    assert figures.werm_against_tmr(result).axes[0].get_xlabel().startswith("TPIR")
     with pytest.raises(InputError, match="A search cannot be planned"):
         plan_audit(None, None, 2.0, None, pilot=result)
