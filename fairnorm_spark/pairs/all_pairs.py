@@ -9,12 +9,9 @@ import numpy as np
 
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.chunks import BATCH, PairChunk, PairSource, Sizes
-from fairnorm_spark.pairs.kernels.choice import KernelSetting
+from fairnorm_spark.pairs.kernels.choice import KernelSetting, setting_for
 from fairnorm_spark.pairs.tile import BAND, Tile, TileCache
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, sum_by_code
-
-# Fewer pairs do not repay loading and testing the int8 kernel.
-_MIN_INT8_PAIRS = 1e8
 
 
 @dataclass
@@ -67,8 +64,7 @@ class AllPairs(PairSource):
 
     @cached_property
     def _cache(self) -> TileCache:
-        small = self.kernel == "auto" and self._pairs[0].sum() < _MIN_INT8_PAIRS
-        return TileCache("float32" if small else self.kernel)
+        return TileCache(setting_for(self.kernel, self._pairs[0].sum()))
 
     def chunk(self, number: int) -> PairChunk:
         return Tile(self.table, number, self._tiles[:, number].tolist(), self.reject, self._cache)

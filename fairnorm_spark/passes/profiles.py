@@ -11,7 +11,7 @@ from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.methods.base import Profile, Role
 from fairnorm_spark.methods.references import ClusterReference, CohortScores, SampleReference, profile_of
 from fairnorm_spark.pairs.blocks import Block, Blocks
-from fairnorm_spark.pairs.kernels.choice import KernelSetting
+from fairnorm_spark.pairs.kernels.choice import KernelSetting, setting_for
 from fairnorm_spark.pairs.neighbours import highest_scores
 from fairnorm_spark.passes.base import Pass, Runner
 from fairnorm_spark.stats.arrays import Floats, Ints
@@ -25,7 +25,7 @@ from fairnorm_spark.storage.files import Location
 References = Mapping[Profile, Sequence[Saved]]
 # By profile and group: the moments of all the scores of the group's samples of the profile's role.
 Pooled = ByKey[tuple[Profile, int], Moments]
-_MIN_INT8_PAIRS = 2e7  # of one block; fewer do not repay timing the kernels
+_MIN_TIMED_PAIRS = 2e7  # of one block; fewer do not repay timing the kernels
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def neighbour_scores(
     cohort = reference.chunks
     assert reference.top
     known = (subjects, cohort.subjects()) if isinstance(cohort, CohortVectors) else None
-    small = kernel == "auto" and len(vectors) * _size(reference) < _MIN_INT8_PAIRS
+    kernel = setting_for(kernel, sum(block.usable for block in table.blocks) * _size(reference))
+    small = kernel == "auto" and len(vectors) * _size(reference) < _MIN_TIMED_PAIRS
     return highest_scores(table, vectors, cohort, reference.top, "float32" if small else kernel, known)
 
 

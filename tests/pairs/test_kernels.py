@@ -169,9 +169,42 @@ def test_a_kernel_that_fails_its_self_test_is_never_used(chosen, monkeypatch):
     assert chosen("int8") == chosen("auto") == "float32, as int8 failed its self-test"
 
 
-def test_without_onnxruntime_float32_serves_and_says_so(chosen, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert chosen("auto") == "float32, as onnxruntime is not installed" and chosen("float32") == "float32"
+@pytest.mark.parametrize("loop", ["_outside", "_dots"])
+def test_a_compiled_loop_that_is_wrong_is_never_used(chosen, monkeypatch, loop):
+    real, broken = int8._compiled, getattr(int8, loop)
+
+    def spoiled(*given):
+        count = real(broken)(*given)
+        given[-1][:1] -= 1e6  # the first product that either loop gives
+        return count
+
+    monkeypatch.setattr(int8, "_compiled", lambda wanted: spoiled if wanted is broken else real(wanted))
+    assert chosen("int8") == "float32, as int8 failed its self-test"
+
+
+@pytest.mark.parametrize("library", ["onnxruntime", "numba"])
+def test_without_a_library_float32_serves_and_says_so(chosen, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.setattr(int8, "_compiled", int8._compiled.__wrapped__)
+    assert chosen("auto") == f"float32, as {library} is not installed" and chosen("float32") == "float32"
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 9, 255, 256])
+@pytest.mark.parametrize("limit", [0.0, 2.0, np.inf])
+def test_the_compiled_screen_lists_what_numpy_would_and_stays_in_its_arrays(width, limit):
+    products = np.random.default_rng(width).normal(size=(5, width)).astype(np.float32)
+    high = (limit * np.arange(1, 6) / 3).astype(np.float32)
+    wanted = np.nonzero((products <= -high[:, None]) | (products >= high[:, None]))
+    for loop in (int8._outside, int8._compiled(int8._outside)):  # plain Python checks every index
+        places, values = np.empty((2, products.size + 1), np.intp), np.empty(products.size, np.float32)
+        count = int(loop(products, -high, high, places[0], places[1], values))
+        assert np.array_equal(places[:, :count], wanted) and np.array_equal(values[:count], products[wanted])
+
+
+def test_only_auto_is_settled_by_the_size_of_a_job():
+    settings = ("auto", "int8", "float32")
+    assert [choice.setting_for(setting, 1e6) for setting in settings] == ["float32", "int8", "float32"]
+    assert [choice.setting_for(setting, 1e10) for setting in settings] == list(settings)
 
 
 @pytest.mark.parametrize("faster", ["int8", "float32"])

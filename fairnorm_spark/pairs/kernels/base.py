@@ -33,17 +33,16 @@ class LowProducts:
     columns: Floats
     found: list[Ints] = field(default_factory=list)  # each is a line of rows over a line of columns
 
-    def look(self, down: slice, across: slice, products: Floats, scale: Floats, margin: Floats) -> None:
-        """Search a piece whose `products`, times a row's `scale`, are exact to within its `margin`."""
-        # First by one limit for each row, which holds for all the columns of the piece.
-        limits = (np.maximum(self.rows[down], self.columns[across].max()) + margin) / scale
-        least = products[np.arange(len(products)), products.argmin(axis=1)]  # `min` is slower on short rows
-        if len(some := np.flatnonzero(least <= limits)):
-            row, column = np.divmod(np.flatnonzero(products[some] <= limits[some, None]), products.shape[1])
-            row = some[row]
-            ceilings = np.maximum(self.rows[down][row], self.columns[across][column]) + margin[row]
-            low = products[row, column] * scale[row] <= ceilings
-            self.found.append(np.array([row[low] + down.start, column[low] + across.start], np.int32))
+    def limits(self, down: slice, across: slice) -> Floats:
+        """Return one ceiling for each row of a piece, which holds for all its columns."""
+        limits: Floats = np.maximum(self.rows[down], self.columns[across].max())
+        return limits
+
+    def add(self, row: Ints, column: Ints, least: Floats) -> None:
+        """Keep those of some pairs whose `least` possible product is low enough."""
+        low = least <= np.maximum(self.rows[row], self.columns[column])
+        if low.any():
+            self.found.append(np.array([row[low], column[low]], np.int32))
 
 
 class Kernel(ABC):
@@ -56,8 +55,8 @@ class Kernel(ABC):
         """Yield the pairs whose product comes within `room` of their row's cut-off or their column's.
 
         Each is a row, a column and a float32 product. A pair may be missed only if its exact product or
-        its float32 product falls short, so `room` must cover the difference between the two. Each piece of
-        the product is also shown to `low`.
+        its float32 product falls short, so `room` must cover the difference between the two. The pairs
+        that may be low enough are added to `low`.
         """
 
 

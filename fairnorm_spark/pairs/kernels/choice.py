@@ -10,6 +10,13 @@ from fairnorm_spark.pairs.kernels.int8 import Int8Kernel
 
 KernelSetting = Literal["auto", "int8", "float32"]
 _TRIAL_ROWS = 768
+# Fewer pairs do not repay loading, compiling and testing the int8 kernel.
+_MIN_INT8_PAIRS = 5e8
+
+
+def setting_for(setting: KernelSetting, pairs: float) -> KernelSetting:
+    """Settle `auto` at once for a job of few pairs."""
+    return "float32" if setting == "auto" and pairs < _MIN_INT8_PAIRS else setting
 
 
 @cache
@@ -18,10 +25,10 @@ def tested_int8() -> Int8Kernel | str:
     try:
         kernels = (Int8Kernel(levels) for levels in (127, 63))
         return next((kernel for kernel in kernels if kernel.passes_self_test()), "int8 failed its self-test")
-    except ImportError:
-        return "onnxruntime is not installed"
+    except ModuleNotFoundError as error:
+        return f"{error.name} is not installed"
     except Exception as error:  # onnxruntime's errors have no base class of their own
-        return f"onnxruntime failed: {error}"
+        return f"int8 failed: {error}"
 
 
 def choose_kernel(setting: KernelSetting, rows: Operand, columns: Operand) -> tuple[Kernel, str]:

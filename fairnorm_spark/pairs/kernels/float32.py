@@ -7,7 +7,7 @@ import numpy as np
 
 from fairnorm_spark.pairs.chunks import Pairs
 from fairnorm_spark.pairs.kernels.base import Kernel, LowProducts, Operand, rounded_down
-from fairnorm_spark.stats.arrays import slices
+from fairnorm_spark.stats.arrays import Floats, slices
 
 _HEIGHT, _WIDTH = 1024, 2048
 
@@ -24,7 +24,7 @@ class Float32Kernel(Kernel):
             left, right = rows.vectors[down], columns.vectors[across]
             products = np.matmul(left, right.T, out=buffer[: len(left) * len(right)].reshape(len(left), -1))
             if low:
-                low.look(down, across, products, np.ones(len(left)), np.full(len(left), room))
+                _add_lowest(low, down, across, products, room)
             # One comparison with the lowest cut-off is several times faster than two with vectors.
             reached = products >= min(row_cuts[down].min(), column_cuts[across.start])
             if np.count_nonzero(reached) > products.size // 64:
@@ -33,3 +33,10 @@ class Float32Kernel(Kernel):
             row = places // len(right)
             pairs = Pairs(row + down.start, places - row * len(right) + across.start, products.take(places))
             yield pairs[pairs.score >= np.minimum(row_cuts[pairs.gallery], column_cuts[pairs.probe])]
+
+
+def _add_lowest(low: LowProducts, down: slice, across: slice, products: Floats, room: float) -> None:
+    limits = low.limits(down, across) + room
+    some = np.flatnonzero(products[np.arange(len(products)), products.argmin(axis=1)] <= limits)
+    row, column = np.divmod(np.flatnonzero(products[some] <= limits[some, None]), products.shape[1])
+    low.add(some[row] + down.start, column + across.start, products[some[row], column].astype(float) - room)

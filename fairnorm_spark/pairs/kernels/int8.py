@@ -1,13 +1,16 @@
 """A kernel that proves, in 8 bits, that nearly all pairs lie under their cut-offs, and rescores the rest.
 
 If x̂ and ŷ are x and y rounded, then |x·y − x̂·ŷ| ≤ |x − x̂||y| + |x̂||y − ŷ|. docs/kernels.md has the proof.
+onnxruntime multiplies, and Numba compiles the two loops for which NumPy would copy every value.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +23,7 @@ from fairnorm_spark.stats.similarity import row_dots
 _HEIGHT, _WIDTH = 1024, 256
 _ZERO = 128  # rows are unsigned bytes, with 0 at this value
 # Where more than this share of a piece survives, one float32 product costs less than rescoring.
-_MAX_RESCORED = 1 / 24
+_MAX_RESCORED = 1 / 12
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Int8Kernel(Kernel):
         return products
 
     def passes_self_test(self) -> bool:
-        """Check the extreme products, whose sums saturate at 16 bits on a processor without VNNI."""
+        """Check the extreme products, whose sums saturate at 16 bits without VNNI, and a whole screen."""
         for length in (10, 520, 8200):
             signs = np.vstack([np.ones(length), np.random.default_rng(0).choice([-1, 1], (16, length))])
             signs = np.vstack([signs, -signs])
@@ -78,7 +81,13 @@ class Int8Kernel(Kernel):
             found = self.multiply(rows, columns, np.ones(len(signs), np.float32))
             if not np.array_equal(found, (127 * self.levels * (signs @ signs.T)).astype(np.float32)):
                 return False
-        return True
+        # Vectors of small whole numbers have exact float32 products.
+        vectors = np.random.default_rng(0).integers(-9, 10, (270, 70)).astype(np.float32)
+        exact, cutoffs = vectors @ vectors.T, np.full(len(vectors), 550.0)
+        pairs = Pairs.join(list(self.screen(Operand(vectors, cutoffs), Operand(vectors, cutoffs), 0.5)))
+        found = np.zeros_like(exact)
+        found[pairs.gallery, pairs.probe] = pairs.score
+        return np.array_equal(found, exact * (exact >= cutoffs))
 
     def screen(
         self, rows: Operand, columns: Operand, room: float, low: LowProducts | None = None
@@ -92,35 +101,72 @@ class Int8Kernel(Kernel):
             columns.converted[self.name] = y, pieces
         (x, unsigned), (y, pieces) = rows.converted[self.name], columns.converted[self.name]
 
+        places, values = np.empty((2, _HEIGHT * _WIDTH + 1), np.intp), np.empty(_HEIGHT * _WIDTH, np.float32)
         for down, (across, transposed) in product(slices(len(unsigned), _HEIGHT), pieces):
             products = self.multiply(unsigned[down], transposed, y.scale[across].astype(np.float32))
             # First by one bound for each row, which holds for all the columns of the piece.
             margin = x.lost[down] * y.norm[across].max() + x.norm[down] * y.lost[across].max() + room
+            floors = np.minimum(rows.cutoffs[down], columns.cutoffs[across.start]) - margin
+            ceilings = low.limits(down, across) + margin if low else np.full(len(margin), -np.inf)
+            limits = -rounded_down(-ceilings / x.scale[down]), rounded_down(floors / x.scale[down])
+            count = _compiled(_outside)(products, *limits, places[0], places[1], values)
+
+            # Then by each pair's own bound.
+            row, column = places[0, :count] + down.start, places[1, :count] + across.start
+            rough = values[:count] * x.scale[row]
+            margin = x.lost[row] * y.norm[column] + x.norm[row] * y.lost[column] + room
             if low:
-                low.look(down, across, products, x.scale[down], margin)
-            lowest = np.minimum(rows.cutoffs[down], columns.cutoffs[across.start]) - margin
-            places = np.flatnonzero(products >= rounded_down(lowest / x.scale[down])[:, None])
-            if len(places) < 4 * _MAX_RESCORED * products.size:
-                # Then by each pair's own bound.
-                row = places // products.shape[1]
-                row, column = row + down.start, places - row * products.shape[1] + across.start
-                cutoffs = np.minimum(rows.cutoffs[row], columns.cutoffs[column]) - room
-                margin = x.lost[row] * y.norm[column] + x.norm[row] * y.lost[column]
-                places = np.flatnonzero(products.take(places) * x.scale[row] + margin >= cutoffs)
-            if len(places) < _MAX_RESCORED * products.size:
-                pairs = _rescored(rows.vectors, row[places], columns.vectors, column[places])
-                yield pairs[pairs.score >= cutoffs[places]]
+                low.add(row, column, rough - margin)
+            cutoffs = np.minimum(rows.cutoffs[row], columns.cutoffs[column])
+            left = np.flatnonzero(rough + margin >= cutoffs)
+            if len(left) < _MAX_RESCORED * products.size:
+                pairs = _rescored(rows.vectors, row[left], columns.vectors, column[left])
+                yield pairs[pairs.score >= cutoffs[left] - room]
             else:
                 for pairs in Float32Kernel().screen(rows[down], columns[across], room):
                     yield Pairs(pairs.gallery + down.start, pairs.probe + across.start, pairs.score)
 
 
 def _rescored(left: Floats, rows: Ints, right: Floats, columns: Ints) -> Pairs:
-    products = np.empty((len(rows), 1, 1), np.float32)
-    for part in slices(len(rows), max((1 << 16) // left.shape[1], 1)):
-        first, second = left.take(rows[part], axis=0), right.take(columns[part], axis=0)
-        np.matmul(first[:, None], second[:, :, None], out=products[part])
-    return Pairs(rows, columns, products.ravel())
+    products = np.empty(len(rows), np.float32)
+    _compiled(_dots)(left, rows, right, columns, products)
+    return Pairs(rows, columns, products)
+
+
+@cache
+def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    import numba
+
+    # The bound on a float32 product holds for any order of its sum, and for fused multiply-adds.
+    compiled: Callable[..., Any] = numba.njit(loop, fastmath={"reassoc", "contract"})
+    return compiled
+
+
+def _outside(products: Floats, low: Floats, high: Floats, rows: Ints, columns: Ints, values: Floats) -> int:
+    """List the products that are not between their row's two limits, and return how many there are."""
+    count, marks = 0, np.zeros(_WIDTH, np.uint8)
+    words = marks.view(np.uint64)  # nearly all marks are 0, so they are passed over eight at a time
+    for row in range(products.shape[0]):
+        first, least, most = count, low[row], high[row]
+        for column in range(products.shape[1]):
+            marks[column] = (products[row, column] <= least) | (products[row, column] >= most)
+        for word in range(len(words)):
+            if words[word]:
+                for column in range(8 * word, 8 * word + 8):
+                    columns[count] = column  # an unmarked one is overwritten, which spares a branch
+                    count += int(marks[column] != 0)
+        for place in range(first, count):
+            rows[place], values[place] = row, products[row, columns[place]]
+    return count
+
+
+def _dots(left: Floats, rows: Ints, right: Floats, columns: Ints, products: Floats) -> None:
+    """Multiply each `left[rows[i]]` with `right[columns[i]]`."""
+    for place in range(len(rows)):
+        row, column, total = rows[place], columns[place], np.float32(0)
+        for value in range(left.shape[1]):
+            total += left[row, value] * right[column, value]
+        products[place] = total
 
 
 def _model() -> bytes:

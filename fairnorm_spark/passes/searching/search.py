@@ -10,7 +10,7 @@ import numpy as np
 from fairnorm_spark.methods.normalizer import ROUNDING, Normalizer
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.gallery import GallerySearch, Samples, SearchChunk, Searcher
-from fairnorm_spark.pairs.kernels.choice import KernelSetting
+from fairnorm_spark.pairs.kernels.choice import KernelSetting, setting_for
 from fairnorm_spark.passes.base import Pass, Runner
 from fairnorm_spark.passes.searching.gathering import GatherPass, Probes, decisions, mate_scores
 from fairnorm_spark.stats.arrays import Bools, Floats, Ints, sum_by_code
@@ -141,6 +141,7 @@ def search_gallery(
     group, samples = np.array([(block.group, block.ends[0]) for block in table.blocks]).T
     gallery = Gallery(groups, subjects[:-1], sum_by_code(group, samples, len(groups)), int(subjects[-1]))
 
+    kernel = setting_for(kernel, samples.sum() * sum(count for _, count in batches))
     searching = SearchPass(table, [saved for saved, _ in batches], normalizers, ranks, reject, kernel)
     found = runner.run_by_key(searching, GallerySearch(table, batches, slots)).values()
     searches, kernels = zip(*found, strict=True)
