@@ -12,7 +12,7 @@ from fairnorm_spark.pairs.all_pairs import AllPairs
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.chunks import Pairs
 from fairnorm_spark.pairs.kernels import choice, int8
-from fairnorm_spark.pairs.kernels.base import Operand
+from fairnorm_spark.pairs.kernels.base import LowProducts, Operand
 from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
 from tests.local import LocalRunner
 
@@ -199,6 +199,22 @@ def test_the_compiled_screen_lists_what_numpy_would_and_stays_in_its_arrays(widt
         places, values = np.empty((2, products.size + 1), np.intp), np.empty(products.size, np.float32)
         count = int(loop(products, -high, high, places[0], places[1], values))
         assert np.array_equal(places[:, :count], wanted) and np.array_equal(values[:count], products[wanted])
+
+
+@pytest.mark.parametrize("name", ["float32", "int8"])
+def test_a_product_of_many_pieces_is_screened_at_both_ends(never_dense, name):
+    rng, kernel = np.random.default_rng(0), choice.tested_int8() if name == "int8" else Float32Kernel()
+    left, right = (rng.integers(-99, 100, (count, 6)).astype(np.float32) for count in (1601, 4703))
+    exact = left @ right.T  # whole numbers, so no cut-off at a half is near one
+    rows, columns = (np.sort(rng.integers(20_000, 30_000, count)) + 0.5 for count in exact.shape)
+    low = LowProducts(-rows, -columns)
+    found = Pairs.join(list(kernel.screen(Operand(left, rows), Operand(right, columns), 0.1, low)))
+    limits, order = np.minimum(rows[:, None], columns), np.lexsort((found.probe, found.gallery))
+    assert np.array_equal([found.gallery[order], found.probe[order]], np.nonzero(exact >= limits))
+    assert np.array_equal(found.score, exact[found.gallery, found.probe])
+    lowest, marked = exact <= -limits, np.zeros(exact.shape, bool)
+    marked[tuple(np.hstack(low.found))] = True
+    assert marked[lowest].all() and 1000 < marked.sum() < 2 * lowest.sum()
 
 
 def test_only_auto_is_settled_by_the_size_of_a_job():
