@@ -72,9 +72,10 @@ def neighbour_scores(
     cohort = reference.chunks
     assert reference.top
     known = (subjects, cohort.subjects()) if isinstance(cohort, CohortVectors) else None
-    kernel = setting_for(kernel, sum(block.usable for block in table.blocks) * _size(reference))
-    small = kernel == "auto" and len(vectors) * _size(reference) < _MIN_TIMED_PAIRS
-    return highest_scores(table, vectors, cohort, reference.top, "float32" if small else kernel, known)
+    others = _size(reference)
+    kernel = setting_for(kernel, sum(block.usable for block in table.blocks) * others)
+    kernel = setting_for(kernel, len(vectors) * others, _MIN_TIMED_PAIRS)
+    return highest_scores(table, vectors, cohort, reference.top, kernel, known)
 
 
 def _size(reference: SampleReference) -> int:

@@ -14,9 +14,9 @@ _TRIAL_ROWS = 768
 _MIN_INT8_PAIRS = 5e8
 
 
-def setting_for(setting: KernelSetting, pairs: float) -> KernelSetting:
-    """Settle `auto` at once for a job of few pairs."""
-    return "float32" if setting == "auto" and pairs < _MIN_INT8_PAIRS else setting
+def setting_for(setting: KernelSetting, pairs: float, least: float = _MIN_INT8_PAIRS) -> KernelSetting:
+    """Settle `auto` at once for work of under `least` pairs."""
+    return "float32" if setting == "auto" and pairs < least else setting
 
 
 @cache

@@ -49,9 +49,9 @@ def audit_searches(
         rates = rate_tables(case, measured)
         tables = search_tables(case, found, decided, measured, rates, names)
     warn_of_kernels(job, measured)
-    for text in unsupported_targets([] if like else case.targets, int(decided.non_mated.sum())):
-        journal.warn(text)
-    for text in [] if like else unreached_targets(tables["search_summary"]):
-        journal.warn(text)
+    if not like:
+        unsupported = unsupported_targets(case.targets, int(decided.non_mated.sum()))
+        for text in (*unsupported, *unreached_targets(tables["search_summary"])):
+            journal.warn(text)
     warn_of_figures(rates, measured, journal.warn, case.task)
     return measured, tables
