@@ -1,19 +1,16 @@
 import os
 from contextlib import nullcontext
 
-import numpy as np
 import pytest
 
 from fairnorm_spark.pairs.kernels import choice
-from fairnorm_spark.pairs.kernels.int8 import Int8Kernel
 from fairnorm_spark.spark.session import get_spark
 from tests.in_process import in_this_process
+from tests.kernels import int8_kernel
 
 # Set before any test imports these libraries. Spark's workers and other child processes inherit them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-
-INT8_LEVELS = {"int8": 127, "int8, 7-bit columns": 63}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,30 +49,17 @@ def in_process(request):
         yield
 
 
-@pytest.fixture(params=["float32", *INT8_LEVELS])
+@pytest.fixture(params=["float32", "16-bit sums", "32-bit sums"])
 def kernel_name(request, monkeypatch):
-    """Each kernel's name in turn. In this process the setting `int8` then gives the named form."""
-    if request.param in INT8_LEVELS:
-        kernel = int8_form(INT8_LEVELS[request.param])
-        monkeypatch.setattr(choice, "tested_int8", lambda: kernel)
-    return request.param
+    """The name of each kind of kernel in turn. In this process the setting `int8` then gives that kind."""
+    if request.param == "float32":
+        return "float32"
+    kernel = int8_kernel(request.param)
+    monkeypatch.setattr(choice, "tested_int8", lambda: kernel)
+    return kernel.name
 
 
 @pytest.fixture
 def kernel_setting(kernel_name):
     """The value of the setting `kernel` that gives `kernel_name`."""
-    return "int8" if kernel_name in INT8_LEVELS else "float32"
-
-
-def int8_form(levels):
-    """Return an int8 kernel. Without VNNI the 8-bit product saturates, so NumPy stands in for that step."""
-    kernel = Int8Kernel(levels)
-    rows, columns = np.full((16, 64), 255, np.uint8), np.full((64, 16), levels, np.int8)
-    scales = np.ones(16, np.float32)
-    if levels == 127 and (kernel.multiply(rows, columns, scales) != 64 * 127 * 127).any():
-        kernel.multiply = multiply_exactly
-    return kernel
-
-
-def multiply_exactly(rows, columns, scales):
-    return ((rows - 128.0) @ columns.astype(float)).astype(np.float32) * scales
+    return kernel_name.partition(",")[0]

@@ -1,28 +1,26 @@
 """Each kernel, inside a tile, against the float64 brute force."""
 
 import dataclasses
-import re
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import fairnorm_spark
 from fairnorm_spark.methods.normalizer import NEVER
 from fairnorm_spark.pairs.all_pairs import AllPairs
 from fairnorm_spark.pairs.blocks import Blocks
 from fairnorm_spark.pairs.chunks import Pairs
-from fairnorm_spark.pairs.kernels import choice, int8, onnx_product
+from fairnorm_spark.pairs.kernels import choice, instructions, int8, rounding
 from fairnorm_spark.pairs.kernels.base import LowProducts, Operand, Survivors
 from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
 from fairnorm_spark.pairs.screening import Screen, Vectors
 from fairnorm_spark.stats.similarity import squared_norms
+from tests.kernels import int8_kernel
 from tests.local import LocalRunner
 
 ROWS = 160
-both_int8_forms = pytest.mark.parametrize("kernel_name", ["int8", "int8, 7-bit columns"], indirect=True)
+both_int8_forms = pytest.mark.parametrize("kernel_name", ["16-bit sums", "32-bit sums"], indirect=True)
 
 
 def near_duplicates(rng, length):
@@ -54,7 +52,7 @@ SHAPES = {
 @pytest.fixture
 def never_dense(monkeypatch):
     """These tables are so small that the int8 kernel would otherwise hand them to float32."""
-    monkeypatch.setattr(int8, "_MAX_RESCORED", 2.0)
+    monkeypatch.setattr(int8, "_MAX_RESCORED", 1.0)
 
 
 def faults(tmp_path, vectors, similarity, kernel):
@@ -100,19 +98,12 @@ def test_no_pair_that_reaches_a_cut_off_is_missed(tmp_path, never_dense, shape, 
 
 
 @both_int8_forms
-def test_each_form_passes_its_self_test(kernel_name):
-    kernel = choice.tested_int8()
-    assert kernel.name == kernel_name and kernel.passes_self_test()
-
-
-@both_int8_forms
 def test_the_check_fails_if_the_int8_margin_is_a_little_too_small(never_dense, monkeypatch, kernel_name):
-    kernel, rounded = choice.tested_int8(), int8.Rounded.of
-    # Each side is made to lose the most at the number of levels to which it is rounded.
-    rows, columns = (
-        lost_along_each_other(np.random.default_rng(0), 512, levels)[:80].astype(np.float32)
-        for levels in (127, kernel.levels)
-    )
+    kernel, rounded = choice.tested_int8(), rounding.Rounded.of
+    # No lane is long, so the vectors are rounded to all the levels, at which they are made to lose the most.
+    rows = columns = lost_along_each_other(np.random.default_rng(0), 512, kernel.instructions.levels)[
+        :80
+    ].astype(np.float32)
     cutoffs = np.full(80, np.median(rows.astype(float) @ columns.T.astype(float)))
 
     def survivors(kernel):
@@ -121,16 +112,18 @@ def test_the_check_fails_if_the_int8_margin_is_a_little_too_small(never_dense, m
     wanted = survivors(Float32Kernel())
     assert abs(survivors(kernel) - wanted) < 10  # those within the rounding of float32
     monkeypatch.setattr(
-        int8.Rounded, "of", lambda *given: dataclasses.replace(r := rounded(*given), lost=0.4 * r.lost)
+        rounding.Rounded, "of", lambda *given: dataclasses.replace(r := rounded(*given), lost=0.4 * r.lost)
     )
     assert survivors(kernel) < wanted / 2
 
 
 def test_the_check_fails_without_a_margin(tmp_path, monkeypatch, never_dense, kernel_setting):
-    rounded = int8.Rounded.of
+    rounded = rounding.Rounded.of
     if kernel_setting == "int8":
         monkeypatch.setattr(
-            int8.Rounded, "of", lambda *given: dataclasses.replace(r := rounded(*given), lost=r.lost / 100)
+            rounding.Rounded,
+            "of",
+            lambda *given: dataclasses.replace(r := rounded(*given), lost=r.lost / 100),
         )
     else:
         monkeypatch.setattr(Blocks, "product_error", lambda *_: 1e-12)
@@ -139,21 +132,29 @@ def test_the_check_fails_without_a_margin(tmp_path, monkeypatch, never_dense, ke
 
 @both_int8_forms
 def test_int8_rescores_few_pairs_even_in_a_narrow_cone(tmp_path, monkeypatch, kernel_name):
-    rescored, real = [], int8._rescored
-    monkeypatch.setattr(int8, "_rescored", lambda *given: rescored.append(len(given[1])) or real(*given))
-    monkeypatch.setattr(Float32Kernel, "screen", lambda *_: pytest.fail("the int8 screen gave up"))
+    rescored, real = [], int8.Int8Kernel.marked
+
+    def counted(*given):
+        for piece in real(*given):
+            rescored.append(len(piece[-1]))
+            yield piece
+
+    monkeypatch.setattr(int8.Int8Kernel, "marked", counted)
+    monkeypatch.setattr(Float32Kernel, "screen_piece", lambda *_: pytest.fail("the int8 screen gave up"))
     vectors, ids = 1 + 0.3 * np.random.default_rng(0).normal(size=(500, 128)), np.arange(500).astype(str)
     samples = pd.DataFrame({"sample_id": ids, "subject_id": ids, "group": "a", "embedding": list(vectors)})
     tile = LocalRunner(tmp_path).all_pairs(samples, "cosine", 500, kernel="int8").chunk(0)
     floors = np.full(500, np.quantile(tile.sample(np.ones((2, 2)), None)[0].score, 0.999))
     assert sum(map(len, tile.impostors(floors, floors))) >= 124
-    assert sum(rescored) < 0.01 * 500**2
+    assert 124 <= sum(rescored) < 0.01 * 500**2
 
 
 @both_int8_forms
 def test_where_most_pairs_survive_float32_does_the_piece(tmp_path, monkeypatch, kernel_name):
-    monkeypatch.setattr(int8, "_rescored", lambda *_: pytest.fail("a dense piece was rescored pair by pair"))
+    pieces, real = [], Float32Kernel.screen_piece
+    monkeypatch.setattr(Float32Kernel, "screen_piece", lambda *given: pieces.append(1) or real(*given))
     assert faults(tmp_path, SHAPES["normal"](np.random.default_rng(0), 67), "dot", "int8") == 0
+    assert pieces
 
 
 @pytest.fixture
@@ -164,96 +165,73 @@ def chosen():
     choice.tested_int8.cache_clear()
 
 
-def test_a_processor_that_saturates_gets_seven_bits(chosen, monkeypatch):
-    def without_vnni(self, rows, columns, scales):
-        products = rows.astype(int)[:, :, None] * columns
-        sums = np.clip(products[:, ::2] + products[:, 1::2], -(2**15), 2**15 - 1).sum(axis=1)
-        return ((sums - 128 * columns.sum(axis=0, dtype=int)) * scales).astype(np.float32)
-
-    monkeypatch.setattr(int8.Int8Kernel, "multiply", without_vnni)
-    assert chosen("int8") == "int8, 7-bit columns"
+def offer(monkeypatch, *kernels):
+    """Make the processor seem to have these kernels' instructions."""
+    monkeypatch.setattr(
+        choice, "usable_instruction_sets", lambda: [kernel.instructions for kernel in kernels]
+    )
 
 
-def test_a_kernel_that_fails_its_self_test_is_never_used(chosen, monkeypatch):
-    real = int8.Int8Kernel.multiply
-    monkeypatch.setattr(int8.Int8Kernel, "multiply", lambda *given: real(*given) + 1)
+@pytest.mark.parametrize("fault", ["a sum", "a rescored product", "the lane bound"])
+def test_a_kernel_that_fails_its_self_test_is_never_used(chosen, monkeypatch, fault):
+    kernel = int8_kernel("16-bit sums")
+    offer(monkeypatch, kernel)
+
+    def spoiled(rows, columns, starts, listed):
+        count = kernel._screen_piece(rows, columns, starts + 5000 * (fault == "a sum"), listed)
+        listed[-1][:1] -= fault == "a rescored product"
+        return count
+
+    monkeypatch.setattr(int8, "piece_screener", lambda _: spoiled)
+    if fault == "the lane bound":
+        monkeypatch.setattr(rounding, "MAX_LANE_NORM", np.inf)
     assert chosen("int8") == chosen("auto") == "float32, as int8 failed its self-test"
 
 
-@pytest.mark.parametrize("loop", ["_outside", "_dots"])
-def test_a_compiled_loop_that_is_wrong_is_never_used(chosen, monkeypatch, loop):
-    real, broken = int8._compiled, getattr(int8, loop)
-
-    def spoiled(*given):
-        count = real(broken)(*given)
-        given[-1][:1] -= 1e6  # the first product that either loop gives
-        return count
-
-    monkeypatch.setattr(int8, "_compiled", lambda wanted: spoiled if wanted is broken else real(wanted))
-    assert chosen("int8") == "float32, as int8 failed its self-test"
+def test_the_next_instruction_set_serves_if_one_fails(chosen, monkeypatch):
+    failing, working = int8_kernel("16-bit sums"), int8_kernel("32-bit sums")
+    offer(monkeypatch, failing, working)
+    assert chosen("int8") == failing.name
+    choice.tested_int8.cache_clear()
+    monkeypatch.setattr(rounding, "MAX_LANE_NORM", np.inf)
+    assert chosen("int8") == working.name
 
 
-@pytest.mark.parametrize("library", ["onnxruntime", "numba"])
-def test_without_a_library_float32_serves_and_says_so(chosen, monkeypatch, library):
-    monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.setattr(int8, "_compiled", int8._compiled.__wrapped__)
-    assert chosen("auto") == f"float32, as {library} is not installed" and chosen("float32") == "float32"
+@pytest.mark.parametrize(
+    ("of_processor", "of_numba", "expected"),
+    [
+        ("avx2 avx512bw avx512vnni", "+avx2,+avx512bw,+avx512vnni", ["AVX-512 VNNI", "AVX-512", "AVX2"]),
+        ("avx2 avx512bw avx512vnni", "+avx2,-avx512bw", ["AVX2"]),
+        ("avx2", "+avx2,+avx512vnni,+avxvnni", ["AVX2"]),
+        ("avx2 avxvnni", "", []),
+    ],
+)
+def test_no_instruction_is_used_that_the_processor_or_numba_lacks(
+    monkeypatch, of_processor, of_numba, expected
+):
+    features = {each.feature: each.feature in of_processor.split() for each in instructions.INSTRUCTION_SETS}
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", lambda: features)
+    monkeypatch.setattr("numba.core.codegen.CPUCodegen.magic_tuple", lambda _: ("", "", of_numba))
+    assert [each.name for each in instructions.usable_instruction_sets()] == expected
 
 
-STAND_IN_FOR_ONNXRUNTIME = """
-import os
-from unittest.mock import Mock
-
-variable_at_import = os.environ.get("ORT_DISABLE_TELEMETRY")
-library = Mock()
-disable_telemetry_events = library.disable_telemetry_events
-SessionOptions = library.SessionOptions
-InferenceSession = library.InferenceSession
-"""
+def test_without_instructions_float32_serves_and_says_so(chosen, monkeypatch):
+    offer(monkeypatch)
+    assert chosen("int8") == "float32, as this processor has no instructions for int8"
 
 
-@pytest.mark.parametrize("variable", [None, "0"])
-def test_telemetry_is_off_before_onnxruntime_is_imported(tmp_path, monkeypatch, variable):
-    """A stand-in takes the library's place, so that nothing could be sent even if this test failed."""
-    (tmp_path / "onnxruntime.py").write_text(STAND_IN_FOR_ONNXRUNTIME)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)  # so that the stand-in is removed afterwards
-    del sys.modules["onnxruntime"]
-    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    if variable is not None:
-        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", variable)
-
-    int8.Int8Kernel(63)
-
-    stand_in = sys.modules["onnxruntime"]
-    assert stand_in.variable_at_import == "1"
-    calls = [name for name, _, _ in stand_in.library.mock_calls]
-    assert calls == ["disable_telemetry_events", "SessionOptions", "InferenceSession"]
-
-
-def test_no_other_module_imports_onnxruntime():
-    package = Path(fairnorm_spark.__file__).parent
-    an_import = re.compile(r"^\s*(import|from) onnxruntime", re.MULTILINE)
-    importers = [file for file in package.rglob("*.py") for _ in an_import.finditer(file.read_text("utf-8"))]
-    assert importers == [Path(onnx_product.__file__)]
-
-
-@pytest.mark.parametrize("width", [1, 7, 8, 9, 255, 256])
-@pytest.mark.parametrize("limit", [0.0, 2.0, np.inf])
-def test_the_compiled_screen_lists_what_numpy_would_and_stays_in_its_arrays(width, limit):
-    products = np.random.default_rng(width).normal(size=(5, width)).astype(np.float32)
-    high = (limit * np.arange(1, 6) / 3).astype(np.float32)
-    wanted = np.nonzero((products <= -high[:, None]) | (products >= high[:, None]))
-    for loop in (int8._outside, int8._compiled(int8._outside)):  # plain Python checks every index
-        places, values = np.empty((2, products.size + 1), np.intp), np.empty(products.size, np.float32)
-        count = int(loop(products, -high, high, places[0], places[1], values))
-        assert np.array_equal(places[:, :count], wanted) and np.array_equal(values[:count], products[wanted])
+def test_without_numba_float32_serves_and_says_so(chosen, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    for module in ("int8", "loops"):
+        monkeypatch.delitem(sys.modules, f"fairnorm_spark.pairs.kernels.{module}")
+    assert chosen("auto") == "float32, as numba is not installed" and chosen("float32") == "float32"
 
 
 def test_a_product_of_many_pieces_is_screened_at_both_ends(never_dense, kernel_setting):
     rng = np.random.default_rng(0)
     kernel = choice.tested_int8() if kernel_setting == "int8" else Float32Kernel()
-    left, right = (rng.integers(-99, 100, (count, 6)).astype(np.float32) for count in (1601, 4703))
+    left, right = (rng.integers(-99, 100, (count, 6)).astype(np.float32) for count in (4401, 4703))
     exact = left @ right.T  # whole numbers, so no cut-off at a half is near one
     rows, columns = (np.sort(rng.integers(20_000, 30_000, count)) + 0.5 for count in exact.shape)
     low = LowProducts(-rows, -columns)
@@ -308,6 +286,7 @@ def test_only_auto_is_settled_by_the_size_of_a_job():
 
 @pytest.mark.parametrize("faster", ["int8", "float32"])
 def test_auto_takes_the_faster_kernel_and_a_setting_overrides_it(chosen, monkeypatch, faster):
+    offer(monkeypatch, int8_kernel("16-bit sums"))
     monkeypatch.setattr(choice, "_seconds", lambda kernel, *_: 1 if kernel.name.startswith(faster) else 2)
     assert chosen("auto").startswith(faster) and chosen("int8").startswith("int8")
 

@@ -30,16 +30,16 @@ def in_blocks(values):
 @pytest.mark.parametrize(
     ("similarity", "kernel_name", "top"),
     [
-        ("cosine", "int8", 10),
-        ("cosine", "int8, 7-bit columns", 10),
+        ("cosine", "32-bit sums", 10),
+        ("cosine", "16-bit sums", 10),
         ("dot", "float32", 1),
-        ("euclidean", "int8", 40),
-        ("euclidean", "int8, 7-bit columns", 40),
+        ("euclidean", "32-bit sums", 40),
+        ("euclidean", "16-bit sums", 40),
     ],
     indirect=["kernel_name"],
 )
 def test_the_highest_scores_are_exact(tmp_path, monkeypatch, shape, similarity, kernel_setting, top):
-    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 1.0)
     samples, table, vectors = packed(tmp_path, shape, similarity)
     blocks = in_blocks(vectors)
     scores = reference.scores_of(samples, samples, similarity)

@@ -27,7 +27,7 @@ def with_codes(samples):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 1.0)
     monkeypatch.setattr("fairnorm_spark.pipeline.explaining._SUBJECTS_PER_KEY", 25)
     runner = LocalRunner(tmp_path)
 

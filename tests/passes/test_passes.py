@@ -33,7 +33,7 @@ def runner(tmp_path):
 
 @pytest.fixture(params=["float32 tiles", "int8 tiles", "listed pairs", "scores"])
 def source(request, runner, monkeypatch):
-    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 1.0)
     for module in (listed, scores):
         monkeypatch.setattr(module, "SHARD_PAIRS", 1000)
     if request.param.endswith("tiles"):
@@ -179,7 +179,7 @@ def test_a_large_cohort_is_bounded_and_keeps_every_genuine_pair(runner):
 @pytest.mark.parametrize("kernel", ["float32", "int8"])
 @pytest.mark.parametrize(("similarity", "roles"), [("cosine", False), ("dot", True)])
 def test_per_sample_methods_from_the_cohorts_moments(runner, monkeypatch, kernel, similarity, roles):
-    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 2.0)
+    monkeypatch.setattr("fairnorm_spark.pairs.kernels.int8._MAX_RESCORED", 1.0)
     test, cohort = people(4, roles=roles), people(5, prefix="c", roles=roles)
     source, table = runner.all_pairs(test, similarity, kernel=kernel), runner.pack(cohort, similarity)[0]
     moments = runner.run_by_key(MomentPass(table, False, runner.folder("moments")), table)

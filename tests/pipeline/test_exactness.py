@@ -9,6 +9,7 @@ from sklearn.cluster import KMeans
 
 from fairnorm_spark import audit
 from fairnorm_spark.methods.registry import PAPER_METHODS
+from fairnorm_spark.pairs.kernels.instructions import usable_instruction_sets
 from fairnorm_spark.pairs.shards import Shards
 from fairnorm_spark.results.tables import rates
 from fairnorm_spark.spark import sources
@@ -63,7 +64,10 @@ def test_all_against_all(evidence, roles, cross_group, similarity, duplicates, b
     assert_matches(result, pairs, test, cohort, top=20, **options)
     assert_evidence(evidence[0], pairs, SETTINGS["fmr"])
     ((kernel, screened),) = result.manifest["cases"][0]["kernels"].items()
-    assert kernel.startswith("int8" if roles else "float32") and screened == (~pairs.genuine).sum()
+    assert (
+        kernel.startswith("int8" if roles and usable_instruction_sets() else "float32")
+        and screened == (~pairs.genuine).sum()
+    )
     curve, own = (
         result.tables["det"].query("method == 'baseline' and group == 'b' and exact"),
         pairs.query("gallery_group == probe_group == 'b'"),

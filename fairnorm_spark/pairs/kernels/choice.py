@@ -6,7 +6,7 @@ from typing import Literal
 
 from fairnorm_spark.pairs.kernels.base import Kernel, Operand
 from fairnorm_spark.pairs.kernels.float32 import Float32Kernel
-from fairnorm_spark.pairs.kernels.int8 import LEVELS_7_BITS, LEVELS_8_BITS, Int8Kernel
+from fairnorm_spark.pairs.kernels.instructions import usable_instruction_sets
 
 KernelSetting = Literal["auto", "int8", "float32"]
 _TRIAL_ROWS = 768
@@ -36,18 +36,20 @@ def setting_for(setting: KernelSetting, pairs: float, least: float = _MIN_INT8_P
 
 
 @cache
-def tested_int8() -> Int8Kernel | str:
-    """Return the int8 kernel with the most bits that passes its self-test, or why there is none."""
+def tested_int8() -> Kernel | str:
+    """Return this processor's fastest int8 kernel that passes its self-test, or why there is none."""
     try:
-        for levels in (LEVELS_8_BITS, LEVELS_7_BITS):
-            kernel = Int8Kernel(levels)
-            if kernel.passes_self_test():
-                return kernel
-    except ModuleNotFoundError as error:
-        return f"{error.name} is not installed"
-    except Exception as error:  # onnxruntime's errors have no base class of their own
+        from fairnorm_spark.pairs.kernels.int8 import Int8Kernel  # these import Numba, which is optional
+        from fairnorm_spark.pairs.kernels.self_test import passes_self_test
+
+        usable = usable_instruction_sets()
+        if not usable:
+            return "this processor has no instructions for int8"
+        return next(filter(passes_self_test, map(Int8Kernel, usable)), "int8 failed its self-test")
+    except ModuleNotFoundError:
+        return "numba is not installed"
+    except Exception as error:  # such as a Numba that does not match the installed NumPy
         return f"int8 failed: {error}"
-    return "int8 failed its self-test"
 
 
 def choose_kernel(setting: KernelSetting, rows: Operand, columns: Operand) -> tuple[Kernel, str]:

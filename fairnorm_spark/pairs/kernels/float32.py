@@ -22,9 +22,27 @@ class Float32Kernel(Kernel):
     def screen(
         self, rows: Operand, columns: Operand, error: float, low: LowProducts | None = None
     ) -> Iterator[Survivors]:
+        for row_span, column_span in itertools.product(
+            slices(len(rows.cutoffs), _PIECE_ROWS), slices(len(columns.cutoffs), _PIECE_COLUMNS)
+        ):
+            yield from self.screen_piece(rows, row_span, columns, column_span, error, low)
+
+    def screen_piece(
+        self,
+        rows: Operand,
+        row_piece: slice,
+        columns: Operand,
+        column_span: slice,
+        error: float,
+        low: LowProducts | None,
+    ) -> Iterator[Survivors]:
+        """Screen some of the rows against some of the columns, by one matrix product."""
         row_cutoffs = rounded_down(rows.cutoffs - error)
         column_cutoffs = rounded_down(columns.cutoffs - error)
-        for row_span, column_span, products in _strips(rows.vectors, columns.vectors):
+        piece = rows.vectors[row_piece] @ columns.vectors[column_span].T
+        for strip in slices(len(piece), _STRIP_VALUES // piece.shape[1]):
+            products = piece[strip]
+            row_span = slice(row_piece.start + strip.start, row_piece.start + strip.stop)
             if low is not None:
                 _add_lowest(low, row_span, column_span, products, error)
             # One comparison with the lowest cut-off is several times faster than two with vectors.
@@ -38,17 +56,6 @@ class Float32Kernel(Kernel):
             yield pairs.where(
                 pairs.product >= np.minimum(row_cutoffs[pairs.row], column_cutoffs[pairs.column])
             )
-
-
-def _strips(rows: Floats, columns: Floats) -> Iterator[tuple[slice, slice, Floats]]:
-    """Yield the matrix of products in strips of a few rows, each as its rows, its columns and its values."""
-    buffer = np.empty(min(len(rows), _PIECE_ROWS) * min(len(columns), _PIECE_COLUMNS), np.float32)
-    pieces = itertools.product(slices(len(rows), _PIECE_ROWS), slices(len(columns), _PIECE_COLUMNS))
-    for row_span, column_span in pieces:
-        left, right = rows[row_span], columns[column_span]
-        piece = np.matmul(left, right.T, out=buffer[: len(left) * len(right)].reshape(len(left), -1))
-        for strip in slices(len(left), _STRIP_VALUES // len(right)):
-            yield slice(row_span.start + strip.start, row_span.start + strip.stop), column_span, piece[strip]
 
 
 def _add_lowest(

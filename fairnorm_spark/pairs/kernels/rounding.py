@@ -1,0 +1,129 @@
+"""Round vectors to bytes, with a bound on what that loses, and lay the bytes out for the int8 kernel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fairnorm_spark.pairs.kernels.instructions import RUN_STEPS, STEP, STEPS_PER_TURN, InstructionSet
+from fairnorm_spark.stats.arrays import Floats, Ints, slices
+from fairnorm_spark.stats.similarity import row_dots
+
+_RUN = RUN_STEPS * STEP
+# A run of 64 values has two lanes, each with its own 16-bit sum: the first two values of every step, and the
+# last two. This matrix adds up a run's values by lane.
+_BY_LANE = np.tile(np.array([[1, 0], [1, 0], [0, 1], [0, 1]], np.float32), (RUN_STEPS, 1))
+# Rounding lengthens a lane's 32 values by at most √32 / 2, so to under 181, and 181² is under 2¹⁵.
+MAX_LANE_NORM = 178.0
+_VECTORS_AT_A_TIME = 96  # so that they stay in the cache
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """Vectors rounded to `values × scale`, with the two bounds that the screen needs for each."""
+
+    values: Ints  # filled up with zeros to a whole number of runs
+    scale: Floats
+    norm: Floats  # at least the norm of the vector, and of the rounded one
+    lost: Floats  # at least the norm of their difference
+    lane_sums: Ints  # the sums of the values, by [vector, run, lane]
+
+    @classmethod
+    def of(cls, vectors: Floats, instructions: InstructionSet) -> Rounded:
+        """Scale each vector as far as these instructions can multiply it exactly, and round it."""
+        count, length = vectors.shape
+        runs = math.ceil(length / _RUN)
+        values = np.empty((count, runs * _RUN), np.int8)
+        lane_sums = np.empty((count, runs, 2), np.int32)
+        scale, squared_norm, squared_loss = np.empty((3, count))
+        buffer = np.zeros((_VECTORS_AT_A_TIME, runs * _RUN), np.float32)
+        for part in slices(count, _VECTORS_AT_A_TIME):
+            scaled = buffer[: part.stop - part.start]
+            scaled[:, :length] = vectors[part]
+            step_size = _step_sizes(scaled, instructions)
+            scaled /= step_size[:, None]
+            whole = np.rint(scaled)
+            scale[part] = step_size
+            values[part] = whole
+            lane_sums[part] = _lane_sums(whole)
+            squared_norm[part] = row_dots(scaled, scaled)
+            scaled -= whole
+            squared_loss[part] = row_dots(scaled, scaled)
+        # These sums, and the kernel's estimate and margin, are themselves rounded to float32.
+        norm = 1.001 * np.sqrt(squared_norm) * scale
+        lost = 1.001 * np.sqrt(squared_loss) * scale + 2.0**-20 * norm
+        return cls(values=values, scale=scale, norm=norm + lost, lost=lost, lane_sums=lane_sums)
+
+
+def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
+    """Return each vector's smallest step that keeps its values within the levels, and its lanes short."""
+    magnitudes = np.abs(vectors)
+    largest = np.maximum(magnitudes.max(axis=1), np.float32(1e-30))
+    step_size: Floats = largest / np.float32(instructions.levels)
+    if not instructions.widen:
+        return step_size
+    magnitudes /= largest[:, None]  # so that their squares neither overflow nor vanish
+    magnitudes *= magnitudes
+    longest_lane = largest * np.sqrt(_lane_sums(magnitudes).max(axis=(1, 2)))
+    return np.maximum(step_size, longest_lane / np.float32(MAX_LANE_NORM), out=step_size)
+
+
+def _lane_sums(vectors: Floats) -> Floats:
+    """Add up each vector's values, by [vector, run, lane]."""
+    return (vectors.reshape(-1, _RUN) @ _BY_LANE).reshape(len(vectors), -1, 2)
+
+
+def in_patches(items: NDArray[Any], width: int) -> NDArray[Any]:
+    """Rearrange `[vector, item]` as `[patch, item, vector]`. Zeros fill the last patch up to `width`."""
+    if spare := -len(items) % width:
+        items = np.concatenate([items, np.zeros((spare, items.shape[1]), items.dtype)])
+    patches = items.reshape(-1, width, items.shape[1]).transpose(0, 2, 1)
+    # Arrow, unlike NumPy, starts an array on a cache line, so that no register is loaded from two.
+    packed = np.frombuffer(pa.allocate_buffer(items.nbytes), items.dtype).reshape(patches.shape)
+    packed[:] = patches
+    return packed
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Rounded vectors in the order in which the kernel reads them, as its rows or as its columns."""
+
+    steps: Ints  # each step's four bytes as one int32, by [patch, step, vector]
+    starts: Ints  # for columns: what their sums start from, by [patch, run, vector]
+    scale: Floats  # this and the next two are those of `Rounded`
+    norm: Floats
+    lost: Floats
+
+    @classmethod
+    def of(cls, vectors: Floats, instructions: InstructionSet, *, as_columns: bool) -> Packed:
+        rounded = Rounded.of(vectors, instructions)
+        if as_columns:
+            values, width = rounded.values.view(np.uint8), instructions.patch_columns
+        else:
+            values = rounded.values.view(np.uint8) + np.uint8(instructions.offset)
+            width = instructions.patch_rows
+        turns = math.ceil(vectors.shape[1] / (STEP * STEPS_PER_TURN))
+        steps = values.view(np.int32)[:, : turns * STEPS_PER_TURN]
+        return cls(
+            steps=in_patches(steps, width),
+            starts=in_patches(_starting_sums(rounded, instructions), width),
+            scale=rounded.scale,
+            norm=rounded.norm,
+            lost=rounded.lost,
+        )
+
+
+def _starting_sums(columns: Rounded, instructions: InstructionSet) -> Ints:
+    """Return, by [column, run], minus what the rows' offset adds to a sum, so that the two cancel.
+
+    An int32 holds the two 16-bit lanes of a run. Where sums have 32 bits, the whole vector is one run.
+    """
+    starts = -instructions.offset * columns.lane_sums
+    if instructions.widen:
+        return starts.astype(np.int16).view(np.int32)[:, :, 0]  # these wrap around, as the lanes do
+    return np.asarray(starts.sum(axis=(1, 2)), np.int32)[:, None]
