@@ -187,7 +187,7 @@ class PairChunk(ABC):
 
     def cells(self, pairs: Pairs, across: int) -> Ints:
         """Return each pair's group, or `across` for a pair across groups."""
-        gallery, probe = self.sides.group[pairs.gallery], self.sides.group[pairs.probe]
+        gallery, probe = self.sides.group.take(pairs.gallery), self.sides.group.take(pairs.probe)
         return np.where(gallery == probe, gallery, across)
 
     def decisions(self, normalizer: Normalizer, pairs: Pairs, *, exact: bool = True) -> Floats:

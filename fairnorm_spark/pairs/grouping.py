@@ -50,7 +50,9 @@ class Described:
             missing = pa.array([is_missing(text) for text in labels.values.to_pylist()], pa.bool_())
             once = pc.if_else(missing, None, labels.values).dictionary_encode(null_encoding="encode")
             texts = once.dictionary.to_pylist()
-            combined = once.indices.to_numpy().astype(np.int64)[labels.codes]
+            combined = labels.codes
+            if len(texts) < len(labels.values):
+                combined = once.indices.to_numpy().astype(np.int64).take(combined)
             combined = codes * len(texts) + combined if len(found) > 1 else combined
             used, codes = distinct(combined, len(found) * len(texts))
             if len(used) > MAX_SPELLINGS:

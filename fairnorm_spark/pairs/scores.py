@@ -21,7 +21,7 @@ from fairnorm_spark.pairs.grouping import Described, group_hashes
 from fairnorm_spark.pairs.shards import SHARD_PAIRS, Content, Shard, SortedScores
 from fairnorm_spark.pairs.tally import GIVEN, NO_GROUP, SUMMARY, ReadSummary, counts_of, tally
 from fairnorm_spark.pairs.texts import Fingerprint, Texts, mix
-from fairnorm_spark.stats.arrays import Bools, Floats, Ints, positions_by_code, slices
+from fairnorm_spark.stats.arrays import Bools, Floats, Ints, order_of_hashes, positions_by_code, slices
 from fairnorm_spark.stats.piles import Pile, piled_values
 from fairnorm_spark.stats.sums import ByKey, total
 from fairnorm_spark.storage.files import Location
@@ -183,11 +183,10 @@ class GivenScores:
 
     def _content_with_subjects(self, rows: Encoded, groups: int) -> Content:
         rest = rows["gallery_group"].astype(np.int64) * groups + rows["probe_group"] + rows.get("pair", 0)
-        rest += rows["period"].astype(np.int64) << 32 if "period" in rows else 0
+        if "period" in rows:
+            rest += rows["period"].astype(np.int64) << 32
         keys = mix(rows["score"].view(np.int64), rows["gallery"], rows["probe"], rest)
-        order = np.argsort(keys)
-        keys = keys.take(order)
-        copies = order[1:][keys[1:] == keys[:-1]]
+        order, copies = order_of_hashes(keys)
         if "pair" not in rows:
             # With no sample ids, two pairs of the same people may tie by chance, but hardly on many digits.
             copies = copies[_has_many_digits(rows["score"][copies])]
@@ -228,9 +227,11 @@ class GivenScores:
             samples, subject, group = _one_sample_per_person(subject, group, groups)
         gallery, probe = np.split(samples.astype(np.int32), 2)
         pairs = Pairs(gallery, probe, rows["score"])
+        is_usable = pairs.score > FAILED
 
         def by_class(places: Ints) -> tuple[Ints, Ints]:
-            genuine, usable = rows["genuine"].take(places), (pairs.score > FAILED).take(places)
+            genuine = rows["genuine"].take(places)
+            usable = True if is_usable.all() else is_usable.take(places)
             return places[~genuine & usable], places[genuine & (usable | self.reject)]
 
         (impostors, genuines), (copied_impostors, copied_genuines) = by_class(order), by_class(copies)

@@ -174,7 +174,7 @@ class ShardChunk(PairChunk):
     def sample(self, rates: Floats, rng: np.random.Generator) -> tuple[Pairs, Pairs]:
         def draw(pairs: Pairs, rate: Floats) -> Pairs:
             chance = rng.random(len(pairs))
-            places = np.flatnonzero((chance < rate[:-1].max()) | (chance < rate[-1]))
+            places = np.flatnonzero(chance < rate.max())
             pairs = pairs[places]
             return pairs[(chance[places] < rate[self.cells(pairs, len(rate) - 1)]) & (pairs.score > FAILED)]
 

@@ -14,9 +14,10 @@ from xxhash import xxh64_intdigest
 
 from fairnorm_spark.errors import InputError, examples
 from fairnorm_spark.labels import ROUNDED_ID, ROUNDED_ID_ADVICE, SPACES, WHOLE_NUMBER
-from fairnorm_spark.stats.arrays import Bools, Ints
+from fairnorm_spark.stats.arrays import Bools, Ints, distinct, slices
 
 _SPARK_SEED = 42
+_MIXED_ROWS = 1 << 14  # at a time, so that they stay in the cache
 Spelling = tuple[str | None, ...]  # a sample's labels, one for each attribute
 
 
@@ -32,7 +33,10 @@ class Texts:
         """Read columns of text, integers or booleans, one after the other."""
         chunks = [chunk for name in columns for chunk in rows[name].chunks]
         if len({chunk.type for chunk in chunks}) == 1 and not pa.types.is_dictionary(chunks[0].type):
-            coded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
+            column = pa.chunked_array(chunks)
+            if numbered := cls._of_close_integers(column):
+                return numbered
+            coded = column.dictionary_encode().combine_chunks()
         else:
             coded = pa.chunked_array(map(as_categories, chunks)).unify_dictionaries().combine_chunks()
         values = coded.dictionary.cast(pa.string())
@@ -42,6 +46,19 @@ class Texts:
         if codes.null_count:
             codes, values = codes.fill_null(len(values)), pa.concat_arrays([values, pa.nulls(1, pa.string())])
         return cls(codes.to_numpy(), values)
+
+    @classmethod
+    def _of_close_integers(cls, column: pa.ChunkedArray) -> Texts | None:
+        """Read integers that lie close together, as ids often do, with no hash table. Else return None."""
+        if not pa.types.is_signed_integer(column.type) or column.null_count or not len(column):
+            return None
+        lowest, highest = pc.min_max(column).as_py().values()
+        if highest - lowest >= len(column):
+            return None
+        offsets = np.concatenate([chunk.to_numpy() for chunk in column.chunks], dtype=np.int64)
+        offsets -= lowest
+        used, codes = distinct(offsets, highest - lowest + 1)
+        return cls(codes, pa.array(used + lowest).cast(pa.string()))
 
     @cached_property
     def value_hashes(self) -> Ints:
@@ -89,10 +106,12 @@ def spelling_hashes(found: Sequence[Spelling]) -> Ints:
 def mix(*columns: Ints) -> Ints:
     """Combine columns of 64-bit integers into one hash for each row, which depends on their order."""
     mixed = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        mixed += column.view(np.uint64)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
-        mixed ^= mixed >> np.uint64(32)
+    for span in slices(len(mixed), _MIXED_ROWS):
+        part = mixed[span]
+        for column in columns:
+            part += column[span].view(np.uint64)
+            part *= np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
+            part ^= part >> np.uint64(32)
     return mixed.view(np.int64)
 
 

@@ -57,6 +57,7 @@ class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
         self._with_curves = curves
         self._groups = source.groups
         self._sizes = source.sizes()
+        self._sizes_are_exact = not source.computed
         # The chance that a pair is drawn, by [genuine, cell]: even, but higher in a group with few pairs.
         counts = np.maximum([self._sizes.impostors, self._sizes.genuines], 1)
         even = size / counts.sum(axis=1, keepdims=True)
@@ -72,6 +73,9 @@ class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
 
     def scan(self, chunk: PairChunk) -> ByKey[int, Drawn]:
         rates = self.rates * [[self._factors[chunk.number]], [1]]
+        if self._sizes_are_exact:
+            # An empty cell has a rate of 1, for which a shard would look at every pair.
+            rates *= np.array([self._sizes.impostors, self._sizes.genuines]) > 0
         cells = self._groups + 1
         impostors, genuines = chunk.sample(rates, np.random.default_rng([self._seed, chunk.number]))
         pairs = Pairs.join([impostors, genuines])

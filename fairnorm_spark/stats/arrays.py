@@ -40,6 +40,8 @@ def distinct(codes: Ints, limit: int) -> tuple[Ints, Ints]:
         return np.unique(codes, return_inverse=True)
     used = np.zeros(limit, bool)
     used[codes] = True
+    if used.all():
+        return np.arange(limit), codes
     return np.flatnonzero(used), (np.cumsum(used) - 1).take(codes)
 
 
@@ -50,9 +52,30 @@ def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
     lowest = codes.min()
     # NumPy sorts 16-bit integers by radix, many times faster than wider ones.
     is_narrow = int(codes.max()) - int(lowest) < 1 << 16
-    order = np.argsort((codes - lowest).astype(np.uint16) if is_narrow else codes, kind="stable")
-    for positions in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+    keys = (codes - lowest).astype(np.uint16) if is_narrow else codes
+    order = np.argsort(keys, kind="stable")
+    keys = keys.take(order)
+    for positions in np.split(order, np.flatnonzero(keys[1:] != keys[:-1]) + 1):
         yield int(codes[positions[0]]), positions
+
+
+def order_of_hashes(hashes: Ints) -> tuple[Ints, Ints]:
+    """Return the order that sorts 64-bit hashes, and the places of those that equal an earlier one.
+
+    Sorting numbers is several times faster than `argsort`, so each hash's low bits make way for its place.
+    """
+    bits = len(hashes).bit_length()
+    packed = hashes >> bits << bits
+    packed |= np.arange(len(hashes))
+    packed.sort()
+    order = packed & (1 << bits) - 1
+    packed >>= bits
+    # The few hashes that agree in all their other bits are then put in order by the whole hash.
+    ties = np.flatnonzero(packed[1:] == packed[:-1])
+    tied = np.union1d(ties, ties + 1)
+    order[tied] = order[tied][np.argsort(hashes[order[tied]], kind="stable")]
+    earlier, later = order[ties], order[ties + 1]
+    return order, later[hashes[earlier] == hashes[later]]
 
 
 def sum_by_code(codes: Ints, weights: Ints, length: int) -> Ints:

@@ -144,3 +144,18 @@ def test_the_census_counts_labels_and_finds_each_fault(monkeypatch, held):
     assert found[0].labels == {("0",): 2, ("x",): 1, ("y",): 1, (None,): 1}
     assert found[0].problems == {"no id": 1, "repeated": 1, "mixed": 1}
     assert found[1].describe("shared").startswith("1 subject also in the test set: 'b'.")
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.int32(), pa.int64(), pa.uint64()])
+@pytest.mark.parametrize("spread", [1, 100, 2**62])
+def test_integer_ids_read_as_their_text_however_they_are_spread(kind, spread):
+    limits = np.iinfo(kind.to_pandas_dtype())
+    numbers = [
+        limits.min,
+        *(
+            limits.min + int(n)
+            for n in np.random.default_rng(0).integers(min(2 * spread, limits.max), size=299)
+        ),
+    ]
+    rows = pa.table({"a": pa.array(numbers[:150], kind), "b": pa.array(numbers[150:], kind)})
+    assert Texts.of(rows, "a", "b").array().to_pylist() == list(map(str, numbers))

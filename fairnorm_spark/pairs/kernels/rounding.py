@@ -70,7 +70,7 @@ def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
     magnitudes /= largest[:, None]  # so that their squares neither overflow nor vanish
     magnitudes *= magnitudes
     longest_lane = largest * np.sqrt(_lane_sums(magnitudes).max(axis=(1, 2)))
-    return np.maximum(step_size, longest_lane / np.float32(MAX_LANE_NORM), out=step_size)
+    return np.asarray(np.maximum(step_size, longest_lane / np.float32(MAX_LANE_NORM)))
 
 
 def _lane_sums(vectors: Floats) -> Floats:
