@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fairnorm_spark.config.schema import Config, Protocol, System
 from fairnorm_spark.results.records import CaseRecord
 from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.results.schema import MAIN_TABLES, POINT_KEYS
@@ -28,6 +29,11 @@ _OF_SYSTEM = (
 )
 _NOT_OF_PROTOCOL = ("exclude", "cohort_pairs", "adjust_for", "min_subjects", "fpir")
 _OF_AUDIT = ("on_invalid", "threshold_from")
+_DEFAULTS = {
+    key: field.default
+    for section in (Config, System, Protocol)
+    for key, field in section.model_fields.items()
+}
 
 
 def history_rows(result: AuditResult) -> pa.Table:
@@ -84,10 +90,17 @@ def _settings_id(config: dict[str, Any], case: CaseRecord) -> str:
     settings = {key: system.get(key) for key in _OF_SYSTEM} | {key: config.get(key) for key in _OF_AUDIT}
     settings |= {key: value for key, value in protocol.items() if key not in _NOT_OF_PROTOCOL}
     if not isinstance(pairs := settings.get("pairs"), dict) or "path" in pairs:  # a list, and not a draw
-        settings["pairs"] = bool(pairs)
+        settings["pairs"] = True if pairs else None
     settings["model"] = case.deployed.fingerprint if case.deployed else None
-    given = {key: value for key, value in settings.items() if value}  # a later release may add settings
+    given = {key: value for key, value in settings.items() if _is_set(key, value)}
     return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _is_set(key: str, value: object) -> bool:
+    """Tell whether a setting enters the hash. Unset ones do not, so a later release may add some."""
+    if value == 0:  # or False. A cut-off of 0 is set, and a switch that is off by default is not.
+        return value != _DEFAULTS.get(key)
+    return bool(value)
 
 
 def append_history(result: AuditResult, folder: Location) -> None:
