@@ -21,7 +21,7 @@ from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.results.schema import SCHEMAS, TASK_TABLES
 from fairnorm_spark.results.storing import of_task
 from fairnorm_spark.verdict.distortions import TinyGroups, tiny_groups, werm_is_mostly_noise
-from fairnorm_spark.vocabulary import VOCABULARIES, ErrorWords, Vocabulary
+from fairnorm_spark.vocabulary import VERIFICATION, VOCABULARIES, ErrorWords, Vocabulary
 
 UNNAMED_SYSTEM = "system"
 MAX_GROUPS_SHOWN = 40
@@ -56,6 +56,11 @@ class CaseView:
     @property
     def vocabulary(self) -> Vocabulary:
         return VOCABULARIES[self.record.task]
+
+    @property
+    def pair_vocabulary(self) -> Vocabulary:
+        """The words in which the page explains pairs: the task's own, if it compares any."""
+        return self.vocabulary if self.vocabulary.compares_pairs else VERIFICATION
 
     @property
     def words(self) -> Mapping[str, ErrorWords]:

@@ -40,14 +40,14 @@ def _unlabelled(case: CaseView) -> Iterator[Statement]:
 
 
 def _genuines_left_out(case: CaseView) -> Iterator[Statement]:
-    row = case.over_pairs.overall
+    row, fnmr = case.over_pairs.overall, case.words["fnmr"].rate_in_full
     if (missing := row["genuines_left_out"]) > 0:
         pairs = counted(int(missing), "same-person pair")
         worst = percent((row["false_non_matches"] + missing) / (row["genuines"] + missing))
         yield Statement(
             f"The audit never compared {pairs} whose two samples are in different groups. If they all "
-            f"failed, the false non-match rate would be {worst}, not {percent(1 - row['tmr'])}.",
-            f"{pairs} never compared, so the false non-match rate could be {worst}",
+            f"failed, the {fnmr} would be {worst}, not {percent(1 - row['tmr'])}.",
+            f"{pairs} never compared, so the {fnmr} could be {worst}",
         )
     if (across := row["genuines"] - case.groups["genuines"].sum()) > 0:
         pairs = counted(int(across), "same-person pair")
@@ -55,9 +55,9 @@ def _genuines_left_out(case: CaseView) -> Iterator[Statement]:
         within = case.groups["genuines"].sum()
         against = f", against {percent(case.groups['false_non_matches'].sum() / within)}" if within else ""
         yield Statement(
-            f"No group's rate includes the {pairs} whose two samples are in different groups. Their false "
-            f"non-match rate is {rate}{against and f'{against} within groups'}.",
-            f"{pairs} across groups, with a false non-match rate of {rate}",
+            f"No group's rate includes the {pairs} whose two samples are in different groups. Their "
+            f"{fnmr} is {rate}{against and f'{against} within groups'}.",
+            f"{pairs} across groups, with a {fnmr} of {rate}",
         )
 
 

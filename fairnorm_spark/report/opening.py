@@ -10,6 +10,7 @@ from fairnorm_spark.report.exclusions import exclusion
 from fairnorm_spark.report.tasks import prose_of
 from fairnorm_spark.report.wording import Statement
 from fairnorm_spark.report.worst_served import worst_served
+from fairnorm_spark.vocabulary import VERIFICATION, Vocabulary
 
 _FINDINGS = ("gap", "cannot tell", "even")
 _TONES = ("fail", "inconclusive", "pass")
@@ -148,9 +149,17 @@ def preamble(cases: Sequence[CaseView]) -> list[str]:
     if len(cases) == 1:
         return []
     protocols = len({case.protocol for case in cases})
-    terms = (
-        "A case is one system under one protocol, which is a way of grouping people. A false match takes two "
-        "different people for one, and the FMR is its rate."
-    )
-    terms = " ".join([terms, *filter(None, dict.fromkeys(prose_of(case).terms for case in cases))])
-    return [*filter(None, (differences.sentence(case, protocols > 1) for case in cases)), terms]
+    terms = [
+        "A case is one system under one protocol, which is a way of grouping people.",
+        *(_false_matches_explained(case.pair_vocabulary) for case in cases),
+        *(prose_of(case).terms for case in cases),
+    ]
+    compared = (differences.sentence(case, protocols > 1) for case in cases)
+    return [*filter(None, compared), " ".join(filter(None, dict.fromkeys(terms)))]
+
+
+def _false_matches_explained(vocabulary: Vocabulary) -> str:
+    words = vocabulary.errors["fmr"]
+    if words is VERIFICATION.errors["fmr"]:
+        return "A false match takes two different people for one, and the FMR is its rate."
+    return f"The {words.rate} is the rate of {words.errors} ({words.meaning})."

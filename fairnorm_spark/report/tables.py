@@ -293,9 +293,10 @@ def repeats(case: CaseView) -> DisplayTable | None:
         for method in case.methods
         for row in case.rows("repeats", method).to_dict("records")
     ]
+    tmr = case.vocabulary.accuracy
     return DisplayTable(
         f"Over repeated draws of the pairs, at {case.point}",
-        ["Method", "Draws", "TMR % mean", "TMR % std", "WERM mean", "WERM std"],
+        ["Method", "Draws", f"{tmr} % mean", f"{tmr} % std", "WERM mean", "WERM std"],
         rows,
         note="std is the standard deviation over draws. All other figures come from the first draw.",
     )

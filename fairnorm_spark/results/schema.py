@@ -253,7 +253,8 @@ def _for_task(vocabulary: Vocabulary, name: str, *added: tuple[str, pa.DataType]
     if "fmr" not in vocabulary.errors:
         lacking += "|^fmr|impostor|false_matches|werm|delta|fdr|inequity|garbe"
         lacking += "|epsilon|supported|comparisons|harm|rises|difference"
-    kept = [column for column in (TABLES | OPTIONAL_TABLES)[name] if not re.search(lacking, column.name)]
+    columns = (TABLES | OPTIONAL_TABLES)[name]
+    kept = [column for column in columns if vocabulary.compares_pairs or not re.search(lacking, column.name)]
     return pa.schema([*((vocabulary.column(column.name), column.type) for column in kept), *added])
 
 
@@ -305,5 +306,12 @@ ATTEMPT_TABLES: dict[str, pa.Schema] = {
     "attempt_summary": _for_task(ATTEMPTS, "summary", *_estimates("rejection_rate")),
     "attempt_periods": _for_task(ATTEMPTS, "periods"),
 }
-SCHEMAS = _MAIN_SCHEMAS | TABLES | OPTIONAL_TABLES | SEARCH_TABLES | ATTEMPT_TABLES
+# A task on pairs has every table that verification has.
+_PAIR_SCHEMAS = {
+    vocabulary.table(name): _for_task(vocabulary, name)
+    for vocabulary in VOCABULARIES.values()
+    if vocabulary.compares_pairs
+    for name in TASK_TABLES
+}
+SCHEMAS = _MAIN_SCHEMAS | TABLES | OPTIONAL_TABLES | SEARCH_TABLES | ATTEMPT_TABLES | _PAIR_SCHEMAS
 MAIN_TABLES = tuple(_MAIN_SCHEMAS)

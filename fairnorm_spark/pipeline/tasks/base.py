@@ -1,6 +1,6 @@
 """What a task is: a way to check a case's tables, and to count errors on them.
 
-To add one, subclass `Task` in a file of this folder and list it in `registry.py`. Give it a `Vocabulary`,
+To add one, subclass `Task` in a file of this folder, where `registry.py` finds it. Give it a `Vocabulary`,
 listed in `vocabulary.VOCABULARIES`, from which its tables, its policy's keys and the report's words follow.
 """
 

@@ -1,15 +1,29 @@
 """Every task, by the name that a config's `task` gives it."""
 
-from fairnorm_spark.config.cases import Case
-from fairnorm_spark.pipeline.tasks.attempts import Attempts
-from fairnorm_spark.pipeline.tasks.base import Task
-from fairnorm_spark.pipeline.tasks.search.task import Identification
-from fairnorm_spark.pipeline.tasks.verification import Verification
+import inspect
+import pkgutil
+from functools import cache
+from importlib import import_module
 
-TASKS: dict[str, Task] = {
-    task.vocabulary.task: task for task in (Verification(), Identification(), Attempts())
-}
+from fairnorm_spark.config.cases import Case
+from fairnorm_spark.pipeline import tasks
+from fairnorm_spark.pipeline.tasks.base import Task
+from fairnorm_spark.pipeline.tasks.verification import Verification
 
 
 def task_of(case: Case) -> Task:
-    return TASKS[case.protocol.task]
+    """Return a case's task. One that has only a vocabulary is audited as verification is."""
+    return _task_classes().get(case.protocol.task, Verification)()
+
+
+@cache
+def _task_classes() -> dict[str, type[Task]]:
+    """Find the subclasses of `Task` in this folder, by the names of their vocabularies."""
+    found: dict[str, type[Task]] = {}
+    for module in pkgutil.walk_packages(tasks.__path__, f"{tasks.__name__}."):
+        for _, kind in inspect.getmembers(import_module(module.name), inspect.isclass):
+            if kind.__module__ == module.name and issubclass(kind, Task) and not inspect.isabstract(kind):
+                if other := found.get(kind.vocabulary.task):
+                    raise TypeError(f"{kind.__name__} and {other.__name__} need a `vocabulary` each.")
+                found[kind.vocabulary.task] = kind
+    return found
