@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,9 @@ from fairnorm_spark.results.records import CaseRecord
 from fairnorm_spark.results.schema import Tables
 from fairnorm_spark.results.storing import as_stored
 from fairnorm_spark.results.tables.rates import rate_tables
+
+# Further checks of the data, for every task. Each sees the chosen rows, and yields what it notices.
+DATA_CHECKS: list[Callable[[CaseRun, Dataset], Iterable[Notice]]] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +71,11 @@ def audit_case(job: CaseRun, thresholds_of: CaseResult | None = None) -> CaseRes
 @stage
 def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
     """Open the tables, choose their rows, check their ids and form the groups, in the task's own way."""
-    return task_of(job.case).check(job, repeat)
+    dataset = task_of(job.case).check(job, repeat)
+    for check in DATA_CHECKS:
+        for notice in check(job, dataset):
+            job.notice(notice)
+    return dataset
 
 
 @stage
