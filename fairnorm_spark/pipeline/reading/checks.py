@@ -113,6 +113,12 @@ def require_known_ids(pairs: Table, embeddings: Table) -> None:
         raise pairs.error(f"it has ids that the embeddings lack: {unknown}.")
 
 
+def require_roles(samples: Table) -> None:
+    """Stop if a sample is neither in the gallery nor a probe."""
+    if odd := samples.frame.where(~F.coalesce(F.col("role").isin(*SIDES), F.lit(False))).take(1):
+        raise samples.error(f"role must be gallery or probe, unlike that of {examples([odd[0].sample_id])}.")
+
+
 def require_roles_to_agree(scores: Table, samples: Table) -> None:
     """Stop if the scores have a gallery sample on the probe's side, or a probe on the gallery's."""
     for side, other in (SIDES, SIDES[::-1]):

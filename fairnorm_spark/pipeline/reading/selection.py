@@ -8,13 +8,14 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark import omissions
 from fairnorm_spark.errors import InputError, examples
-from fairnorm_spark.labels import SIDES, label_columns
+from fairnorm_spark.labels import label_columns
 from fairnorm_spark.limits import MAX_COPIED_SAMPLES
 from fairnorm_spark.pairs.grouping import Grouping
 from fairnorm_spark.pipeline.ledgers import unlabelled_listed_pairs
 from fairnorm_spark.pipeline.reading.checks import (
     check_ids,
     require_known_ids,
+    require_roles,
     require_roles_to_agree,
     with_key_applied,
     with_listed_scores,
@@ -144,10 +145,7 @@ def _one_sided(job: CaseRun, population: Population) -> Population:
         return population
     pairs, frame = None if population.scores else population.pairs, table.frame
     if table.has("role"):
-        if odd := frame.where(~F.coalesce(F.col("role").isin(*SIDES), F.lit(False))).take(1):
-            raise table.error(
-                f"role must be gallery or probe, unlike that of {examples([odd[0].sample_id])}."
-            )
+        require_roles(table)
         labelled, others = (frame.where(F.col("role") == role) for role in (side, OTHER[side]))
         for role, samples in ((side, labelled), (OTHER[side], others)):
             if pairs and (unknown := unknown_ids(pairs.frame, samples.select("sample_id"), [f"{role}_id"])):

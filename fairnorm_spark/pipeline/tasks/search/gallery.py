@@ -8,14 +8,13 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fairnorm_spark.errors import examples
 from fairnorm_spark.labels import NO_LABEL, label_columns
 from fairnorm_spark.pairs.grouping import Grouping
 from fairnorm_spark.pairs.texts import Spelling
 from fairnorm_spark.passes.searching.search import Gallery
 from fairnorm_spark.pipeline.dataset import Comparisons
 from fairnorm_spark.pipeline.reading.inputs import Inputs
-from fairnorm_spark.spark.tables import Table, count_spellings, folded, with_groups
+from fairnorm_spark.spark.tables import count_spellings, folded, with_groups
 
 
 def with_no_label(frame: DataFrame, attributes: int, prefix: str = "") -> DataFrame:
@@ -41,12 +40,6 @@ def with_subjects_labels(
         frame = frame.join(agreed, f"{prefix}subject_id", "left")
         frame = frame.withColumn(prefix + label, F.coalesce(prefix + label, "agreed")).drop("agreed")
     return frame
-
-
-def require_roles(samples: Table) -> None:
-    """Stop if a row of the `samples` table is neither in the gallery nor a probe."""
-    if odd := samples.frame.where(~F.coalesce(F.col("role").isin("gallery", "probe"), F.lit(False))).take(1):
-        raise samples.error(f"role must be gallery or probe, unlike that of {examples([odd[0].sample_id])}.")
 
 
 def listed_samples(inputs: Inputs, role: str) -> DataFrame:

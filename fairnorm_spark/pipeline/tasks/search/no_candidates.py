@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 
 from fairnorm_spark.errors import counted
 from fairnorm_spark.labels import label_columns
-from fairnorm_spark.pipeline.reading.checks import require_roles_to_agree
+from fairnorm_spark.pipeline.reading.checks import require_roles, require_roles_to_agree
 from fairnorm_spark.pipeline.reading.inputs import Inputs
 from fairnorm_spark.pipeline.run import CaseRun
-from fairnorm_spark.pipeline.tasks.search.gallery import listed_samples, require_roles
+from fairnorm_spark.pipeline.tasks.search.gallery import listed_samples
 from fairnorm_spark.protocols.transactions import transaction_name
 from fairnorm_spark.spark.candidate_lists import EMPTY_LIST, FAILED_SEARCH
 from fairnorm_spark.spark.reading import saved
