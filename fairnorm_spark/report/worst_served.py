@@ -39,22 +39,31 @@ def _span(row: Row, column: str) -> str:
     return f" (95% interval {span})" if span else ""
 
 
+def _the_others(case: CaseView, group: str) -> str:
+    return (
+        f"for {quoted(case.judged.index.drop(group)[0])}" if len(case.judged) == 2 else "for the other groups"
+    )
+
+
+def _times_as_frequent(case: CaseView, group: str, rate: str, ratio: str, others: str) -> str:
+    """Set a group's rate against that of `others`. `rate` and `ratio` name columns of its row."""
+    row: Row = case.judged.loc[group].to_dict()
+    return (
+        f"{times(row[ratio])} times as frequent for {_named(case, group)} as {others}{_span(row, ratio)}: "
+        f"{percent(row[rate])} against {percent(row[rate] / row[ratio])}"
+    )
+
+
 def _beside_the_rest(case: CaseView, group: str, rate: str) -> str:
     """Say how frequent a group's errors are beside all the others', to follow "False matches are"."""
     row: Row = case.judged.loc[group].to_dict()
-    column, others = f"{rate}_versus_rest", "for the other groups"
+    column, others = f"{rate}_versus_rest", _the_others(case, group)
     if math.isnan(row[column]):
         column, others = f"{rate}_relative", f"over all {case.vocabulary.trials}"
-    elif len(case.judged) == 2:
-        others = f"for {quoted(case.judged.index.drop(group)[0])}"
-    value, ratio = row[rate], row[column]
-    if not 0 < ratio < math.inf:
-        bound = _span(row, column).replace("interval", "interval of the ratio:")
-        return f"at {percent(value)} for {_named(case, group)}, against none {others}{bound}"
-    return (
-        f"{times(ratio)} times as frequent for {_named(case, group)} as {others}{_span(row, column)}: "
-        f"{percent(value)} against {percent(value / ratio)}"
-    )
+    if 0 < row[column] < math.inf:
+        return _times_as_frequent(case, group, rate, column, others)
+    bound = _span(row, column).replace("interval", "interval of the ratio:")
+    return f"at {percent(row[rate])} for {_named(case, group)}, against none {others}{bound}"
 
 
 def _best_served(case: CaseView, worst: str, rate: str) -> str:
@@ -131,19 +140,13 @@ def _of_failures(case: CaseView) -> Statement:
             return Statement(f"{short}.", f"{short}.")
         highest = f"{short}, and at most {percent(rates.max())}, for {quoted(rates.idxmax())}."
         return Statement(f"{highest} That difference may be chance.", highest)
-    row: Row = case.judged.loc[clear[0]].to_dict()
-    value, ratio = row["failure_rate"], row["failure_versus_rest"]
-    others = (
-        f"for {quoted(case.judged.index.drop(clear[0])[0])}"
-        if len(case.judged) == 2
-        else "for the other groups"
-    )
-    text = f"{subject} are at {percent(value)} for {_named(case, clear[0])}, against none {others}."
-    if math.isfinite(ratio):
-        text = (
-            f"{subject} are {times(ratio)} times as frequent for {_named(case, clear[0])} as {others}"
-            f"{_span(row, 'failure_versus_rest')}: {percent(value)} against {percent(value / ratio)}."
-        )
+    worst, others = clear[0], _the_others(case, clear[0])
+    if math.isfinite(case.judged.at[worst, "failure_versus_rest"]):
+        contrast = _times_as_frequent(case, worst, "failure_rate", "failure_versus_rest", others)
+        text = f"{subject} are {contrast}."
+    else:
+        rate = percent(case.judged.at[worst, "failure_rate"])
+        text = f"{subject} are at {rate} for {_named(case, worst)}, against none {others}."
     if clear[1:]:
         text += f" They are also clearly more frequent for {listed(clear[1:])}."
     return Statement(text, text)
