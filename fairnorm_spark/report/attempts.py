@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.prose import Prose
 from fairnorm_spark.report.wording import Statement, count, interval, percent
+from fairnorm_spark.results.schema import fnmr_from_tmr
 
 
 class AttemptProse(Prose):
@@ -19,8 +20,9 @@ class AttemptProse(Prose):
 
     def overall(self, case: CaseView) -> str:
         row = case.over_pairs.overall
-        span = interval(1 - row["tmr_high"], 1 - row["tmr_low"], percent)
-        rate = percent(1 - row["tmr"]) + (f" (95% interval {span})" if span else "")
+        rejected = fnmr_from_tmr(row)
+        span = interval(rejected["fnmr_low"], rejected["fnmr_high"], percent)
+        rate = percent(rejected["fnmr"]) + (f" (95% interval {span})" if span else "")
         return f"{self.at_point(case)}, the system rejects {rate} of {count(row['genuines'])} attempts."
 
     def steps_for_a_gap(self, case: CaseView) -> Iterable[Statement]:

@@ -1,7 +1,9 @@
 """The tables of an output folder. Rates are fractions, and a figure that is not defined is null."""
 
+import math
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -32,6 +34,12 @@ COUNTS_OF = {
     "fmr": CountColumns("false_matches", "impostors"),
     "fnmr": CountColumns("false_non_matches", "genuines"),
 }
+
+
+def fnmr_from_tmr(summary: pd.DataFrame | Mapping[str, Any]) -> dict[str, Any]:
+    """Work out the FNMR and its interval for a summary or one of its rows, which holds only the TMR."""
+    opposites = {"fnmr": "tmr", "fnmr_low": "tmr_high", "fnmr_high": "tmr_low"}
+    return {fnmr: 1 - summary.get(tmr, math.nan) for fnmr, tmr in opposites.items()}
 
 
 def _typed(kind: pa.DataType, *names: str) -> list[tuple[str, pa.DataType]]:

@@ -5,8 +5,6 @@ Nobody knows which claims were true, so each is counted as a genuine pair would 
 
 from dataclasses import replace
 
-import pandas as pd
-
 from fairnorm_spark.passes.error_counts import ErrorCounts
 from fairnorm_spark.passes.measuring import Measurement
 from fairnorm_spark.pipeline.dataset import Comparisons, Dataset
@@ -15,8 +13,7 @@ from fairnorm_spark.pipeline.reading.inputs import Inputs, open_tables, reader_f
 from fairnorm_spark.pipeline.run import CaseRun
 from fairnorm_spark.pipeline.tasks.base import Measured
 from fairnorm_spark.pipeline.tasks.verification import Verification
-from fairnorm_spark.results.schema import Tables
-from fairnorm_spark.stats.inference.estimates import Estimate
+from fairnorm_spark.results.schema import Tables, fnmr_from_tmr
 from fairnorm_spark.vocabulary import ATTEMPTS
 
 
@@ -44,8 +41,5 @@ class Attempts(Verification):
     ) -> Measured:
         measured = super().measure(job, dataset, normalizers, like)
         summary = measured.tables["summary"]
-        rates = [
-            Estimate.of(row, "tmr").complement().as_columns("fnmr") for row in summary.to_dict("records")
-        ]
-        summary = summary.join(pd.DataFrame(rates))
+        summary = summary.assign(**fnmr_from_tmr(summary))
         return replace(measured, tables=measured.tables | {"summary": summary}, comparison="attempts")

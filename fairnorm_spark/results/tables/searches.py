@@ -17,7 +17,7 @@ from fairnorm_spark.passes.counting import CountAt
 from fairnorm_spark.passes.error_counts import ErrorCounts, OperatingPoint
 from fairnorm_spark.passes.searching.measuring import Decisions
 from fairnorm_spark.passes.searching.search import Searched
-from fairnorm_spark.results.schema import Tables
+from fairnorm_spark.results.schema import Tables, fnmr_from_tmr
 from fairnorm_spark.results.tables.rates import rate
 from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code
 from fairnorm_spark.stats.inference.intervals import SUPPORTING_ERRORS
@@ -33,15 +33,10 @@ def search_tables(
 
     `groups` holds the name of each code of a group in the gallery.
     """
-    tables = {
-        "summary": summary.assign(
-            gallery_subjects=found.gallery.size if found.gallery else np.nan,
-            rank=decided.rank,
-            fnmr=rate(summary["false_non_matches"], summary["genuines"]),
-            fnmr_low=1 - summary.get("tmr_high", np.nan),
-            fnmr_high=1 - summary.get("tmr_low", np.nan),
-        )
-    }
+    # The FNIR itself comes from the counts, since 1 less the TPIR would round it.
+    fnmr = fnmr_from_tmr(summary) | {"fnmr": rate(summary["false_non_matches"], summary["genuines"])}
+    size = found.gallery.size if found.gallery else np.nan
+    tables = {"summary": summary.assign(gallery_subjects=size, rank=decided.rank, **fnmr)}
     if gallery := found.gallery:
         samples = np.nan if gallery.samples is None else gallery.samples
         counts = {"group": gallery.groups, "subjects": gallery.subjects, "samples": samples}

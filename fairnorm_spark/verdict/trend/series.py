@@ -8,7 +8,7 @@ import pandas as pd
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.periods import NO_DATE, first_day
 from fairnorm_spark.results.basis import PEOPLE
-from fairnorm_spark.results.schema import COUNTS_OF, METHOD_KEYS
+from fairnorm_spark.results.schema import COUNTS_OF, METHOD_KEYS, fnmr_from_tmr
 from fairnorm_spark.stats.inference.rates import Z, divide_or
 from fairnorm_spark.stats.inference.sequential import effective_trials
 from fairnorm_spark.vocabulary import VOCABULARIES, Vocabulary
@@ -75,8 +75,8 @@ def _of_task(rows: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
         return rows[stored] if stored in rows else pd.Series(np.nan, rows.index)
 
     numbers = pd.DataFrame({name: pd.to_numeric(column(name)).astype(float) for name in _READ})
-    for end, opposite in (("", ""), ("_low", "_high"), ("_high", "_low")):  # a summary's row has only the TMR
-        numbers[f"fnmr{end}"] = numbers[f"fnmr{end}"].fillna(1 - numbers[f"tmr{opposite}"])
+    for name, from_tmr in fnmr_from_tmr(numbers).items():  # a summary's row has only the TMR
+        numbers[name] = numbers[name].fillna(from_tmr)
     target = pd.to_numeric(column("target_fmr")).astype(float).fillna(0)
     given = column("threshold_given")
     found = (
