@@ -16,7 +16,13 @@ from fairnorm_spark.notices import Notice, NoticeRecord
 from fairnorm_spark.passes.error_counts import ErrorCounts
 from fairnorm_spark.pipeline.concluding import case_record, conclude_case
 from fairnorm_spark.pipeline.dataset import Dataset
-from fairnorm_spark.pipeline.deployed import as_fitted, as_normalizer, check_fits, note_model
+from fairnorm_spark.pipeline.deployed import (
+    as_fitted,
+    as_normalizer,
+    check_fits,
+    check_label_free,
+    note_model,
+)
 from fairnorm_spark.pipeline.fitting import Fit, Fitted, fit_methods, load_for
 from fairnorm_spark.pipeline.measuring import measure_pairs
 from fairnorm_spark.pipeline.reading.inputs import deployed_model
@@ -109,6 +115,7 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
     # A mistake in the last case must not show only after hours of work on the others.
     for place, job in enumerate(jobs):
         if model := deployed_model(job):
+            check_label_free(job, model)
             check_fits(job, model)
             jobs[place] = replace(job, case=as_fitted(job, model))
     for job in jobs if len(jobs) > 1 else ():

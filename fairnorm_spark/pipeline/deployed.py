@@ -9,6 +9,7 @@ from functools import cache
 from pyspark.sql import functions as F
 
 from fairnorm_spark.config.cases import Case
+from fairnorm_spark.config.policy import DEPLOYED
 from fairnorm_spark.errors import InputError, counted, examples
 from fairnorm_spark.labels import group_name, has_no_label
 from fairnorm_spark.methods.base import DeployedProfile, Profile
@@ -65,6 +66,16 @@ def as_fitted(job: CaseRun, model: Model) -> Case:
     if getattr(system, key) or not (column := model.settings.get(key)):
         return job.case  # the user may name the column otherwise
     return replace(job.case, system=system.model_copy(update={key: column}))
+
+
+def check_label_free(job: CaseRun, model: Model) -> None:
+    """Refuse a model that takes a group label, if the policy would judge it and forbids that."""
+    policy = job.config.policy
+    if model.needs_group and policy and policy.label_free and job.case.judged_method == DEPLOYED:
+        raise InputError(
+            f"policy.label_free: the {model.method} model takes a group label, and so sets a threshold "
+            "for each group. Use a method that takes none, such as csls, or remove label_free."
+        )
 
 
 def check_fits(job: CaseRun, model: Model) -> None:

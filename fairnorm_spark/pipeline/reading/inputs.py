@@ -9,9 +9,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 
 from fairnorm_spark.config.cases import Case, cases
-from fairnorm_spark.config.policy import DEPLOYED
 from fairnorm_spark.config.schema import Keep, TableRef
-from fairnorm_spark.errors import InputError
 from fairnorm_spark.formats.ijb import is_pair_list
 from fairnorm_spark.labels import SIDES, label_columns
 from fairnorm_spark.methods.model import Model
@@ -106,14 +104,7 @@ def deployed_model(job: CaseRun) -> Model | None:
     def load() -> Model:
         return load_model(given)
 
-    model = job.run.once(load, given) if isinstance(given, str) else given
-    policy = job.config.policy
-    if model and model.needs_group and policy and policy.label_free and job.case.judged_method == DEPLOYED:
-        raise InputError(
-            f"policy.label_free: the {model.method} model takes a group label, and so sets a threshold "
-            "for each group. Use a method that takes none, such as csls, or remove label_free."
-        )
-    return model
+    return job.run.once(load, given) if isinstance(given, str) else given
 
 
 def tag_attributes(job: CaseRun) -> dict[str, list[Attribute]]:
