@@ -21,6 +21,7 @@ class Reason:
     code: str
     words: str
     standing: Literal["blocking", "recounted", "harmless"] = "blocking"
+    phrase: str | None = None  # what follows the number of rows in a notice, if "left out" would mislead
 
 
 NO_LABEL = Reason("no_label", "no label", "recounted")
@@ -29,7 +30,8 @@ ACROSS_GROUPS = Reason(
 )
 
 # `on_invalid` is the user's choice, and failures have a rate and a finding of their own.
-FAILURE = Reason("failure", "failure to acquire", "harmless")
+# Under `reject` they still count as errors, so they are not said to be left out.
+FAILURE = Reason("failure", "failure to acquire", "harmless", phrase="with a failure to acquire")
 FAILURE_IN_TEMPLATE = Reason(
     "failure_in_template", "failure to acquire, in a template with other samples", "harmless"
 )
@@ -69,9 +71,8 @@ class LeftOut(Notice):
 
     def wording(self) -> str:
         named = ", ".join(f"{group}: {rows:,}" for group, rows in self.by_group.items() if group is not None)
-        text = f"{counted(self.rows, self.unit)} left out: {self.reason.words}"
-        if self.reason == FAILURE:  # under `on_invalid: reject`, these still count as errors
-            text = f"{counted(self.rows, self.unit)} with a failure to acquire"
+        phrase = self.reason.phrase or f"left out: {self.reason.words}"
+        text = f"{counted(self.rows, self.unit)} {phrase}"
         return f"{text} ({named})" if named else text
 
     def facts(self) -> dict[str, object]:

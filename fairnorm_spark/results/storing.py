@@ -35,7 +35,7 @@ def as_stored(tables: Tables, system: str, protocol: str, vocabulary: Vocabulary
     for name, rows in tables.items():
         if name in TASK_TABLES and vocabulary.table_prefix:
             name, rows = vocabulary.table(name), rows.rename(columns=vocabulary.column)
-            if name not in SCHEMAS and name.endswith(("det", "periods")):  # a task may do without these
+            if name not in SCHEMAS:  # every task has a summary and groups, and may do without the others
                 continue
             rows = rows[rows.columns.intersection(SCHEMAS[name].names)]
         stored[name] = as_arrow(name, rows.assign(system=system, protocol=protocol)).to_pandas()
