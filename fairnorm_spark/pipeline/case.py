@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,13 @@ from fairnorm_spark.notices import Notice, NoticeRecord
 from fairnorm_spark.passes.error_counts import ErrorCounts
 from fairnorm_spark.pipeline.concluding import case_record, conclude_case
 from fairnorm_spark.pipeline.dataset import Dataset
-from fairnorm_spark.pipeline.deployed import as_fitted, as_normalizer, check_fits, note_model
+from fairnorm_spark.pipeline.deployed import (
+    as_fitted,
+    as_normalizer,
+    check_fits,
+    check_label_free,
+    note_model,
+)
 from fairnorm_spark.pipeline.fitting import Fit, Fitted, fit_methods, load_for
 from fairnorm_spark.pipeline.measuring import measure_pairs
 from fairnorm_spark.pipeline.reading.inputs import deployed_model
@@ -30,6 +36,9 @@ from fairnorm_spark.results.records import CaseRecord
 from fairnorm_spark.results.schema import Tables
 from fairnorm_spark.results.storing import as_stored
 from fairnorm_spark.results.tables.rates import rate_tables
+
+# Further checks of the data, for every task. Each sees the chosen rows, and yields what it notices.
+DATA_CHECKS: list[Callable[[CaseRun, Dataset], Iterable[Notice]]] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +77,11 @@ def audit_case(job: CaseRun, thresholds_of: CaseResult | None = None) -> CaseRes
 @stage
 def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
     """Open the tables, choose their rows, check their ids and form the groups, in the task's own way."""
-    return task_of(job.case).check(job, repeat)
+    dataset = task_of(job.case).check(job, repeat)
+    for check in DATA_CHECKS:
+        for notice in check(job, dataset):
+            job.notice(notice)
+    return dataset
 
 
 @stage
@@ -102,6 +115,7 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
     # A mistake in the last case must not show only after hours of work on the others.
     for place, job in enumerate(jobs):
         if model := deployed_model(job):
+            check_label_free(job, model)
             check_fits(job, model)
             jobs[place] = replace(job, case=as_fitted(job, model))
     for job in jobs if len(jobs) > 1 else ():

@@ -1,7 +1,9 @@
 """The tables of an output folder. Rates are fractions, and a figure that is not defined is null."""
 
+import math
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -32,6 +34,12 @@ COUNTS_OF = {
     "fmr": CountColumns("false_matches", "impostors"),
     "fnmr": CountColumns("false_non_matches", "genuines"),
 }
+
+
+def fnmr_from_tmr(summary: pd.DataFrame | Mapping[str, Any]) -> dict[str, Any]:
+    """Work out the FNMR and its interval for a summary or one of its rows, which holds only the TMR."""
+    opposites = {"fnmr": "tmr", "fnmr_low": "tmr_high", "fnmr_high": "tmr_low"}
+    return {fnmr: 1 - summary.get(tmr, math.nan) for fnmr, tmr in opposites.items()}
 
 
 def _typed(kind: pa.DataType, *names: str) -> list[tuple[str, pa.DataType]]:
@@ -253,7 +261,8 @@ def _for_task(vocabulary: Vocabulary, name: str, *added: tuple[str, pa.DataType]
     if "fmr" not in vocabulary.errors:
         lacking += "|^fmr|impostor|false_matches|werm|delta|fdr|inequity|garbe"
         lacking += "|epsilon|supported|comparisons|harm|rises|difference"
-    kept = [column for column in (TABLES | OPTIONAL_TABLES)[name] if not re.search(lacking, column.name)]
+    columns = (TABLES | OPTIONAL_TABLES)[name]
+    kept = [column for column in columns if vocabulary.compares_pairs or not re.search(lacking, column.name)]
     return pa.schema([*((vocabulary.column(column.name), column.type) for column in kept), *added])
 
 
@@ -305,5 +314,12 @@ ATTEMPT_TABLES: dict[str, pa.Schema] = {
     "attempt_summary": _for_task(ATTEMPTS, "summary", *_estimates("rejection_rate")),
     "attempt_periods": _for_task(ATTEMPTS, "periods"),
 }
-SCHEMAS = _MAIN_SCHEMAS | TABLES | OPTIONAL_TABLES | SEARCH_TABLES | ATTEMPT_TABLES
+# A task on pairs has every table that verification has.
+_PAIR_SCHEMAS = {
+    vocabulary.table(name): _for_task(vocabulary, name)
+    for vocabulary in VOCABULARIES.values()
+    if vocabulary.compares_pairs
+    for name in TASK_TABLES
+}
+SCHEMAS = _MAIN_SCHEMAS | TABLES | OPTIONAL_TABLES | SEARCH_TABLES | ATTEMPT_TABLES | _PAIR_SCHEMAS
 MAIN_TABLES = tuple(_MAIN_SCHEMAS)
