@@ -1,10 +1,13 @@
 """One invocation of the benchmark: its audits, each run once, and its figures."""
 
 import json
+import os
 import re
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -36,9 +39,18 @@ class Audit:
 
 
 class Bench:
-    def __init__(self, folder, size, patience, beside=None):
+    def __init__(self, folder, size, patience, beside=None, runs=3):
+        self.runs = runs
+        self.largest_worker = 0.0
         self.data, self.size, self.patience, self.beside = Datasets(folder), size, patience, beside
         self.audits, self.rows, self.missed = {}, [], 0
+        self._environment = ()
+
+    @contextmanager
+    def environment(self, **variables):
+        """Give these variables to every process that starts meanwhile."""
+        with patch.dict(os.environ, variables), patch.object(self, "_environment", tuple(variables.items())):
+            yield
 
     def scaled(self, count):
         return max(round(count * self.size), 1)
@@ -71,10 +83,11 @@ class Bench:
             *(f"--set={key}={value}" for key, value in dict(settings).items()),
             "--set=spark.driver.memory=4g",
         )
-        if again or arguments not in self.audits:
+        key = arguments + self._environment
+        if again or key not in self.audits:
             named = " + ".join(table.stem for table in tables.values())
             say(f"  audit of {named}: {options['methods']} at {options['fmr']}{', intervals' * intervals}")
-            ours = self.audits[arguments] = self._run(arguments)
+            ours = self.audits[key] = self._run(arguments)
             if self.beside and not settings:
                 theirs, work = self._run(arguments, checkout=self.beside), f"{named}, {len(methods)} methods"
                 self.ratio(f"{work}: this checkout / the other", ours.seconds, theirs.seconds, at_most=1.1)
@@ -82,7 +95,7 @@ class Bench:
                 self.judge(
                     f"{work}: counts that differ", f"{len(ours.groups)} rows", differing, at_most=0, form="d"
                 )
-        return self.audits[arguments]
+        return self.audits[key]
 
     def search(self, methods=("baseline",), **tables):
         """A whole audit of searches, with intervals."""
@@ -102,6 +115,7 @@ class Bench:
             (case,) = json.loads((out / "manifest.json").read_text(encoding="utf-8"))["cases"]
             prefix = "search_" * ("mated" in case)
             tables = [pd.read_parquet(out / f"{prefix}{name}.parquet") for name in ("summary", "groups")]
+        self.largest_worker = max(self.largest_worker, process.worker)
         pairs = sum(case["kernels"].values()) if prefix else case["impostors"] + case["genuines"]
         audit = Audit(process, pairs, case["timings"], *tables, case.get("kernels"))
         stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}

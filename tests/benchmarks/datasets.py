@@ -1,7 +1,7 @@
 """The benchmark's seeded Parquet files. Each is written once, without Spark, and then kept."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,35 @@ _BATCH_ROWS = 250_000
 def samples_for(pairs, shares=FOUR_GROUPS):
     """How many samples give this many pairs within groups."""
     return round(sum(shares) * math.sqrt(2 * pairs / sum(share**2 for share in shares)))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a real matcher's embeddings spread: their mean, and the axes between people and within one."""
+
+    mean: np.ndarray
+    between: np.ndarray
+    within: np.ndarray
+
+    @classmethod
+    def of(cls, file):
+        table = pq.read_table(file, columns=["subject_id", "embedding"])
+        vectors = pc.list_flatten(table["embedding"]).to_numpy().reshape(len(table), -1).astype(float)
+        _, subject, sizes = np.unique(
+            table["subject_id"].to_pylist(), return_inverse=True, return_counts=True
+        )
+        centres = np.zeros((len(sizes), vectors.shape[1]))
+        np.add.at(centres, subject, vectors / sizes[subject, None])
+        residuals = vectors - centres[subject]
+        within = residuals.T @ residuals / (len(vectors) - len(sizes))
+        between = np.cov(centres.T) - within * np.mean(1 / sizes)
+        return cls(centres.mean(axis=0), _axes(between), _axes(within))
+
+
+def _axes(covariance):
+    """Return the matrix that gives standard normal rows this covariance."""
+    variances, directions = np.linalg.eigh(covariance)
+    return (directions * np.sqrt(np.maximum(variances, 0))).T.astype(np.float32)
 
 
 class Datasets:
@@ -43,6 +72,12 @@ class Datasets:
         name += f"-largest-{max(shares) / sum(shares):.2f}" * (len(set(shares)) > 1)
         name += f"-giant-{giant}" * bool(giant)
         return self._kept(name, _embeddings(population, giant))
+
+    def like(self, spread, name, samples, *, cohort=False):
+        """Normal vectors with a real matcher's spread, in four groups that are alike."""
+        return self._kept(
+            f"{'cohort' if cohort else 'test'}-{samples}-like-{name}", _like(spread, samples, cohort)
+        )
 
     def gallery(self, subjects, probes):
         """One gallery sample for each subject, and probes of which half are mated."""
@@ -80,6 +115,22 @@ def _embeddings(population, giant):
         batch = replace(population, subjects=1, samples_per_subject=giant, seed=1).chunk(0)
         ids = [pc.replace_substring(column, "s", "giant") for column in batch.columns[:2]]
         yield pa.record_batch([*ids, *batch.columns[2:]], batch.schema.names)
+
+
+def _like(spread, samples, cohort):
+    length, rng = len(spread.mean), np.random.default_rng([0, cohort])
+    people = SyntheticPeople(
+        math.ceil(samples / EACH), EACH, 1, FOUR_GROUPS, 0.0, roles=False, cohort=cohort, seed=0
+    )
+    for rows in map(people.chunk, range(people.chunks)):
+        centres = spread.mean + rng.standard_normal((len(rows) // EACH, length), np.float32) @ spread.between
+        vectors = (
+            centres.repeat(EACH, axis=0)
+            + rng.standard_normal((len(rows), length), np.float32) @ spread.within
+        )
+        offsets = np.arange(len(rows) + 1, dtype=np.int32) * length
+        embedding = pa.ListArray.from_arrays(offsets, vectors.astype(np.float32).ravel())
+        yield pa.record_batch([*rows.columns[:-1], embedding], rows.schema.names)
 
 
 def _gallery(subjects, mated):

@@ -8,14 +8,16 @@ import re
 import sys
 import time
 import traceback
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
 import psutil
 
+from fairnorm_spark.pairs.kernels.instructions import usable_instruction_sets
 from tests.benchmarks import bare_product, brute_force
 from tests.benchmarks.bench import COHORT_SAMPLES, COUNTS, FMRS, TEN_METHODS, Bench, say
-from tests.benchmarks.datasets import FOUR_GROUPS, samples_for
+from tests.benchmarks.datasets import FOUR_GROUPS, Spread, samples_for
 from tests.benchmarks.watching import CORES, watch
 from tests.shared_data import LFW
 
@@ -23,16 +25,46 @@ LARGE, MEDIUM, SMALL = 2e10, 2e9, 2e8
 LISTED_PAIRS, LISTED_SAMPLES = 15e6, 23_000
 
 
+def _beside_bare_product(bench, tables, dimensions, runs):
+    """Time a whole audit several times. Return the work and its times in words, and the median share."""
+    rates, audits = [bare_product.pairs_a_second(dimensions)], []
+    for _ in range(runs):
+        audits.append(bench.audit(**tables, again=True))
+        rates.append(bare_product.pairs_a_second(dimensions))
+    # Of the rates before and after an audit, the faster counts.
+    bare = [audits[0].pairs / max(around) for around in pairwise(rates)]
+    times = [f"{audit.seconds:.0f} s / {seconds:.0f} s" for audit, seconds in zip(audits, bare, strict=True)]
+    shares = [seconds / audit.seconds for audit, seconds in zip(audits, bare, strict=True)]
+    work = f"{audits[0].pairs:.2g} pairs, by {' and '.join(audits[-1].kernels)}: rate / the bare product's"
+    return work, "; ".join(times), median(shares)
+
+
 def tiles(bench):
     tables = {"embeddings": bench.population(LARGE), "cohort_embeddings": bench.cohort()}
-    before = bare_product.pairs_a_second(512)
-    audit = bench.audit(**tables)
-    bare, ours = max(before, bare_product.pairs_a_second(512)), audit.pairs / audit.seconds
-    work = f"all-against-all, {audit.pairs:.2g} pairs: whole audit / bare product"
-    measured = f"{audit.seconds:.1f} s; {ours:.3g} / {bare:.3g} pairs a second"
-    bench.judge(
-        work, measured, ours / bare, at_least=0.8 if list(audit.kernels) == ["int8"] else 0.6, form=".0%"
-    )
+    work, measured, share = _beside_bare_product(bench, tables, 512, bench.runs)
+    bench.judge(work, measured, share, at_least=1.0 if "VNNI" in work else 0.8, form=".0%")
+
+
+def avx2(bench):
+    if not any(instructions.name == "AVX2" for instructions in usable_instruction_sets()):
+        bench.note("held to AVX2", "not run: this processor has no AVX2")
+        return
+    with bench.environment(OPENBLAS_CORETYPE="Haswell", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2"):
+        tiles(bench)
+
+
+def real(bench):
+    if not LFW.is_dir():
+        bench.note("the spread of real embeddings", "not run: the data is absent")
+        return
+    for name, file in {"FaceNet": "facenet.parquet", "dlib": "all.parquet"}.items():
+        spread = Spread.of(LFW / file)
+        tables = {
+            "embeddings": bench.data.like(spread, name, samples_for(bench.scaled(LARGE))),
+            "cohort_embeddings": bench.data.like(spread, name, COHORT_SAMPLES, cohort=True),
+        }
+        work, measured, share = _beside_bare_product(bench, tables, len(spread.mean), runs=1)
+        bench.note(f"with the spread of {name}, {work}", f"{measured}: {share:.0%}")
 
 
 def float32(bench):
@@ -188,10 +220,13 @@ def exact(bench):
     started = time.perf_counter()
     expected = brute_force.audit(**tables, fmrs=FMRS)
     say(f"  brute force: {time.perf_counter() - started:.1f} s")
-    for kernel in ("int8", "float32"):
-        _compare(
-            bench, bench.audit(**tables, methods=brute_force.METHODS, settings={"kernel": kernel}), expected
-        )
+    options = tables | {"methods": brute_force.METHODS}
+    _compare(bench, bench.audit(**options, settings={"kernel": "float32"}), expected)
+    for instructions in usable_instruction_sets():
+        with bench.environment(NUMBA_CPU_FEATURES=f"+{instructions.feature}"):
+            audit = bench.audit(**options, settings={"kernel": "int8"})
+        assert list(audit.kernels) == [f"int8, {instructions.name}"]
+        _compare(bench, audit, expected)
 
 
 def _compare(bench, audit, expected):
@@ -269,9 +304,16 @@ def scores(bench):
 
 def rows(bench):
     table = bench.data.scores(bench.scaled(4e7))
-    audit = bench.audit(scores=table, methods=["baseline"])
-    work = f"{audit.pairs:,} scores: whole audit of the baseline / approxQuantile and a groupBy"
-    bench.no_slower(work, audit, bench.plain_spark("approximate", table))
+    turns = [
+        (
+            bench.audit(scores=table, methods=["baseline"], again=True).seconds,
+            bench.plain_spark("approximate", table).checked().seconds,
+        )
+        for _ in range(bench.runs)
+    ]
+    work = f"{bench.scaled(4e7):,} scores: whole audit of the baseline / approxQuantile and a groupBy"
+    measured = "; ".join(f"{ours:.0f} s / {theirs:.0f} s" for ours, theirs in turns)
+    bench.judge(work, measured, median(ours / theirs for ours, theirs in turns), at_most=0.9)
 
 
 def periods(bench):
@@ -331,7 +373,7 @@ def tasks(bench):
 
 
 _ALL = (tiles, baseline, intervals, float32, euclidean, listed, rows, cohort, growth, skew, sparse, exact)
-_ALL += (explain, neighbours, search, tasks, reader, numpy, small, model, scores, periods)
+_ALL += (avx2, real, explain, neighbours, search, tasks, reader, numpy, small, model, scores, periods)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
 
@@ -342,13 +384,14 @@ def main():
     parser.add_argument("--data", type=Path, default=Path("bench-data"), help="where the tables are kept")
     parser.add_argument("--patience", type=float, default=300, help="seconds allowed to a plain Spark job")
     parser.add_argument("--beside", type=Path, help="another checkout, which runs each audit too")
+    parser.add_argument("--runs", type=int, default=3, help="of tiles, avx2 and rows, which give a median")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"unknown: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
-    if options.size <= 0:
-        parser.error("--size must be positive.")
+    if min(options.size, options.runs) <= 0:
+        parser.error("--size and --runs must be positive.")
 
-    bench, failed = Bench(options.data, options.size, options.patience, options.beside), []
+    bench, failed = Bench(options.data, options.size, options.patience, options.beside, options.runs), []
     say(f"{CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, size {options.size:g}")
     for name in options.names or BENCHMARKS:
         say(f"\n{name}")
@@ -359,9 +402,10 @@ def main():
             failed.append(name)
             bench.note(name, "FAILED")
     if bench.audits:
-        worker = max(audit.process.worker for audit in bench.audits.values())
         measured = f"{len(bench.audits)} audits, each with a 4 GB heap"
-        bench.judge("the largest Python worker, in MB", measured, worker, at_most=1000, form=".0f")
+        bench.judge(
+            "the largest Python worker, in MB", measured, bench.largest_worker, at_most=750, form=".0f"
+        )
     say(f"\n{bench.table()}")
     return 1 if failed or bench.missed else 0
 

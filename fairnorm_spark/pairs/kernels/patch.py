@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -178,6 +178,7 @@ class _PatchWriter:
         """Call an LLVM intrinsic, or a line of Arm's assembly that adds to its first argument."""
         function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
         if not name.startswith("llvm."):
+            binding.initialize_native_asmparser()  # Numba does not, and LLVM would end the process
             return self._builder.asm(function_type, name, "=w,0,w,w", arguments, side_effect=False)
         function = cgutils.get_or_insert_function(self._builder.module, function_type, name)
         return self._builder.call(function, arguments)
