@@ -60,7 +60,7 @@ def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def order_of_hashes(hashes: Ints) -> tuple[Ints, Ints]:
-    """Return the order that sorts 64-bit hashes, and the places of those that equal an earlier one.
+    """Return the order that sorts int64 hashes, and the places of those that equal an earlier one.
 
     Sorting numbers is several times faster than `argsort`, so each hash's low bits make way for its place.
     """

@@ -93,7 +93,7 @@ class Kernel(ABC):
 
         `error` bounds the difference between a float32 product and the exact one. Pairs that fall a little
         short may be yielded too, and no pair is yielded twice. If `low` is given, every pair at or under
-        one of its ceilings is added to it.
+        one of its ceilings is added to it. Lengths and norms must be within `limits.py`, or sums overflow.
         """
 
 

@@ -53,6 +53,8 @@ class Int8Kernel(Kernel):
 
         None stands for the pairs if they are more than `max_share` of the piece.
         """
+        # Compiled code checks no index.
+        assert rows.vectors.shape[1] == columns.vectors.shape[1], "rows and columns differ in length"
         height, width = self.instructions.patch_rows, self.instructions.patch_columns
         x, y = self._packed(rows, as_columns=False), self._packed(columns, as_columns=True)
         row_ceilings, column_ceilings = (low.row_ceilings, low.column_ceilings) if low else (None, None)

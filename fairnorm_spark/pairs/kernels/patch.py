@@ -39,9 +39,10 @@ def patch_marker(instructions: InstructionSet) -> Callable[..., None]:
     """
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[Value]) -> None:
+        *arrays, patch_number = arguments
         rows, columns, starts, row_bounds, column_bounds, marks = (
             context.make_array(kind)(context, builder, array)
-            for kind, array in zip(signature.args[:-1], arguments[:-1], strict=True)
+            for kind, array in zip(signature.args[:-1], arrays, strict=True)
         )
         writer = _PatchWriter(builder, instructions)
         steps = builder.extract_value(rows.shape, 0)
@@ -49,8 +50,9 @@ def patch_marker(instructions: InstructionSet) -> Callable[..., None]:
         words_per_row = builder.extract_value(marks.shape, 1)
         for row, bits in enumerate(writer.marks(products, row_bounds.data, column_bounds.data)):
             row_start = builder.gep(marks.data, [builder.mul(words_per_row, _INT64(row))])
+            # These processors are little-endian, so column c becomes bit c % 64 of the row's word c // 64.
             by_patch = builder.bitcast(row_start, bits.type.as_pointer())
-            builder.store(bits, builder.gep(by_patch, [arguments[-1]]))
+            builder.store(bits, builder.gep(by_patch, [patch_number]))
 
     def mark_patch(
         context: Any, x: Any, y: Any, starts: Any, x_bounds: Any, y_bounds: Any, marks: Any, number: Any
@@ -144,9 +146,8 @@ class _PatchWriter:
         )
         cutoff = builder.select(builder.fcmp_ordered("<", x.cutoff, y.cutoff), x.cutoff, y.cutoff)
         ceiling = builder.select(builder.fcmp_ordered(">", x.ceiling, y.ceiling), x.ceiling, y.ceiling)
-        # An unordered comparison is also true of a NaN, so a pair that overflows is marked.
-        is_high = builder.fcmp_unordered(">=", builder.fadd(estimate, margin, flags=fused), cutoff)
-        is_low = builder.fcmp_unordered("<=", builder.fsub(estimate, margin, flags=fused), ceiling)
+        is_high = builder.fcmp_ordered(">=", builder.fadd(estimate, margin, flags=fused), cutoff)
+        is_low = builder.fcmp_ordered("<=", builder.fsub(estimate, margin, flags=fused), ceiling)
         return builder.or_(is_high, is_low)
 
     def _variables(self, by_register: list[Value]) -> Patch:

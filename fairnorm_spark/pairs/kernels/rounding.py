@@ -54,10 +54,11 @@ class Rounded:
             squared_norm[part] = row_dots(scaled, scaled)
             scaled -= whole
             squared_loss[part] = row_dots(scaled, scaled)
-        # These sums, and the kernel's estimate and margin, are themselves rounded to float32.
-        norm = 1.001 * np.sqrt(squared_norm) * scale
-        lost = 1.001 * np.sqrt(squared_loss) * scale + 2.0**-20 * norm
-        return cls(values=values, scale=scale, norm=norm + lost, lost=lost, lane_sums=lane_sums)
+        # The 0.1% covers the float32 sums of squares. The 2⁻²⁰ covers the division by the step, and the
+        # float32 arithmetic with which the kernel compares a product.
+        given_norm = 1.001 * np.sqrt(squared_norm) * scale
+        lost = 1.001 * np.sqrt(squared_loss) * scale + 2.0**-20 * given_norm
+        return cls(values=values, scale=scale, norm=given_norm + lost, lost=lost, lane_sums=lane_sums)
 
 
 def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
@@ -121,6 +122,7 @@ class Packed:
 def _starting_sums(columns: Rounded, instructions: InstructionSet) -> Ints:
     """Return, by [column, run], minus what the rows' offset adds to a sum, so that the two cancel.
 
+    The kernel adds up (x + offset)·y, so starting at −offset·Σy leaves x·y, even if the sum wraps around.
     An int32 holds the two 16-bit lanes of a run. Where sums have 32 bits, the whole vector is one run.
     """
     starts = -instructions.offset * columns.lane_sums

@@ -2,19 +2,22 @@
 
 import numpy as np
 
+from fairnorm_spark.limits import MAX_EMBEDDING_LENGTH
 from fairnorm_spark.pairs.kernels.base import LowProducts, Operand, Survivors
 from fairnorm_spark.pairs.kernels.int8 import Int8Kernel
 from fairnorm_spark.pairs.kernels.rounding import Rounded
 from fairnorm_spark.stats.arrays import Bools, Floats
 
+_LENGTHS = (10, 520, MAX_EMBEDDING_LENGTH + 8)  # a screen appends 8 values to an embedding
+
 
 def passes_self_test(kernel: Int8Kernel) -> bool:
     """Say whether the kernel marks the right pairs of extreme vectors, and finds those of ordinary ones."""
-    marks_right = all(_marks_right_pairs(kernel, extreme_vectors(length)) for length in (10, 520, 8200))
+    marks_right = all(_marks_right_pairs(kernel, _extreme_vectors(length)) for length in _LENGTHS)
     return marks_right and _screens_whole_numbers(kernel)
 
 
-def extreme_vectors(length: int) -> Floats:
+def _extreme_vectors(length: int) -> Floats:
     """Return vectors whose products with each other come as near as any to overflowing a sum."""
     signs = np.vstack([np.ones(length), np.random.default_rng(0).choice([-1, 1], (4, length))])
     place = np.arange(length)
