@@ -128,7 +128,7 @@ def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
 
 
 def _open_early(job: CaseRun) -> None:
-    """Open a case's tables, only to find a missing file or column."""
+    """Open a case's tables before any case is audited, so that a missing file or column shows early."""
     with job.journal.step("opening the tables"):
         for system in job.case.members or [job.case]:
             scores = task_of(system).open(job.quietly(system)).test.scores
@@ -153,6 +153,8 @@ class Refitted(Notice):
 
 
 def _note_refitting(job: CaseRun, source: Case, fit: Fit) -> None:
+    """Give notice of methods that are fitted by group, if their thresholds come from another grouping."""
+
     def uses_groups(name: str) -> bool:
         model, kinds = fit.methods[name].model, {profile.kind for profile in job.case.profiles_of(name)}
         return not model or model.needs_group or bool(kinds & {"fair", "cluster"})
@@ -164,7 +166,10 @@ def _note_refitting(job: CaseRun, source: Case, fit: Fit) -> None:
 
 
 def _over_repeats(job: CaseRun, first: pd.DataFrame, like: ErrorCounts | None) -> pd.DataFrame:
-    """Compute the mean and the sample standard deviation of TMR and WERM over a protocol's draws."""
+    """Audit a protocol's further draws, and tabulate the mean and standard deviation of TMR and WERM.
+
+    `first` is the summary of the first draw, which counts too. The deviation is the sample one.
+    """
     summaries, draws = [first], repeats(job.case)
     for repeat in range(1, draws):
         again = job.quietly(step=f"draw {repeat + 1} of {draws}")

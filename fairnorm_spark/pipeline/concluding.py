@@ -48,7 +48,10 @@ class SettingsIgnored(Notice):
 
 @stage
 def conclude_case(job: CaseRun, measured: Measured, earlier: Sequence[Notice]) -> Tables:
-    """Add failures, harm and recounts to the tables, and hold back any finding that the notices block."""
+    """Add failures to acquire, harm, recounts and `buckets` to the tables, and give notices about the counts.
+
+    A finding of `even` becomes `cannot tell` if a recount or a notice, `earlier` ones too, puts it in doubt.
+    """
     case, config, errors = job.case, job.config, measured.errors
     with job.journal.step("working out the figures"):
         tables = with_failures(measured.tables, measured.failures, intervals=errors.evidence is not None)

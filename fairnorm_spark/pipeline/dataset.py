@@ -30,7 +30,7 @@ from fairnorm_spark.spark.tables import Table, count_spellings, with_groups
 
 @dataclass(frozen=True, kw_only=True)
 class Comparisons:
-    """The test set or the cohort, with what has been learnt of it so far."""
+    """The test set or the cohort: its tables and groups and, once it is loaded, its blocks and pairs."""
 
     tables: Population
     grouping: Grouping
@@ -61,7 +61,7 @@ class Comparisons:
 
     @property
     def independent(self) -> bool:
-        """Whether it is a table of scores with no subject ids."""
+        """Whether it is a table of scores with no subject ids, so that nothing shows who is in two pairs."""
         return bool(self.tables.scores and not self.tables.scores.has("gallery_subject_id"))
 
     @property
@@ -85,16 +85,16 @@ class Dataset:
         return self.test.groups or self.cohort.groups
 
     def small_cohorts(self, least: int) -> dict[str, int]:
-        """Return the groups that have some people in the cohort, but fewer than this, and their numbers."""
+        """Return the number of cohort people in each group that has some, but fewer than `least`."""
         people = sorted((self.cohort.subjects or {}).items())
         return {self.cohort.groups[code]: count for code, count in people if count < least}
 
 
 def check_tables(job: CaseRun, inputs: Inputs, *, to_load: bool = True, tags: bool = True) -> Dataset:
-    """Check the ids and form the groups.
+    """Check the ids of a case's tables, form the groups, and count each group's people.
 
-    Scores that are `to_load` next are read only once, for both steps. Without `tags`, the samples get no
-    stratum and no group of a deployed model.
+    With `to_load`, files of scores may be sorted into shards in the same reading, to spare a second one. With
+    `tags`, test samples also get their `adjust_for` stratum and their group in a deployed model.
     """
     with job.journal.step("checking the tables"):
         test, cohort = (
@@ -124,11 +124,15 @@ def check_tables(job: CaseRun, inputs: Inputs, *, to_load: bool = True, tags: bo
 
 
 def _labels(censuses: Mapping[str, TableCensus]) -> Counter[tuple[str | None, ...]]:
+    """Add up the tables' counts of each combination of labels."""
     return sum((Counter(census.labels) for census in censuses.values()), Counter())
 
 
 def _with_people(job: CaseRun, compared: Comparisons, censuses: Mapping[str, TableCensus]) -> Comparisons:
-    """Add each group's number of people. Under `group_side`, only that side's people are the group's own."""
+    """Add each group's number of people, and whether anyone is in several groups.
+
+    Under `group_side`, only the people on that side are counted, and `mixed` is left as it is.
+    """
     side = job.case.protocol.group_side
     if compared.tables and side != "both" and not compared.independent:
         table = compared.tables.main
@@ -145,7 +149,10 @@ def _with_people(job: CaseRun, compared: Comparisons, censuses: Mapping[str, Tab
 
 
 def _with_tags(job: CaseRun, test: Comparisons) -> Comparisons:
-    """Give each test sample the codes of its `TAGS`, as profiles. With no label, the code is UNLABELLED."""
+    """Give each test sample the integer codes of its `adjust_for` stratum and its group in a deployed model.
+
+    The codes are stored as profiles, so that they travel with the sample. A missing label gets UNLABELLED.
+    """
     table, wanted, groupings = test.tables.main, tag_attributes(job), {}
     frame = table.frame
     profiles = [Profile(kind, role) for kind in TAGS if kind in wanted for role in ROLES]
@@ -173,18 +180,21 @@ def _with_tags(job: CaseRun, test: Comparisons) -> Comparisons:
 
 
 def oriented(job: CaseRun, table: Table, grouping: Grouping, sides: Sequence[str] = SIDES) -> DataFrame:
-    """Make a score frame of a table of scores: add the groups' codes, and negate a distance."""
+    """Return a table's scores with the group codes of these `sides`, and with higher meaning more alike.
+
+    A distance is negated, and a failure to acquire becomes null. The result is called a score frame.
+    """
     frame = with_groups(table.frame, grouping, *(f"{side}_" for side in sides))
     return frame.withColumn("score", table.usable_score(job.case.sign))
 
 
 def with_original_sample_ids(job: CaseRun, compared: Comparisons, pairs: DataFrame) -> DataFrame:
-    """Undo the renaming of embeddings under `group_side`, in a frame of pairs."""
+    """Restore, in a frame of pairs, the ids of the samples that `group_side` copied into every group."""
     return pairs if compared.tables.scores else with_original_ids(pairs, job.case.protocol.group_side)
 
 
 def score_frame(job: CaseRun, compared: Comparisons) -> DataFrame:
-    """Make a score frame of the pairs that the audit counts."""
+    """Return the pairs that the audit counts, with group codes, and scores where higher is more alike."""
     if not (table := compared.tables.scores):
         assert compared.source
         pairs = score_chunks(job.cluster, compared.source, compared.profiles)

@@ -61,7 +61,10 @@ class GroupsUnknownToModel(Notice):
 
 
 def as_fitted(job: CaseRun, model: Model) -> Case:
-    """Return the case with the model's `pool_by` or `transaction_by`, for which its thresholds hold."""
+    """Return the case with the model's `pool_by` or `transaction_by`, unless the system sets its own.
+
+    The model's thresholds hold only for samples or tries that are merged in that way.
+    """
     system, key = job.case.system, "pool_by" if job.case.of_embeddings else "transaction_by"
     if getattr(system, key) or not (column := model.settings.get(key)):
         return job.case  # the user may name the column otherwise
@@ -79,7 +82,7 @@ def check_label_free(job: CaseRun, model: Model) -> None:
 
 
 def check_fits(job: CaseRun, model: Model) -> None:
-    """Refuse a model that was made for other scores than the system's, before any work."""
+    """Refuse a model that does not suit the case's kind of input, similarity, score type or groups."""
     case, ours = job.case, job.case.system.similarity if job.case.of_embeddings else None
     problem = None
     if model.needs_embeddings and not ours:
@@ -160,6 +163,7 @@ def _model_groups(model: Model, grouping: Grouping) -> Sequence[str | None]:
 
 
 def _require_labels(test: Comparisons, model: Model) -> None:
+    """Stop if any test row on the side that the model looks at lacks a label for the model's groups."""
     table = test.tables.scores or test.tables.embeddings
     assert table
     rows = table.frame.where(F.col(f"{table.prefixes([model.role])[0]}model_group") == UNLABELLED)

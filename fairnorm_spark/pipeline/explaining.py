@@ -94,7 +94,10 @@ def check_explainable(job: CaseRun, test: Comparisons) -> None:
 
 
 def explained_point(case: Case, points: Sequence[OperatingPoint]) -> int:
-    """Find the policy's method at its operating point or, with no policy, the baseline at the first."""
+    """Return the index of the operating point whose errors `explain` describes.
+
+    That is the point that the policy judges or, with no policy, the baseline's first.
+    """
     if not (policy := case.config.policy):
         return 0
     of_method = [index for index, point in enumerate(points) if point.method == case.judged_method]
@@ -127,7 +130,11 @@ def explaining_passes(
 
 
 def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreScale | None:
-    """Average the groups' quantiles of the raw score, each by its number of sampled pairs."""
+    """Estimate the usual impostor and genuine raw scores, against which suspected label errors are judged.
+
+    The groups' quantiles are averaged by their numbers of sampled pairs. If no group has pairs of one class,
+    the result is None.
+    """
     found = []
     for genuine, kind in enumerate(("impostor", "genuine")):
         rows = [
@@ -145,7 +152,7 @@ def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreS
 
 
 def with_explanations(job: CaseRun, test: Comparisons, measured: Measurement, tables: Tables) -> Tables:
-    """Return the tables with those of the passes that followed the counting."""
+    """Add the tables and columns of `adjust_for` and `explain`, from the passes run with the counting."""
     case, groups, top, found = job.case, measured.errors.groups, job.config.explain_top, Tables()
     for follower, parts in measured.followed:
         if isinstance(follower, StratumCounts):

@@ -15,13 +15,13 @@ from fairnorm_spark.stats.arrays import Floats
 
 
 def needs_failure_counts(job: CaseRun, failures: int) -> bool:
-    """Tell whether failures are worth a pass: if there are any, or a policy needs their rate's interval."""
+    """Tell whether to count failures to acquire: if there are any, or if a policy limits their rate."""
     policy = job.config.policy
     return bool(failures or (policy and policy.max_group_failure_rate))
 
 
 def count_failures(job: CaseRun, test: Comparisons) -> FailureCounts | None:
-    """Count a loaded test set's samples and their failures, unless that is not needed."""
+    """Count each group's samples and failures to acquire, by person, or return None if nothing needs that."""
     if not needs_failure_counts(job, test.failures):
         return None
     with job.journal.step("counting failures"):
@@ -32,12 +32,16 @@ def count_failures(job: CaseRun, test: Comparisons) -> FailureCounts | None:
 
 
 def _of_embeddings(job: CaseRun, blocks: Blocks, groups: int) -> FailureCounts:
+    """Count each group's samples and failures to acquire; under `group_side`, only those on that side."""
     side = job.case.protocol.group_side
     return job.cluster.run(FailurePass(groups, None if side == "both" else side), blocks)
 
 
 def failures_by_period(job: CaseRun, test: Comparisons) -> dict[int, FailureCounts]:
-    """Count the same for each period of a table of scores. Return no periods if nothing failed."""
+    """Count each group's failures to acquire in each period of the test scores.
+
+    The result is empty if the scores have no periods, or if nothing failed.
+    """
     scores = test.tables.main
     if not (scores.calendar and test.failures):
         return {}
@@ -46,11 +50,15 @@ def failures_by_period(job: CaseRun, test: Comparisons) -> dict[int, FailureCoun
 
 
 def _of_scores(job: CaseRun, test: Comparisons, scores: Table) -> FailureCounts:
+    """Count each group's failures to acquire in a whole table of scores, taken as one period."""
     return _by_period(job, test, scores.with_frame(scores.frame.withColumn("period", F.lit(0))))[0]
 
 
 def _by_period(job: CaseRun, test: Comparisons, scores: Table) -> dict[int, FailureCounts]:
-    """Count the probes all of whose scores failed or, with no probe ids, the rows that did."""
+    """Count the probes, and those that failed to acquire, by period and group, with sums over people.
+
+    A probe failed if all its scores did. With no probe ids, each row counts as a probe.
+    """
     rows = oriented(job, scores, test.grouping).where(
         F.col("probe_group").isNotNull() & ~scores.meets_itself()
     )

@@ -70,7 +70,7 @@ class Fitted:
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A case's fitted methods, with the dataset whose test samples now have the profiles that those need."""
+    """A case's fitted methods, and its dataset with any centres and scales that they need per sample."""
 
     dataset: Dataset
     methods: dict[str, Fitted]
@@ -83,7 +83,10 @@ class Fit:
 
 
 def _needs(case: Case, names: Sequence[str]) -> tuple[set[str], list[Profile]]:
-    """List what the per-group methods need of the cohort, and the profiles that any method needs."""
+    """Return the kinds of cohort statistics that the per-group methods need, and all the methods' profiles.
+
+    A profile is a recipe for the centre and scale by which one sample's scores are normalized.
+    """
     methods = [METHODS[name] for name in names]
     needs: set[str] = {m.needs(case.fit_options) for m in methods if isinstance(m, GroupMethod)}
     return needs, list(dict.fromkeys(profile for name in names for profile in case.profiles_of(name)))
@@ -157,7 +160,7 @@ def _fit(
     statistics: Statistics,
     references: Mapping[Profile, ByGroup],
 ) -> Fitted:
-    """Fit one method from what has been computed for all."""
+    """Fit one method from the cohort's `statistics` and `references`, which all the methods share."""
     if isinstance(method, SampleMethod):
         kept = {profile: references[profile] for profile in method.profiles if references}
         return Fitted(SampleNormalizer(method.profiles), _model(job, dataset, method, {}, kept), kept)
@@ -183,7 +186,7 @@ def _cohort_notices(dataset: Dataset) -> list[Notice]:
 
 
 def _distributions(job: CaseRun, cohort: Comparisons) -> tuple[dict[str, GroupScores], dict[str, int]]:
-    """Return each group's distribution of scores, and how many of the impostor pairs those rest on."""
+    """Return each cohort group's distribution of scores, and how many of the impostor pairs were used."""
     assert cohort.source
     with job.journal.step("comparing the cohort's pairs"):
         binning = DistributionPass(cohort.source, job.config.max_cohort_pairs)
@@ -206,6 +209,7 @@ def baseline(case: Case, groups: int) -> Normalizer:
 def _fit_by_group(
     job: CaseRun, dataset: Dataset, method: GroupMethod, cohort: Mapping[str, GroupScores]
 ) -> Fitted:
+    """Fit a per-group method's curve to each group's cohort scores, and make its normalizer and any model."""
     case, fall_back = job.case, job.config.on_missing_cohort == "pooled"
     # A method on profiles has had its small groups settled with their references.
     too_small = {} if case.profiles_of(method.name) else dataset.small_cohorts(job.config.min_cohort_subjects)

@@ -33,7 +33,7 @@ def keep_out_of(config: Config, *inputs: str | Location) -> None:
 def claimed_folders(
     config: Config, marker: str, reserved: Sequence[str]
 ) -> Iterator[tuple[Output | None, Location]]:
-    """Yield the output, if there is one, and the scratch folder, which is removed however the run ends.
+    """Claim and yield the output folder, if there is one, and a scratch folder that is removed at the end.
 
     The scratch folder lies under `scratch`, or else inside `out`, or else in the machine's temporary folder.
     It holds ids and embeddings, so only its owner may enter it, or also its group if `scratch_mode` says so.
@@ -75,7 +75,7 @@ def claimed_folders(
 
 
 def _all_reserved(config: Config, marker: str, reserved: Sequence[str]) -> list[str]:
-    """Add the names under which someone else's file would be taken for a part of the result."""
+    """Return `reserved`, plus the file patterns in `out` that a reader would take for part of the result."""
     names = list(reserved)
     if marker == TABLE_MARKER:
         names.append("*")  # every file in a table's folder is read as rows

@@ -22,7 +22,10 @@ from fairnorm_spark.spark.tables import Table, folded, selected
 
 
 def fused_inputs(job: CaseRun, repeat: int) -> Inputs:
-    """Fuse the members' test scores, and their cohorts, which are converted in the same way."""
+    """Build a fused system's test and cohort scores, as the mean of its members' normalized scores.
+
+    Each member is first loaded, and fitted with the method that `fuse` names for it.
+    """
     case, tests, cohorts, ledgers = job.case, [], [], []
     for member, method in zip(map(job.quietly, case.members), case.system.fuse.values(), strict=True):
         checked = check_tables(member, protocol_inputs(member, open_tables(member), repeat), tags=False)
@@ -41,7 +44,7 @@ def fused_inputs(job: CaseRun, repeat: int) -> Inputs:
 
 
 def _converted(member: CaseRun, method: str, compared: Comparisons, normalizer: Normalizer) -> DataFrame:
-    """Make a table of a member's scores, as its method converts them."""
+    """Return a member system's pairs, with their ids and labels, and with scores normalized by `method`."""
     frame, attributes = score_frame(member, compared), member.case.protocol.group_by
     if not {*PAIR_IDS, "gallery_subject_id"} <= set(frame.columns):
         raise InputError(
@@ -61,7 +64,10 @@ def _converted(member: CaseRun, method: str, compared: Comparisons, normalizer: 
 
 
 def _mean(job: CaseRun, key: str, frames: list[DataFrame]) -> Table:
-    """Average the members' scores. A pair that some member has no score for is a failure to acquire."""
+    """Average the member systems' scores for each pair. A pair that one lacks is a failure to acquire.
+
+    It stops if a member repeats a pair, or if the members disagree on a pair's subjects or labels.
+    """
     numbered = [frame.withColumn("member", F.lit(index)) for index, frame in enumerate(frames)]
     described = [column for column in frames[0].columns if column not in (*PAIR_IDS, "score")]
     of_member = [F.col("member") == index for index in range(len(frames))]

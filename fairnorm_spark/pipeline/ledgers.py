@@ -24,7 +24,7 @@ from fairnorm_spark.stats.sums import ByKey, total
 
 
 def pair_ledger(job: CaseRun, test: Comparisons) -> Ledger:
-    """Enter every pair of a loaded test set as given, and each that will not be judged with its reason."""
+    """Count the pairs that a loaded test set was given and, by reason, those that will not be judged."""
     tables, protocol = test.tables, job.case.protocol
     tally = test.pairs_read.pairs if test.pairs_read else _all_pairs(job, test)
     ledger = tables.set_aside + Ledger.of(tally, test.groups)
@@ -47,13 +47,17 @@ def pair_ledger(job: CaseRun, test: Comparisons) -> Ledger:
 
 
 def never_compared(job: CaseRun, table: Table, touching: Mapping[str, int]) -> Ledger:
-    """Set aside genuine pairs across groups. `touching` counts each under both of its groups."""
+    """Give notice of the genuine pairs across groups that are never compared, and return them as a ledger.
+
+    `touching` holds their number by group, with each pair under both of its groups.
+    """
     pairs = sum(touching.values()) // 2
     job.leave_out(table, omissions.ACROSS_GROUPS, "genuine pair", {None: pairs})
     return Ledger.omitting(omissions.ACROSS_GROUPS, "genuine", pairs) + Ledger(never_compared=ByKey(touching))
 
 
 def _genuines_across(job: CaseRun, test: Comparisons, *, with_failed: bool) -> Ints:
+    """Count, for each group, the genuine pairs that have one sample in it and the other in another group."""
     assert test.blocks
     counting = GenuinesAcross(test.blocks, len(test.groups), reject=with_failed)
     touching: Ints = total(job.cluster.run_by_key(counting, test.blocks).values())
@@ -92,7 +96,10 @@ def _all_pairs(job: CaseRun, test: Comparisons) -> Tally:
 
 
 def _pairs_among(table: Blocks, segments: Ints) -> Ints:
-    """Count the pairs among samples in a block's four segments: all of them, and those with no failure."""
+    """Count the all-against-all pairs of some samples: all of them, and those in which no sample failed.
+
+    `segments` holds the numbers of usable galleries, usable probes, failed galleries and failed probes.
+    """
     galleries = np.array([segments[0] + segments[2], segments[0]])
     probes = np.array([segments[1] + segments[3], segments[1]])
     pairs: Ints = galleries * probes if table.has_roles else galleries * (galleries - 1) // 2
@@ -145,5 +152,6 @@ def unlabelled_listed_pairs(
 
 
 def _no_label(*, genuines: int, impostors: int) -> Ledger:
+    """Make a ledger of so many genuine and impostor pairs that are omitted for want of a label."""
     reason = omissions.NO_LABEL
     return Ledger.omitting(reason, "genuine", genuines) + Ledger.omitting(reason, "impostor", impostors)

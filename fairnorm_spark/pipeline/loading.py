@@ -117,6 +117,7 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
 
 
 def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blocks) -> Comparisons:
+    """Score a list of pairs from the embeddings' blocks into shards, and stop at an id that those lack."""
     groups = len(compared.groups)
 
     def score() -> tuple[Shards, ReadSummary]:
@@ -166,7 +167,7 @@ def _require_unchanged(table: Table, rows: int, found: ReadSummary) -> None:
 
 
 def _note(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
-    """Record that a table was read, and give notice of the rows that take no part or come twice."""
+    """Add a table to the manifest's inputs, and give notice of its rows that take no part or come twice."""
     names: dict[int, str | None] = {**dict(enumerate(compared.groups)), NO_GROUP: None}
     job.read(table, found.fingerprint)
     job.leave_out(table, omissions.NO_LABEL, unit, {None: found.unlabelled})

@@ -77,7 +77,10 @@ def plan_points(
 
 
 def _given_thresholds(job: CaseRun, compared: Comparisons, methods: Sequence[str]) -> dict[str, float]:
-    """Return the system's own threshold and its model's, by the methods that they serve."""
+    """Return the thresholds that are set in advance, by method: the baseline's and the deployed model's.
+
+    The baseline's is the system's `threshold`, negated for a distance.
+    """
     case, scores, given = job.case, compared.tables.scores, {}
     if (fixed := case.system.threshold) is not None:
         given[methods[0]] = 0.0 + case.sign * as_saved(fixed, scores.precision if scores else "float64")
@@ -87,6 +90,7 @@ def _given_thresholds(job: CaseRun, compared: Comparisons, methods: Sequence[str
 
 
 def _same_thresholds(like: ErrorCounts, methods: Sequence[str]) -> list[Fmr | Fixed]:
+    """Turn the thresholds that `like` has for these methods into fixed points, one for each target."""
     by_target: dict[float | None, dict[int, float]] = {}
     for point in like.points:
         if point.method in methods:
@@ -95,7 +99,7 @@ def _same_thresholds(like: ErrorCounts, methods: Sequence[str]) -> list[Fmr | Fi
 
 
 def has_intervals(job: CaseRun, compared: Comparisons) -> bool:
-    """Tell whether intervals can be trusted: with no subject ids, only if the user vouches for the pairs."""
+    """Tell whether `intervals` is on and can be trusted, which takes subject ids or `independent_pairs`."""
     return job.config.intervals and (not compared.independent or job.case.system.independent_pairs)
 
 
@@ -165,7 +169,10 @@ def note_kernels(job: CaseRun, kernels: Mapping[str, int]) -> None:
 def require_reported_thresholds(
     job: CaseRun, compared: Comparisons, errors: ErrorCounts, reported: int
 ) -> None:
-    """Stop if a threshold lies beyond `score_cutoff`, or might. Only `reported` impostors have scores."""
+    """Stop if a threshold lies, or might lie, beyond `score_cutoff`, where the matcher reports no scores.
+
+    `reported` is the number of impostor pairs, or of non-mated searches, that do have a score.
+    """
     case, table = job.case, compared.tables.main
     assert table.unreported is not None
     impostors = int(errors.counts.impostors.sum())

@@ -68,6 +68,7 @@ def recommend_method(job: CaseRun, fit: Fit, tables: Tables) -> dict[str, Any] |
 
 
 def _judged(job: CaseRun, tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return `summary` and `groups` as stored, but with the rates per person where findings use those."""
     main = {name: tables[name] for name in ("summary", "groups")}
     stored = as_stored(main, job.case.system_name, job.case.protocol_name)
     return as_judged(stored["summary"], stored["groups"])

@@ -63,7 +63,7 @@ class PooledReference(Notice):
 
 @dataclass(frozen=True)
 class SavedReference:
-    """A reference in scratch, which a model fetches when it is written."""
+    """What a per-sample method keeps of the cohort, saved in scratch. Calling it loads that data."""
 
     saved: Saved
 
@@ -79,17 +79,23 @@ ByGroup = dict[str | None, SavedReference]
 def cohort_references(
     job: CaseRun, dataset: Dataset, profiles: Sequence[Profile], moments: Mapping[int, GroupVectors] | None
 ) -> dict[Profile, ByGroup]:
-    """Find what each profile keeps of the cohort's embeddings: their `moments` if given, else themselves."""
+    """Build and save, for each profile and group, the cohort data that test samples are compared with.
+
+    Depending on the profile, that is the cohort's embeddings, their `moments` if given, or its clusters. The
+    entry under None serves every group that has none.
+    """
     cohort, config, folder = dataset.cohort, job.config, job.cluster.folder("references")
     too_small = dataset.small_cohorts(config.min_cohort_subjects)
 
     @cache
     def samples(role: Role, group: int | None, top: int | None) -> SavedReference | None:
+        """Save the cohort's embeddings of one role and group, or return None if there are fewer than two."""
         assert cohort.blocks
         vectors = CohortVectors.of(cohort.blocks, role, group)
         return SavedReference(save(SampleReference(vectors, top), folder)) if len(vectors) > 1 else None
 
     def against(role: Role, group: int | None, top: int | None = None) -> SavedReference | None:
+        """Return the cohort's embeddings of a role and group, or their moments; None if unusable."""
         assert cohort.blocks
         if group is None and job.case.protocol.group_side == OTHER[role]:
             group = cohort.blocks.blocks[0].group  # every group has a copy of all these samples
@@ -136,6 +142,7 @@ def cohort_references(
         return SavedReference(save(reference, folder))
 
     def of(profile: Profile) -> ByGroup:
+        """Return the cohort data that one profile needs, by group."""
         if profile.kind in ("neighbours", "fair"):
             return {None: neighbours(profile.kind == "fair")}
         role, top = OTHER[profile.role], config.asnorm_top if profile.kind == "top" else None
@@ -178,7 +185,11 @@ def profile_embeddings(
     divisors: Sequence[Profile],
     ddof: int | None = None,
 ) -> tuple[Comparisons, Pooled]:
-    """Return the comparisons with their samples' profiles. Methods divide by the scales of `divisors`."""
+    """Find the centre and scale that normalize each sample's scores, from the cohort's `references`.
+
+    Return the comparisons with those profiles, and the moments of the samples' cohort scores by profile and
+    group. `divisors` are the profiles whose scales a method divides by.
+    """
     assert compared.blocks and compared.source
     saved = {
         profile: [(by_group.get(name) or by_group[None]).saved for name in compared.groups]
@@ -202,7 +213,11 @@ def profile_embeddings(
 def profile_scores(
     job: CaseRun, dataset: Dataset, profiles: Sequence[Profile], divisors: Sequence[Profile]
 ) -> tuple[Comparisons, Pooled]:
-    """Do the same for a system that gives only scores, from its tables of scores against the cohort."""
+    """Find each test sample's centre and scale from the system's tables of scores against the cohort.
+
+    Return the test set, read again with the profiles in `divisors` if there are any, and the moments of the
+    samples' cohort scores by profile and group.
+    """
     test, journal, names, pooled = dataset.test, job.journal, dataset.cohort.groups, Pooled()
     table = test.tables.scores
     assert table

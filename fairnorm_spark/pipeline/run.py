@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Journal:
-    """The log and the clock of one case. No computation reads it. A `quiet` one keeps its warnings back."""
+    """The log and the step timings of one case. A `quiet` one logs its warnings only at debug level."""
 
     label: str = ""
     quiet: bool = False
@@ -62,7 +62,7 @@ class Journal:
 
 @dataclass(frozen=True)
 class Notes:
-    """What a stage returns beside its value: what it noticed, and which tables it read. Notes add."""
+    """The notices that a stage gave and the tables that it read. Adding two joins them, without repeats."""
 
     notices: list[Notice] = field(default_factory=list)
     inputs: list[InputRecord] = field(default_factory=list)
@@ -84,7 +84,10 @@ class Run:
     _computed: dict[str, Any] = field(default_factory=dict)
 
     def once(self, compute: Callable[[], Value], *arguments: object) -> Value:
-        """Compute a value, unless the same function has done so for the same arguments in another case."""
+        """Call `compute`, or return the value that this run has cached under its name and these `arguments`.
+
+        The arguments only form the key, and are not passed to it.
+        """
         key = repr((compute.__qualname__, arguments))
         if key not in self._computed:
             self._computed[key] = compute()
@@ -136,13 +139,13 @@ class CaseRun:
             self.notes.inputs.append(entry)
 
     def take_over(self, notes: Notes) -> None:
-        """Make a side step's notes this case's own."""
+        """Add the notices and input tables of another job, such as one from `quietly`, to this job's."""
         for notice in notes.notices:
             self.notice(notice)
         self.notes.inputs.extend(entry for entry in notes.inputs if entry not in self.notes.inputs)
 
     def quietly(self, case: Case | None = None, step: str = "") -> CaseRun:
-        """Return a run for a side step, whose notes reach neither the log nor the manifest."""
+        """Return a new job for side work, whose notices skip the manifest and are logged only as debug."""
         case = case or self.case
         return CaseRun(self.run, case, Journal(", ".join(filter(None, [case.label, step])), quiet=True))
 
@@ -162,7 +165,10 @@ def stage(
 
 @contextmanager
 def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[str]) -> Iterator[Run]:
-    """Claim the folders, and only then ask for Spark. Scratch is removed however the run ends."""
+    """Claim the output and scratch folders, then get Spark, check its executors, and yield the `Run`.
+
+    Scratch is removed however the run ends.
+    """
     with claimed_folders(config, marker, reserved) as (output, scratch), naming_bad_input(scratch):
         cluster, is_temporary = Cluster(spark(), scratch), not (config.scratch or output)
         needed = any(case.of_embeddings for case in cases(config)) or config.history or config.out_tables

@@ -37,6 +37,7 @@ def log_run(result: AuditResult, experiment: str) -> None:
 
 
 def _log_run(result: AuditResult, experiment: str) -> None:
+    """Create an MLflow run with the audit's settings, figures, report and verdict. Any error is raised."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = (
         "true"  # before the import, or MLflow reports its use to its makers
     )
@@ -71,7 +72,7 @@ def _log_run(result: AuditResult, experiment: str) -> None:
 
 
 def _as_name(*parts: object) -> str:
-    """Join users' names into one that MLflow takes. A hash keeps apart those that had to change."""
+    """Join the parts with dots into a name that MLflow accepts. A part that had to change ends in a hash."""
     texts = [str(part) for part in parts]
     safe = [re.sub(r"[^\w -]+", "_", text)[:40] for text in texts]
     return ".".join(

@@ -38,7 +38,7 @@ class ModelsWithheld(Notice):
 
 @stage
 def write_case(job: CaseRun, fit: Fit, errors: ErrorCounts) -> dict[str, str]:
-    """Write what the settings ask for, and return the folder of each model that was saved."""
+    """Write a case's models and scores, as the settings ask, and return each saved model's folder."""
     if not (output := job.run.output):
         return {}
     with job.journal.step("writing the models"):

@@ -31,7 +31,10 @@ class Quota:
 
 
 def draw_from_samples(samples: DataFrame, names: Sequence[str], quota: Quota) -> DataFrame:
-    """Draw uniformly from each group's all-against-all pairs, which are numbered and never listed."""
+    """Draw pairs uniformly from each group's all-against-all pairs, without listing them all.
+
+    `names` holds the groups' names by code, which seed each group's draw.
+    """
 
     def draw(members: pd.DataFrame) -> pd.DataFrame:
         group = int(members["group"].iloc[0])
@@ -73,7 +76,10 @@ def draw_in_group(members: pd.DataFrame, quota: Quota, rng: np.random.Generator)
 
 
 def _numbered(members: pd.DataFrame, match: Sequence[str]) -> tuple[np.ndarray, list[Rectangle]]:
-    """Return the samples' ids in a fixed order, and a rectangle of pairs for each set of matching labels."""
+    """Return the sample ids in a fixed order, and the pairs of each set of samples that agree on `match`.
+
+    Each set's pairs are a `Rectangle`, which can pick a pair by its number without listing them.
+    """
     members = members.dropna(subset=list(match))
     members = members.assign(**{column: members[column].map(fold) for column in match})
     members = members.assign(
@@ -94,7 +100,10 @@ def _numbered(members: pd.DataFrame, match: Sequence[str]) -> tuple[np.ndarray, 
 
 
 def draw_from_scores(scores: DataFrame, genuine: Column, quota: Quota, *, hardest: bool) -> DataFrame:
-    """Draw rows within the groups of a score frame: at random or, for `hardest`, the highest impostors."""
+    """Draw each group's quota of scored pairs at random or, with `hardest`, its top-scoring impostor pairs.
+
+    Genuine pairs are always drawn at random, and pairs across groups never.
+    """
     ids = [name for name in PAIR_IDS if name in scores.columns]
     identity = ids if len(ids) == 2 else sorted(c for c in scores.columns if not c.endswith("_group"))
     eligible = F.col("gallery_group") == F.col("probe_group")

@@ -27,7 +27,7 @@ def with_original_ids(pairs: DataFrame, side: str) -> DataFrame:
 
 
 def serving(samples: DataFrame, pairs: DataFrame, side: Role, attributes: int) -> DataFrame:
-    """Select the samples of the labelled side, for a table that has no roles.
+    """Select the samples on the `side` whose labels give a pair's group, from a table that has no roles.
 
     These are the samples that have every label, and those that `pairs` lists on that side.
     """
@@ -50,7 +50,10 @@ def with_copies(labelled: DataFrame, others: DataFrame, grouping: Grouping, side
 
 
 def pairs_of_copies(pairs: DataFrame, labelled: DataFrame, grouping: Grouping, side: Role) -> DataFrame:
-    """Point each pair's other side at the copy in its group. A pair with no group is dropped."""
+    """Rename each pair's other sample to its copy in the group of the pair's sample on `side`.
+
+    A pair whose sample on `side` has no group is dropped.
+    """
     groups = (
         with_groups(labelled, grouping, "").select(F.col("sample_id").alias(f"{side}_id"), "group").dropna()
     )

@@ -10,7 +10,7 @@ from fairnorm_spark.spark.tables import folded
 
 
 def seeded_hash(purpose: str, seed: int, *columns: str | Column) -> Column:
-    """Return a random number that no partitioning changes, unrelated to those for other purposes."""
+    """Hash the columns with a seed into a pseudo-random number. Each `purpose` gives unrelated numbers."""
     return F.xxhash64(*columns, F.lit(f"{purpose}/{seed}"))
 
 

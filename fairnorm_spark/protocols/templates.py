@@ -28,7 +28,11 @@ _POOLED = "sample_id string, embedding array<double>, failed array<string>, faul
 
 
 def check_templates(samples: Table, pool_by: str, attributes: Mapping[str, str]) -> None:
-    """Stop at a template that cannot be one sample. `attributes` are the user's names, by internal column."""
+    """Stop unless each template's samples have unique ids, and agree on their subject, role and labels.
+
+    Every sample also needs a template, which may not be too large. `attributes` are the user's names, by
+    internal column.
+    """
     if not samples.count():
         raise samples.error("it has no rows.")
     frame = samples.frame
@@ -64,7 +68,10 @@ def check_templates(samples: Table, pool_by: str, attributes: Mapping[str, str])
 
 
 def pool(cluster: Cluster, samples: Table) -> tuple[Table, DataFrame]:
-    """Return a row for each template, and a row for each sample that failed, with its template's columns."""
+    """Pool each template's embeddings, and return the templates and the samples that failed to acquire.
+
+    Each such sample has a row with its id in `failed`, and with its template's columns.
+    """
     frame = samples.frame
     shared = ", ".join(f"{name} {kind}" for name, kind in frame.dtypes if name not in _NOT_SHARED)
     ordered = frame.repartition("template_id").sortWithinPartitions("template_id", "sample_id")
@@ -77,9 +84,11 @@ def pool(cluster: Cluster, samples: Table) -> tuple[Table, DataFrame]:
 
 
 def pool_batches(length: int, first_id: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Average each template's embeddings into one, from rows that are sorted by template and sample.
+    """Pool each template's unit embeddings into one unit vector, with equal weight for each `media_id`.
 
-    Every embedding must have this `length`. An error names `first_id` as a sample that has it.
+    The rows must be sorted by template and sample. Samples that failed to acquire are skipped, and listed in
+    `failed`. Bad input is not raised, but returned in `fault`. Every embedding must have this `length`, and
+    the message names `first_id` as a sample that has it.
     """
     for rows in _whole_templates(batches):
         template = rows["template_id"].combine_chunks().dictionary_encode().indices.to_numpy()
@@ -122,7 +131,10 @@ def _whole_templates(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _media_sizes(rows: pa.Table, template: Ints, failed: Bools) -> Floats:
-    """Count the usable samples of each sample's medium. A sample with no `media_id` is a medium alone."""
+    """Count, for each sample, the usable samples that share its template and `media_id`, but at least 1.
+
+    A sample with no `media_id` counts as a medium alone.
+    """
     medium = np.arange(len(rows))
     if "media_id" in rows.column_names:
         codes = rows["media_id"].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()

@@ -16,9 +16,10 @@ _MAY_DIFFER = ("score", "gallery_id", "probe_id", "transaction_id", "period")
 
 
 def merge_tries(cluster: Cluster, scores: Table, sign: float, column: str, *, search: bool) -> Table:
-    """Make a row for each transaction, with its best score. Its id becomes the row's `probe_id`.
+    """Merge each transaction's rows into one, with their best score and the transaction as `probe_id`.
 
-    In a `search` there is a row for each transaction and gallery subject. `column` is the user's name.
+    In a `search` there is a row for each transaction and gallery subject. `column` is the user's name for the
+    transaction's id. It stops if a row has no such id, or if merged rows disagree on subjects or labels.
     """
     if shown := scores.pair_examples(F.col("transaction_id").isNull()):
         raise scores.error(f"transaction_by needs a {column} in every row, unlike in {shown}.")
@@ -49,6 +50,6 @@ def transaction_name(column: str) -> Column:
 
 
 def _varies(name: str) -> Column:
-    """Tell whether the rows of a group differ in a column. A missing value differs from any other."""
+    """Build an aggregate that tells whether the merged rows differ in a column. Null differs from a value."""
     value = folded(name) if "label_" in name else F.col(name)
     return ~F.min(value).eqNullSafe(F.max(value)) | ((F.count(value) > 0) & (F.count(value) < F.count("*")))

@@ -18,7 +18,10 @@ Class = Literal["impostor", "genuine", "probe"]
 
 @dataclass(frozen=True)
 class Ledger:
-    """What was given and what was omitted, as it is known before any error is counted. Ledgers add."""
+    """The numbers of pairs or probes that were given, and that were omitted for each reason.
+
+    They are known before any error is counted, and so check that count. Two ledgers can be added.
+    """
 
     # By GIVEN or a reason's code, by class, and by group. None stands for no single group.
     rows: ByKey[tuple[str, Class, str | None], int] = field(default_factory=ByKey)
@@ -27,7 +30,7 @@ class Ledger:
 
     @classmethod
     def of(cls, tally: Tally, groups: Sequence[str]) -> Ledger:
-        """Take over what reading a table counted, with `groups` as the names of its codes."""
+        """Make a ledger of the pairs that were tallied on reading a table. `groups` names the group codes."""
         rows = ByKey[tuple[str, Class, str | None], int]()
         for (kind, genuine, code), pairs in tally.items():
             rows[kind, "genuine" if genuine else "impostor", None if code == NO_GROUP else groups[code]] = (
@@ -37,7 +40,7 @@ class Ledger:
 
     @classmethod
     def omitting(cls, reason: Reason, of_class: Class, rows: int, group: str | None = None) -> Ledger:
-        """Enter some rows as given, and as omitted for a reason."""
+        """Make a ledger in which this number of `rows` is both given and omitted for `reason`."""
         if not rows:
             return cls()
         return cls(ByKey({(GIVEN, of_class, group): rows, (reason.code, of_class, group): rows}))
@@ -46,7 +49,10 @@ class Ledger:
         return Ledger(self.rows + other.rows, self.never_compared + other.never_compared)
 
     def set_aside_only(self) -> Ledger:
-        """Keep the rows that were set aside, for a table that is made from the others and read anew."""
+        """Return a ledger of only the rows that were omitted for a reason that is not harmless.
+
+        It serves a table that is made from the remaining rows, since reading that table counts those again.
+        """
         kept = Ledger(never_compared=self.never_compared)
         for (kind, of_class, group), rows in self.rows.items():
             if kind != GIVEN and REASONS[kind].standing != "harmless":
@@ -56,7 +62,10 @@ class Ledger:
 
 @dataclass(frozen=True, kw_only=True)
 class Account:
-    """The pairs of one class in one group or, if `group` is None, in no single group."""
+    """How many pairs or probes of one class and group were given, judged and omitted.
+
+    `group` is None for those in no single group.
+    """
 
     group: str | None
     of_class: Class
@@ -75,7 +84,7 @@ class Accounting:
 
     @classmethod
     def close(cls, ledger: Ledger, judged: Mapping[tuple[Class, str | None], int]) -> Accounting:
-        """Set what was judged against the ledger, and fail if a single pair is not accounted for."""
+        """Build each class's and group's account, and fail unless given equals judged plus omitted."""
         by_account: dict[tuple[Class, str | None], dict[str, int]] = {
             key: {} for key in judged if judged[key]
         }
@@ -113,7 +122,7 @@ class Accounting:
 
 
 def judged_pairs(counts: Counts, groups: Sequence[str]) -> dict[tuple[Class, str | None], int]:
-    """List the pairs that were counted, for `Accounting.close`."""
+    """Return the number of judged pairs by class and group, with None for the pairs across groups."""
     by_class: dict[Class, list[int]] = {
         "impostor": counts.impostors.tolist(),
         "genuine": counts.genuines.tolist(),

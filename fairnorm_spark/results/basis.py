@@ -6,9 +6,9 @@ PAIRS, PEOPLE = "pairs", "people"
 
 
 def as_judged(summary: pd.DataFrame, groups: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return one case's tables with `fnmr`, `tmr` and `werm` as findings, policies and advice take them.
+    """Return one case's `summary` and `groups` with the `fnmr`, `tmr` and `werm` that conclusions rest on.
 
-    Under the basis `people`, the figures per person take the place of those three, with their intervals and
+    If `fnmr_basis` is `people`, the figures per person replace those three, with their intervals and
     differences. Counts stay as they are. The ratios and gaps of the FNMR always follow the basis.
     """
     if "fnmr_basis" not in summary or not summary["fnmr_basis"].eq(PEOPLE).any():

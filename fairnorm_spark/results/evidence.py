@@ -15,7 +15,10 @@ SEAL = "manifest_sha256"  # the manifest's last key, which covers all the others
 
 
 def exact_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, Any]]:
-    """List the thresholds and the counts, which no processor or cluster changes, under their rows' names."""
+    """Return the counts and any threshold of each summary and group row, under a name made of its keys.
+
+    These are the figures that no processor or cluster changes.
+    """
     figures = {}
     for vocabulary in VOCABULARIES.values():
         for table, columns in (("summary", ["threshold", *COUNTS]), ("groups", COUNTS)):
@@ -29,7 +32,7 @@ def exact_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, Any
 
 
 def results_digest(tables: Mapping[str, pd.DataFrame]) -> str:
-    """Hash the counts, and the thresholds to nine digits, since a fitted method's last ones may vary."""
+    """Hash the counts and thresholds. Thresholds keep nine digits, since a fit's later ones may vary."""
     rounded = {
         row: {name: f"{value:.8e}" if name == "threshold" else int(value) for name, value in values.items()}
         for row, values in exact_figures(tables).items()

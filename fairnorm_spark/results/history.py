@@ -37,10 +37,10 @@ _DEFAULTS = {
 
 
 def history_rows(result: AuditResult) -> pa.Table:
-    """Stack the summary's rows, with a null `group`, on those of the groups and the periods.
+    """Stack a run's summary, group and period rows for the history, each with the run's id and verdict.
 
-    Every run has the columns of all tasks, so that a folder of runs reads as one table. Under `period_by`,
-    the rows of the whole audit have no `period`.
+    A summary's row has a null `group`. Every run has the columns of all tasks, so that a folder of runs reads
+    as one table. Under `period_by`, the rows of the whole audit have no `period`.
     """
     manifest = result.manifest
     whole = pa.concat_tables(

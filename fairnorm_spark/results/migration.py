@@ -52,7 +52,10 @@ def migrated(tables: Tables, manifest: Manifest) -> tuple[Tables, Manifest]:
 
 
 def _from_format_1(tables: Tables) -> Tables:
-    """Read a finding from the stored intervals. Format 1 did not test each group, so none is named."""
+    """Return format 1's `summary` and `groups` with the columns of format 2, such as the finding.
+
+    The finding is read from the stored intervals. Format 1 did not test each group, so none is named.
+    """
     summary, groups = tables["summary"], tables["groups"]
     highest = groups[["fmr_relative_high", "fnmr_relative_high"]].astype(float).fillna(np.inf).max(axis=1)
     bounds = groups.assign(bound=highest).groupby(POINT_KEYS, dropna=False)["bound"].agg(["max", "size"])
@@ -68,7 +71,7 @@ def _from_format_1(tables: Tables) -> Tables:
 
 
 def _from_format_2(tables: Tables, config: Manifest) -> Tables:
-    """Work out harm, the adjusted ratios and the systems' readings, which only the report used to do."""
+    """Add what format 2 did not store: harm, the adjusted ratios, and each system difference's `reading`."""
     tables = {name: as_arrow(name, rows).to_pandas() for name, rows in tables.items()}
     for vocabulary in VOCABULARIES.values():
         stored = {name: vocabulary.table(name) for name in ("summary", "groups")}
@@ -88,6 +91,7 @@ def _from_format_2(tables: Tables, config: Manifest) -> Tables:
 
 
 def _derived_by_case(rows: Tables, config: Manifest) -> Iterator[Tables]:
+    """Yield each case's `summary` and `groups` with the harm and the adjusted ratios worked out."""
     groups = dict(
         list(rows["groups"].drop(columns=["fmr_rises", "fnmr_rises"]).groupby(["system", "protocol"]))
     )
@@ -102,6 +106,7 @@ def _derived_by_case(rows: Tables, config: Manifest) -> Iterator[Tables]:
 
 
 def _with_readings(differences: pd.DataFrame, tables: Tables) -> pd.DataFrame:
+    """Add to `system_differences` the column `reading`: worse, better, a trade, or not distinguishable."""
     given = differences[POINT_KEYS].merge(tables["summary"], "left", POINT_KEYS)["threshold_given"]
     groups = differences.groupby(["system", "protocol"])["group"].transform("nunique")
     readings = [
@@ -135,7 +140,10 @@ def _manifest_from_format_2(manifest: Manifest, tables: Tables) -> Manifest:
 
 
 def _notices(warning: str, manifest: Manifest, names: Collection[str]) -> Iterator[NoticeRecord]:
-    """Make a warning a notice of each case that it names. With one case, a warning names none."""
+    """Turn an old warning into a notice for each case that it names, or into one for no case if none fits.
+
+    A warning need not name the system, or the protocol, if the audit has only one.
+    """
     code, details = next((known for words, known in _WARNINGS.items() if words in warning), ("warning", {}))
     config, text = manifest.get("config", {}), _without_ids(warning, names)
     named = [

@@ -20,4 +20,5 @@ def replayable_config(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _given(override: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keys of a protocol's override whose value is None."""
     return {key: value for key, value in override.items() if value is not None}

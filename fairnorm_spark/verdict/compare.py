@@ -27,7 +27,7 @@ _CHANGES = {1: "worse", 0: "none", -1: "better"}
 
 
 class _Key(NamedTuple):
-    """What a row of figures belongs to."""
+    """The system, protocol, method, operating point, group and task that identify a row of figures."""
 
     system: str
     protocol: str
@@ -76,7 +76,7 @@ class _Run:
     def rows(self, name: str, per_person: Collection[_Case] = ()) -> list[Row]:
         """List the rows of `summary` or `groups`, each with its `vocabulary`.
 
-        In the cases that are compared `per_person`, those figures stand in for the ones over pairs.
+        In the cases listed in `per_person`, the figures per person replace those over pairs.
         """
         rows: list[Row] = []
         for case, vocabulary, overall, by_group in self._cases:
@@ -88,7 +88,7 @@ class _Run:
 
 
 def _per_person_cases(old: _Run, new: _Run) -> set[_Case]:
-    """Find the cases in which a few people dominate either audit, and both have the rates per person."""
+    """Find the cases to compare by the FNMR per person: either audit is judged by it, and both have it."""
     rows = [*old.summary, *new.summary]
     dominated = {_Key.of(row).case for row in rows if row["fnmr_basis"] == PEOPLE}
     return dominated - {_Key.of(row).case for row in rows if math.isnan(row["fnmr_per_person"])}
@@ -113,7 +113,11 @@ class Comparison:
 
 
 def compare(old: AuditResult, new: AuditResult) -> Comparison:
-    """Compare each error rate and WERM, so that chance alone flags any in at most one run of twenty."""
+    """Judge whether each error rate and WERM got worse or better between two audits, and give an outcome.
+
+    Chance alone flags any figure in at most one run of twenty. The outcome is a fail if a figure is worse or
+    the verdict newly fails, and else inconclusive if a figure is gone or cannot be judged.
+    """
     runs = _Run(old), _Run(new)
     per_person = _per_person_cases(*runs)
     before, after = (_figures(run, per_person) for run in runs)
@@ -178,7 +182,7 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
 
 
 def _figures(run: _Run, per_person: Collection[_Case]) -> dict[_Key, dict[str, Estimate]]:
-    """Collect the figures to compare. For each, higher is worse."""
+    """Collect an audit's error rates, WERMs and failure rates, with intervals, by row. Higher is worse."""
     found, has_failures = {}, any(row["failures"] > 0 for row in run.summary)
     for row in run.rows("summary", per_person):
         key = _Key.of(row)
@@ -198,7 +202,10 @@ def _figures(run: _Run, per_person: Collection[_Case]) -> dict[_Key, dict[str, E
 
 
 def _failure_rate(row: Row, was_counted: bool) -> Estimate:
-    """Read a group's failure rate. An audit with no failure stores no interval: 0 to 3/n stands in."""
+    """Read a group's rate of failures to acquire, with its interval.
+
+    An audit with no such failure stores no interval, so 0 to 3 over the group's number of people stands in.
+    """
     if was_counted or not row["subjects"] > 0:
         return Estimate.of(row, "failure_rate")
     return Estimate(0.0, 0.0, min(3 / row["subjects"], 1))
@@ -285,13 +292,14 @@ def _with_threshold_noise(group: Estimate, overall: Estimate) -> Estimate:
 
 
 def _change(old: Estimate, new: Estimate, widen: float) -> str:
+    """Say if a figure got `worse` or `better` beyond the noise, else `none`; `unknown` with no interval."""
     if not (old.has_interval and new.has_interval):
         return "unknown"
     return "worse" if new.exceeds(old, widen) else "better" if old.exceeds(new, widen) else "none"
 
 
 def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str, Estimate]]) -> list[str]:
-    """List what one run has and the other lacks, each once, at the widest scope that is missing."""
+    """Name what `these` figures have and `those` lack. A missing system is named once, not row by row."""
     known = {scope for key in those for scope in _scopes(key)}
     missing = (next((scope for scope in _scopes(key) if scope not in known), None) for key in these)
     named = [scope for scope in missing if scope]
@@ -321,6 +329,7 @@ def _point(key: _Key) -> str:
 
 
 def _contents(run: _Run) -> str:
+    """Name an audit's systems, protocols and operating points, for an error message."""
     keys = map(_Key.of, run.summary)
     named = zip(*((key.system, key.protocol, _point(key)) for key in keys), strict=True)
     systems, protocols, points = (examples(dict.fromkeys(names)) for names in named)
@@ -336,6 +345,7 @@ def _fixed_thresholds(run: _Run) -> dict[str, float]:
 
 
 def _caveats(old: _Run, new: _Run) -> Iterator[str]:
+    """Yield notes on missing intervals or subject ids, a moved fixed threshold, and a changed verdict."""
     for age, result in (("old", old.result), ("new", new.result)):
         if not result.has_intervals:
             yield f"The {age} run has no intervals, so change cannot be told from noise."

@@ -17,7 +17,7 @@ _RATES = ["fmr", "fnmr"]
 
 
 def werm_is_mostly_noise(overall: Row, tolerance: float) -> bool:
-    """Tell whether chance alone takes WERM beyond the tolerance, and half way to its value on a log scale."""
+    """Tell whether chance alone gives a WERM over `tolerance`, and at least the measured one's root."""
     floor = overall["werm_noise_floor"]
     return bool(floor > tolerance and floor**2 >= overall["werm"])
 

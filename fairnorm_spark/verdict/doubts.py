@@ -61,7 +61,10 @@ def rows_at(rows: pd.DataFrame | None, method: str, target_fmr: float) -> list[R
 def breaking_recount(
     recounts: Sequence[Row], figure: str, group: str | None, measured: Estimate, limit: float
 ) -> Row | None:
-    """Find the first of one point's recounts under which a figure, with its margin, may pass the limit."""
+    """Return the first recount under which a figure may exceed `limit`, or None if there is none.
+
+    The upper margin of the `measured` interval is added to each recounted value.
+    """
     margin = measured.high - measured.value
     for recount in recounts:
         of_group = recount["group"] if isinstance(recount["group"], str) else None

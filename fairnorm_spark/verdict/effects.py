@@ -25,7 +25,7 @@ class RateChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """The changes that a reader must weigh before adopting a method."""
+    """What a method does to the groups' rates: its largest gain and cost, and the new and remaining gaps."""
 
     gain: RateChange | None  # the largest fall, of a rate that had a gap if any such falls
     cost: RateChange | None  # the largest rise, of those that are clear if any is
@@ -34,7 +34,10 @@ class Effect:
 
 
 def effect_of(before: pd.DataFrame, after: pd.DataFrame, rates: Sequence[str]) -> Effect:
-    """Compare two methods' rows of `groups` at one operating point, each indexed by group."""
+    """Find a method's largest gain and cost to any group's rate, and the gaps that it opens or leaves.
+
+    `before` and `after` are the rows of `groups` without it and with it, at one point, indexed by group.
+    """
     changes = []
     for rate in rates:
         errors, trials = (before[column].sum() for column in COUNTS_OF[rate])

@@ -14,7 +14,10 @@ from fairnorm_spark.verdict.doubts import breaking_recount, rows_at
 
 
 def with_findings_held_back(tables: Tables, notices: Sequence[NoticeRecord], tolerance: float) -> Tables:
-    """Turn each `even` that does not stand into `cannot tell`, and put the cause's code in `held_back_by`."""
+    """Turn the finding `even` into `cannot tell` if a notice blocks it or a recount may exceed `tolerance`.
+
+    The code of that notice, or the recount's reason, goes into `held_back_by`.
+    """
     summary = tables["summary"]
     causes = [
         _cause(point, tables, notices, tolerance) if point["finding"] == EVEN else None
@@ -25,6 +28,7 @@ def with_findings_held_back(tables: Tables, notices: Sequence[NoticeRecord], tol
 
 
 def _cause(point: Row, tables: Tables, notices: Sequence[NoticeRecord], tolerance: float) -> str | None:
+    """Return the notice's code or the recount's reason that keeps a point from `even`, or else None."""
     method, target = point["method"], number(point, "target_fmr")
     if blocking := next((notice for notice in notices if notice.blocks(method)), None):
         return blocking.code

@@ -7,7 +7,7 @@ EXIT_STATUS = {PASS: 0, FAIL: 3, INCONCLUSIVE: 4}
 
 
 def gravest(outcomes: Iterable[str]) -> str:
-    """Combine outcomes. A pass needs at least one, and that all of them pass."""
+    """Return fail if any outcome fails, pass if there are some and all pass, and else inconclusive."""
     seen = set(outcomes)
     if FAIL in seen:
         return FAIL

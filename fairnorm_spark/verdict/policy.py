@@ -45,7 +45,10 @@ class _Observation:
 def judge(
     policy: Policy, tables: Mapping[str, pd.DataFrame], notices: Sequence[NoticeRecord] = ()
 ) -> dict[str, Any]:
-    """Return the verdict as the manifest holds it. A fail outranks an inconclusive, and that a pass."""
+    """Check every case against the policy's limits, and return the verdict as the manifest holds it.
+
+    A notice that blocks a pass counts as inconclusive. A fail outranks an inconclusive, and that a pass.
+    """
     rules: list[Row] = []
     for vocabulary in VOCABULARIES.values():
         groups, of_task_policy = of_task(tables, "groups", vocabulary), policy.for_task(vocabulary)
@@ -99,6 +102,7 @@ def _point(
     recounts: pd.DataFrame | None,
     vocabulary: Vocabulary,
 ) -> _Point:
+    """Select a case's rows that the policy judges: those of `method` at the policy's operating point."""
     summary, groups = as_judged(summary, groups)
     target = math.nan if policy.needs_fixed_threshold else policy.fmr or _first_target(summary, method)
     return _Point(
@@ -118,6 +122,7 @@ def _first_target(points: pd.DataFrame, method: str) -> float:
 
 
 def _checks(policy: Policy, point: _Point) -> Iterator[Row]:
+    """Yield the result of each limit of the policy. A group under `min_subjects` shows only if it fails."""
     too_small = {row["group"] for row in point.groups if row["too_small"]}
     for rule, limit in policy.limits.items():
         for observed in _observations(policy, rule, point):
@@ -172,6 +177,10 @@ def _observations(policy: Policy, rule: str, point: _Point) -> Iterator[_Observa
 
 
 def _werm(overall: Row, point: _Point) -> _Observation:
+    """Return the WERM to judge, and name the groups that it leaves out.
+
+    A group that is left out for want of a rate, and not for being too small, keeps it from passing.
+    """
     remark, reservation = "", None
     if small := [row["group"] for row in point.groups if row["too_small"]]:
         remark = f"; it leaves out {examples(small)}, under min_subjects"
@@ -187,7 +196,7 @@ def _werm(overall: Row, point: _Point) -> _Observation:
 
 
 def _check(rule: str, limit: float, observed: _Observation, point: _Point) -> dict[str, Any]:
-    """Judge one figure, and say so in a sentence."""
+    """Judge one figure against its limit, and return the verdict's entry, with the outcome and a sentence."""
     outcome, finding = _finding(limit, observed)
     if outcome == PASS and (reservation := observed.reservation or _doubt(rule, limit, observed, point)):
         outcome, finding = INCONCLUSIVE, f"{finding}, but {reservation}"
@@ -230,7 +239,7 @@ def _doubt(rule: str, limit: float, observed: _Observation, point: _Point) -> st
 
 
 def _finding(limit: float, observed: _Observation) -> tuple[str, str]:
-    """Judge by the interval alone. Also return the words that follow the figure's name in the verdict."""
+    """Judge a figure against `limit` by its interval alone, and return the outcome with its explanation."""
     value, low, high = observed.figure.value, observed.figure.low, observed.figure.high
     the_limit = f"the limit of {limit:g}"
     if observed.obstacle or math.isnan(value):

@@ -108,6 +108,10 @@ def worse_groups(groups: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
 
 
 def _candidate(method: str, rows: list[Row], folds: int, tried: int, max_tmr_loss: float) -> _Candidate:
+    """Average a method's figures over the folds, and decide whether it may be recommended, and why.
+
+    It must lower WERM beyond the noise, lose at most `max_tmr_loss` of TMR, and do no harm in any fold.
+    """
     if len(rows) < folds:
         return _Candidate(method, reason=f"it ran in {len(rows)} of {counted(folds, 'fold')}")
     werm, difference, tmr_difference = (
@@ -134,10 +138,12 @@ def _candidate(method: str, rows: list[Row], folds: int, tried: int, max_tmr_los
 
 
 def _points(fraction: float) -> str:
+    """Write the size of a fraction in percentage points, without its sign."""
     return f"{100 * abs(fraction):.2f} points"
 
 
 def _in_favour(best: _Candidate, tried: int, max_tmr_loss: float) -> str:
+    """Write the advice to use a method, with its gain in WERM and its change in TMR."""
     cost = "loses" if best.tmr_difference < 0 else "gains"
     return (
         f"Use {best.method}. In cross-validation inside the cohort it lowers WERM from "
@@ -173,6 +179,7 @@ def _against(candidates: list[_Candidate], max_tmr_loss: float) -> str:
 
 
 def _harms(harms: list[dict[str, Any]] | None) -> str:
+    """Say in words which groups' rates a method raises on the test set. `harms` is None if it did not run."""
     if harms is None:
         return "It did not run on the test set."
     if not harms:

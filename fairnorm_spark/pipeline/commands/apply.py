@@ -43,7 +43,7 @@ class RowsNotNormalized(Notice):
 
 
 def run_apply(config: Config, model: Model, spark: SparkSource) -> None:
-    """Write the table to `config.out`, a Parquet folder, whole or not at all."""
+    """Write the user's table with normalized scores to the Parquet folder `out`, whole or not at all."""
     with writing_a_table(config, spark) as (run, write):
         job = CaseRun(run, cases(config)[0])
         rows = _applied(job, model)
@@ -52,7 +52,7 @@ def run_apply(config: Config, model: Model, spark: SparkSource) -> None:
 
 
 def apply_lazily(config: Config, model: Model, spark: SparkSource) -> DataFrame:
-    """Return the same table as a lazy DataFrame."""
+    """Return the user's table with the model's normalized scores, as a lazy DataFrame, and write nothing."""
     with naming_bad_input(None):
         return _applied(CaseRun(Run(config, Cluster(spark(), scratch=None)), cases(config)[0]), model)
 
@@ -85,6 +85,10 @@ def _applied(job: CaseRun, model: Model) -> DataFrame:
 
 
 def _of_scores(job: CaseRun, model: Model, given: Columns) -> DataFrame:
+    """Read the user's table of scores, and add the `score` and group columns that the model takes.
+
+    Unless it is a stream, it is checked for unknown groups, scores out of range and failures to acquire.
+    """
     score, precision = given.score()
     invalid = [as_saved(value, precision) for value in job.case.system.invalid_scores or ()]
     labels = [
@@ -110,7 +114,7 @@ def _of_scores(job: CaseRun, model: Model, given: Columns) -> DataFrame:
 
 
 def _of_embeddings(job: CaseRun, model: Model, given: Columns) -> tuple[DataFrame, dict[str, Column]]:
-    """Join the pairs to their samples. Also return the samples' columns, under the user's names."""
+    """Join the user's pairs to their samples, and return them with the subject and label columns to add."""
     system, protocol = job.case.system, job.case.protocol
     assert system.embeddings
     reader = reader_for(job, test_set=True)
@@ -165,6 +169,7 @@ def _check_pairs(job: CaseRun, model: Model, given: Columns, rows: DataFrame) ->
 
 
 def _note_nulls(job: CaseRun, given: Columns, failure: str, failed: int, unlabelled: int) -> None:
+    """Give notice of pairs with no normalized score, or stop at `failed` ones under `on_invalid: error`."""
     if failed and job.config.on_invalid == "error":
         raise InputError(f"{given.table}: {counted(failed, 'pair')} with {failure}. {INVALID_HINT}")
     for cause, rows in ((failure, failed), ("no label", unlabelled)):

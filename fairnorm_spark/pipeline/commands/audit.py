@@ -195,6 +195,7 @@ def _write(result: AuditResult, output: Output, cluster: Cluster, clock: float) 
 
 
 def _publish(run: Run, result: AuditResult) -> None:
+    """Add the run to the `history` and to the catalog tables of `out_tables`, if those are set."""
     history, prefix, run_id = run.config.history, run.config.out_tables, result.manifest["run_id"]
     if history and history.startswith(CATALOG):
         append_run(run.cluster, history.removeprefix(CATALOG), history_rows(result), run_id)

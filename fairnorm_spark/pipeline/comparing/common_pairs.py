@@ -20,7 +20,7 @@ from fairnorm_spark.spark.tables import Table, look_up, with_groups
 
 
 def common_pairs(system: Contender, reference: Contender) -> tuple[Population, Population] | None:
-    """Return each one's tables, cut down to the pairs that both scored, or None if all pairs are such."""
+    """Return both systems' tables, cut down to the pairs that both scored, or None if no cut is needed."""
     both = system, reference
     tiled = [contender.test.kind == "all-against-all" for contender in both]
     if all(tiled) and len({bool(a.test.blocks and a.test.blocks.has_roles) for a in both}) == 1:
@@ -46,7 +46,10 @@ def common_pairs(system: Contender, reference: Contender) -> tuple[Population, P
 
 
 def keyed_pairs(contender: Contender, *, only_genuines: bool = False) -> DataFrame:
-    """Make a score frame of the pairs that were counted, with each one's `key` and its `cell`."""
+    """Return the scored pairs that a system's audit counted, with the columns that match them to another's.
+
+    `key` holds a pair's two sample ids, and `cell` its group's code, which is null across groups.
+    """
     job, test = contender.job, contender.test
     if table := test.tables.scores:
         frame = score_frame(job, test).withColumn("genuine", table.is_genuine())
@@ -59,6 +62,10 @@ def keyed_pairs(contender: Contender, *, only_genuines: bool = False) -> DataFra
 
 
 def _keyed(contender: Contender, frame: DataFrame) -> DataFrame:
+    """Add to pairs the columns `key` (both ids), `facts` (class and groups) and `cell` (group code, or null).
+
+    Ids of copies made for `group_side` are restored, and the ids as they came stay in `given_*` columns.
+    """
     frame = frame.withColumns({f"given_{name}": F.col(name) for name in PAIR_IDS})
     groups = F.array_sort(F.array(*(_group(contender, f"{side}_group") for side in SIDES)))
     return with_original_sample_ids(contender.job, contender.test, frame).withColumns(
@@ -80,6 +87,7 @@ def _key(contender: Contender) -> Column:
 
 
 def _group(contender: Contender, column: str) -> Column:
+    """Turn a column of group codes into the groups' names, in the form in which spellings are compared."""
     return look_up(list(map(fold, contender.test.groups)), F.col(column))
 
 
@@ -105,7 +113,7 @@ def _samples(contender: Contender) -> DataFrame:
 
 
 def _common_samples(system: Contender, reference: Contender) -> tuple[Population, Population] | None:
-    """Do as `common_pairs` for two all-against-all audits, whose pairs follow from their samples."""
+    """Cut two all-against-all audits down to the samples that both have, or return None if none differs."""
     both, frames = (system, reference), []
     for contender in both:
         samples = _samples(contender)
@@ -126,7 +134,7 @@ def _common_samples(system: Contender, reference: Contender) -> tuple[Population
 
 
 def _among_samples(contender: Contender, keys: DataFrame) -> DataFrame:
-    """Return those of some pairs that an all-against-all audit has counted."""
+    """Return those pairs in `keys` that an all-against-all audit counted, with the columns of `_keyed`."""
     samples, protocol = _samples(contender).withColumnRenamed("sample_id", "id"), contender.job.case.protocol
     copied = protocol.group_side != "both"
     samples = samples.withColumn("name", F.regexp_replace("id", COPY_SUFFIX, "") if copied else F.col("id"))
@@ -142,6 +150,7 @@ def _among_samples(contender: Contender, keys: DataFrame) -> DataFrame:
 
 
 def _require_agreement(system: Contender, ours: DataFrame, theirs: DataFrame, about: str) -> None:
+    """Stop if two systems' rows have no `key` in common, or differ in the `facts` of one that they share."""
     joined = ours.join(theirs.select("key", F.col("facts").alias("other")), "key", "inner")
     problem = None
     if (
@@ -165,6 +174,7 @@ def _only_samples(contender: Contender, ids: DataFrame) -> Table:
 
 
 def _only_pairs(contender: Contender, shared: DataFrame) -> Population:
+    """Cut a system's scores down to the `shared` pairs, or list those pairs with their embeddings."""
     if table := contender.test.tables.scores:
         common = table.frame.join(shared, _key(contender) == F.col("key"), "left_semi")
         return Population(scores=table.with_frame(common))

@@ -19,5 +19,5 @@ class Contender:
 
     @property
     def rejects_failures(self) -> bool:
-        """Whether a genuine pair that it failed to acquire is an error of its own."""
+        """Whether a genuine pair that failed to acquire counts as a false non-match, and is not left out."""
         return self.job.config.on_invalid == "reject"

@@ -128,7 +128,7 @@ def _on_part(contender: Contender, tables: Population) -> Contender:
 
 
 def _changed_genuines(system: Contender, reference: Contender, points: Sequence[Point]) -> Changed:
-    """Count the genuine pairs that only the system accepts, and those that only the reference does."""
+    """Count, by point and group, the genuine pairs that only `system` accepts, and only `reference`."""
     frames = []
     for contender, side in ((system, "new"), (reference, "old")):
         thresholds = {(point.method, point.target_fmr): point.threshold for point in contender.errors.points}

@@ -43,7 +43,7 @@ class CheckedTables:
 
 
 def score_reader(job: CaseRun, table: Table, rows: int, profiles: Sequence[Profile] = ()) -> GivenScores:
-    """Say how a table of scores, with so many rows, is to be read into shards."""
+    """Build the reader that sorts a table of scores, with this many `rows`, into shards."""
     sign = job.case.sign
     return GivenScores(
         attributes=job.case.protocol.group_by,
@@ -65,7 +65,7 @@ def check_ids(
 ) -> CheckedTables:
     """Count each table's labels, and stop at any problem with its ids that is not `ignored`.
 
-    Files of scores that are `to_load` next are dealt in the same reading.
+    With `to_load`, files of scores are sorted into shards in the same reading.
     """
     tables, attributes = inputs.described, job.case.protocol.group_by
 
@@ -135,7 +135,10 @@ def require_roles_to_agree(scores: Table, samples: Table) -> None:
 
 
 def with_key_applied(job: CaseRun, population: Population) -> Population:
-    """Use the `genuine` of a list of pairs: as the truth, for scores that have none, or else as a check."""
+    """Copy `genuine` from a list of pairs to scores that lack the truth, or else check it and drop it.
+
+    The check stops if that column disagrees with the subject ids, or with the scores' own `genuine`.
+    """
     pairs, scores = population.pairs, population.scores
     if not (pairs and pairs.has("genuine") and population):
         return population
@@ -157,6 +160,7 @@ def with_key_applied(job: CaseRun, population: Population) -> Population:
 
 
 def _require_key_to_agree(pairs: Table, known: Table) -> None:
+    """Stop if the `genuine` of a list of pairs disagrees with the `known` table of scores or embeddings."""
     if known.has("score"):
         frame = pairs.frame.join(known.frame.select(*PAIR_IDS, known.is_genuine().alias("truth")), PAIR_IDS)
     else:
@@ -171,7 +175,10 @@ def _require_key_to_agree(pairs: Table, known: Table) -> None:
 
 
 def with_listed_scores(population: Population) -> Table:
-    """Keep the scores that the pairs select, each once however often it is named. With no pairs, keep all."""
+    """Return the rows of `scores` that the list of pairs names, or all of them if there is no list.
+
+    A pair that is listed twice is not doubled. It stops if a listed pair has no row in the scores.
+    """
     scores, pairs = population.scores, population.pairs
     assert scores
     if not pairs:

@@ -80,7 +80,10 @@ def not_excluded(job: CaseRun, inputs: Inputs) -> Inputs:
 
 
 def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame:
-    """Return the list as the `column` and the `id` of each row, and give notice of ids that match nothing."""
+    """Return the `exclude` list as rows of `column` and `id`, and give notice of blank or unmatched entries.
+
+    It stops if the list names a kind of id that a test table lacks.
+    """
     rows = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
     listed = rows.dropna().drop("count")
     job.read(table, fingerprint(listed))
@@ -104,7 +107,7 @@ def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame
 
 
 def _filtered(job: CaseRun, inputs: Inputs, mark: Mark, reason: omissions.Reason, step: str) -> Inputs:
-    """Keep the rows that `mark` keeps, in every table, and count the rest by group."""
+    """Keep the rows that `mark` keeps in every table, and give notice of the rest. Stop if none is kept."""
 
     def filtered(table: Table, sides: Sequence[str] = SIDES) -> Table:
         prefixes = table.prefixes(sides)

@@ -26,7 +26,10 @@ from fairnorm_spark.spark.tables import Table
 
 @dataclass(frozen=True)
 class Population:
-    """The test set or the cohort. Its pairs are its scores if it has any, else its list, else all."""
+    """The tables of the test set or of the cohort.
+
+    Its pairs are the rows of `scores` if it has those, else the listed `pairs`, else all against all.
+    """
 
     embeddings: Table | None = None
     scores: Table | None = None
@@ -44,7 +47,7 @@ class Population:
         return table
 
     def under(self, prefix: str) -> Population:
-        """Give its tables the keys of the test set's or, with the prefix `cohort_`, the cohort's."""
+        """Return a copy whose tables' config keys have this `prefix`: `cohort_`, or none for a test set."""
         return replace(
             self,
             embeddings=self.embeddings and replace(self.embeddings, key=f"{prefix}embeddings"),
@@ -54,7 +57,7 @@ class Population:
 
 
 class PeopleTable(NamedTuple):
-    """A table that describes people."""
+    """A table of embeddings or scores, with whether its people are the cohort's, and on which sides."""
 
     table: Table
     in_cohort: bool
@@ -75,7 +78,7 @@ class Inputs:
 
     @property
     def described(self) -> list[PeopleTable]:
-        """The tables that describe people."""
+        """The tables of embeddings and of scores that the case has, each with whose people it describes."""
         given = [
             (self.test.embeddings, False, SIDES),
             (self.test.scores, False, SIDES),
@@ -93,7 +96,7 @@ def match_columns(case: Case) -> dict[str, str]:
 
 
 def keep_columns(case: Case) -> dict[str, Keep]:
-    """Give each rule of `keep` under the internal column that it looks at."""
+    """Map the internal column of each `keep` rule, such as `keep_0`, to that rule."""
     return {f"keep_{index}": rule for index, rule in enumerate(case.protocol.keep.values())}
 
 
@@ -108,7 +111,11 @@ def deployed_model(job: CaseRun) -> Model | None:
 
 
 def tag_attributes(job: CaseRun) -> dict[str, list[Attribute]]:
-    """List the attributes that a test sample carries beside its group: its stratum, and a model's group."""
+    """Return the attributes that test samples need beside their group, under the keys `stratum` and `model`.
+
+    `stratum` has those of `adjust_for`. `model` has a deployed model's, if the protocol's groups do not
+    already tell the model's group.
+    """
     protocol, model, tags = job.case.protocol, deployed_model(job), {}
     if protocol.adjust_for:
         tags["stratum"] = [Attribute(name, protocol.bands.get(name, ())) for name in protocol.adjust_for]
@@ -127,7 +134,7 @@ def tag_attributes(job: CaseRun) -> dict[str, list[Attribute]]:
 
 
 def _attributes(job: CaseRun) -> dict[str, Attribute]:
-    """Say how to read each internal column that both the test set and the cohort have."""
+    """Map the internal columns for `group_by`, a draw's `match` and `keep` to their attributes."""
     protocol, bands, attributes = job.case.protocol, job.case.protocol.bands, {}
     for column, name in zip(label_columns(len(protocol.group_by)), protocol.group_by, strict=True):
         attributes[column] = Attribute(name, bands.get(name, ()), side=protocol.group_side)
@@ -141,7 +148,7 @@ def _attributes(job: CaseRun) -> dict[str, Attribute]:
 
 
 def _tags(job: CaseRun) -> dict[str, Attribute]:
-    """Say how to read each internal column that only the test set has."""
+    """Map the test set's internal columns for strata and a deployed model's groups to their attributes."""
     return {
         column: attribute
         for kind, attributes in tag_attributes(job).items()

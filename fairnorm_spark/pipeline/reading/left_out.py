@@ -31,7 +31,7 @@ def count_by_group(job: CaseRun, rows: DataFrame, prefixes: Sequence[str]) -> di
 
 
 def fewer_pairs(job: CaseRun, pairs: Table, remaining: DataFrame) -> Table:
-    """Cut a list of pairs down to those whose samples are `remaining`, and give notice of the others."""
+    """Save and return `remaining` as the list of pairs, and give notice of the pairs that lost a sample."""
     fewer = saved(job.cluster, pairs.with_frame(remaining))
     job.leave_out(pairs, omissions.SAMPLE_LEFT_OUT, "pair", {None: pairs.count() - fewer.count()})
     return fewer

@@ -110,7 +110,10 @@ def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw
 
 
 def _from_embeddings(job: CaseRun, compared: Comparisons, quota: Quota) -> DataFrame:
-    """Draw at random or, if the pairs are loaded, draw the hardest."""
+    """Draw each group's pairs from embeddings, at random or as the top-scoring impostor pairs.
+
+    It takes the top-scoring ones if `compared` is loaded. Genuine pairs are drawn at random either way.
+    """
     assert compared.tables.embeddings
     samples, names = (
         with_groups(compared.tables.embeddings.frame, compared.grouping, ""),
@@ -128,6 +131,7 @@ def _from_embeddings(job: CaseRun, compared: Comparisons, quota: Quota) -> DataF
 
 
 def _note_shortfalls(job: CaseRun, key: str, counts: DataFrame, compared: Comparisons, quota: Quota) -> None:
+    """Give notice of the groups that have fewer impostor or genuine pairs than the draw asks for."""
     drawn = {(row[0], row[1]): row[2] for row in counts.collect()}
     for genuine, kind, wanted in (
         (False, "impostor", quota.impostors),

@@ -70,7 +70,7 @@ def without_attacks(job: CaseRun, inputs: Inputs) -> Inputs:
 
 
 def as_transactions(job: CaseRun, population: Population) -> Population:
-    """Under `transaction_by`, make one comparison of the tries that share that column."""
+    """Under `transaction_by`, merge each transaction's rows into one comparison with their best score."""
     column = job.case.system.transaction_by
     if not (column and population.scores and population.scores.has("transaction_id")):
         return population
@@ -82,7 +82,7 @@ def as_transactions(job: CaseRun, population: Population) -> Population:
 
 
 def _without_rows(job: CaseRun, scores: Table, unwanted: Column, reason: omissions.Reason) -> Table:
-    """Leave some scores out, and give notice of them by group."""
+    """Drop the `unwanted` rows of scores, and give notice of them by group. Stop if no row remains."""
     gone = count_by_group(job, scores.frame.where(unwanted), scores.prefixes(SIDES))
     if not any(gone.values()):
         return scores

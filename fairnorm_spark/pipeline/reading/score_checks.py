@@ -64,7 +64,11 @@ class AnotherPile(Notice):
 def check_scores(
     job: CaseRun, table: Table, source: Shards, found: ReadSummary, distant: list[tuple[float, int]]
 ) -> None:
-    """Check a table of scores by what reading it found. `distant` are common scores far from the others."""
+    """Stop at scores with a bad `genuine`, a hidden cut-off, placeholders, or a wrong range or direction.
+
+    It also stops at failures to acquire under `on_invalid: error`. `found` is what reading the table counted,
+    and `distant` lists common scores far from the others, each with its number of pairs.
+    """
     _check_truth(table, found)
     if table.unreported is None:
         _refuse_cut_off(table, found)
@@ -75,6 +79,7 @@ def check_scores(
 
 
 def _check_truth(table: Table, found: ReadSummary) -> None:
+    """Stop if some row's `genuine` is not a truth value, or disagrees with its subject ids."""
     if not found.unknown:
         return
     problem = "is not true or false, 1 or 0, yes or no"
@@ -85,7 +90,10 @@ def _check_truth(table: Table, found: ReadSummary) -> None:
 
 
 def _refuse_cut_off(table: Table, found: ReadSummary) -> None:
-    """Stop if mostly impostors lack a score. A failure to acquire would strike both classes alike."""
+    """Stop if impostor pairs lack a score far more often than genuine ones, as under an undeclared cut-off.
+
+    A failure to acquire would strike both classes alike.
+    """
     empty = {genuine: found.empty.get(genuine, 0) for genuine in (False, True)}
     given = {genuine: found.count(GIVEN, genuine) for genuine in (False, True)}
     odds = {genuine: (empty[genuine] + 0.5) / (given[genuine] - empty[genuine] + 0.5) for genuine in given}
@@ -102,7 +110,7 @@ def _refuse_cut_off(table: Table, found: ReadSummary) -> None:
 
 
 def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
-    """Stop at so many failures to acquire, unless `on_invalid` says what to do with them."""
+    """Stop if `on_invalid` is `error` and any pair failed to acquire. `failed` is how many did."""
     if failed and job.config.on_invalid == "error":
         kind = "a null or non-finite score" + (", or one of invalid_scores" if table.invalid else "")
         shown = table.pair_examples(table.usable_score().isNull())
@@ -112,6 +120,11 @@ def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
 def _check_piles(
     job: CaseRun, table: Table, source: Shards, found: ReadSummary, distant: list[tuple[float, int]]
 ) -> None:
+    """Stop at a score that genuine and impostor pairs share alike, as they would a placeholder for no face.
+
+    If `invalid_scores` names a placeholder already, it only gives notice. It also gives notice of the
+    `distant` scores, which are common and far from all others.
+    """
     given = {
         (genuine, group): pairs for (kind, genuine, group), pairs in found.pairs.items() if kind == GIVEN
     }

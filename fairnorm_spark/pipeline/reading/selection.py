@@ -33,7 +33,11 @@ from fairnorm_spark.spark.tables import Table, count_spellings
 
 
 def selected_rows(job: CaseRun, inputs: Inputs) -> Inputs:
-    """Select the rows of the opened tables, as the system and the protocol say."""
+    """Apply to the opened tables every step of the system and the protocol, except the drawing of pairs.
+
+    The steps pool templates, drop attacks, apply `keep` and `exclude`, merge transactions, thin samples,
+    split off a cohort, and copy samples for `group_side`.
+    """
     protocol = job.case.protocol
     thins = bool(protocol.max_samples or protocol.enrolment)
     copies_a_side = protocol.group_side != "both" and job.case.of_embeddings
@@ -60,12 +64,12 @@ def selected_rows(job: CaseRun, inputs: Inputs) -> Inputs:
 
 
 def _on_each(step: Callable[[CaseRun, Population], Population], job: CaseRun, inputs: Inputs) -> Inputs:
-    """Take a step on the test set, and on the cohort."""
+    """Apply `step` to the test set and to the cohort, and return the inputs with both results."""
     return replace(inputs, test=step(job, inputs.test), cohort=step(job, inputs.cohort))
 
 
 def _check_before_leaving_out(job: CaseRun, inputs: Inputs) -> None:
-    """Find any fault before its row is left out, or is parted from the row that it clashes with."""
+    """Check the ids in the whole tables, before filtering or splitting them could hide a fault."""
     check_ids(job.quietly(), inputs, ignored=["huge"])
     for people in (inputs.test, inputs.cohort):
         if people.pairs and people.embeddings and not people.scores:
@@ -102,7 +106,10 @@ def _with_split_cohort(job: CaseRun, inputs: Inputs) -> Inputs:
 
 
 def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Population]:
-    """Make a test set, and a cohort of this share of each group's subjects."""
+    """Split tables by subject into a test set and a cohort, which gets `share` of each group's subjects.
+
+    Pairs with one subject in each part are left out, with a notice.
+    """
     table = whole.embeddings or whole.scores
     assert table
     if whole.scores and not whole.scores.has("gallery_subject_id"):

@@ -31,9 +31,11 @@ def check_truth(
     distance: float,
     scores: Floats,
 ) -> None:
-    """Give notice if the system makes no error at its own threshold, although the classes touch there.
+    """Give notice if the truth may be only the matcher's own decision.
 
-    `distance` lies between the classes' medians. `scores` are distinct and sorted, and show a coarse scale.
+    The sign is no error at a fixed threshold, with almost no margin between the highest impostor score and
+    the lowest genuine one. That margin is judged against `distance`, between the classes' medians, and
+    against the smallest step in `scores`, which are distinct and sorted.
     """
     counts = errors.counts
     if not errors.points[0].fixed or counts.false_matches[0].any() or counts.false_non_matches[0].any():

@@ -115,7 +115,7 @@ class Verification(Task):
 def _followers(
     job: CaseRun, test: Comparisons, ledger: Ledger, points: list[OperatingPoint], samples: list[Sampled]
 ) -> list[ErrorPass[Any]]:
-    """List the passes that see each chunk as its errors are counted."""
+    """List the passes to run with the counting of errors: for `explain`, strata, periods and recounts."""
     passes = explaining_passes(job, test, points, samples)
     if job.config.period_by:
         passes.append(PeriodCounts(points, len(test.groups)))
@@ -131,6 +131,7 @@ def _followed_by(measured: Measurement, kind: type) -> Any:
 
 
 def _check_truth(job: CaseRun, source: Shards, errors: ErrorCounts, quantiles: pd.DataFrame) -> None:
+    """Give notice if the baseline's quantiles suggest that the truth is only the matcher's own decision."""
     rows = quantiles[quantiles["method"] == errors.points[0].method]
     impostors, genuines = (
         job.case.sign * rows.loc[rows["pairs"] == kind, "score"].to_numpy(float)

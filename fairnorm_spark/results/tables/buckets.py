@@ -21,7 +21,11 @@ _BEHIND = "threshold_impostors", "threshold_false_matches"
 
 @dataclass(frozen=True)
 class _Layout:
-    """Into how many buckets the counts are merged. Each number is a power of two, or 0 for no row at all."""
+    """How many buckets of subjects the counts of each cell are merged into.
+
+    A cell is a group or, last of all, the pairs across groups. Each number is a power of two, or 0 for no
+    row.
+    """
 
     by_cell: list[int]
     in_overall: list[int]  # how finely each cell enters the row for all pairs
@@ -29,12 +33,13 @@ class _Layout:
 
     @classmethod
     def whole(cls, evidence: Evidence) -> _Layout:
+        """Make the layout that keeps every bucket, and merges none."""
         cells, buckets = by_bucket(evidence, evidence.buckets.impostors).shape
         return cls([buckets] * cells, [buckets] * cells, None)
 
     @classmethod
     def private(cls, evidence: Evidence) -> _Layout:
-        """Merge buckets until none describes fewer than LEAST_PEOPLE people, in either class of pairs.
+        """Make a layout in which no bucket has fewer than LEAST_PEOPLE people, in either class of pairs.
 
         The row for all pairs must not give away, less the other rows, what a coarse row hides. So the cells
         of one coarseness enter it together, and only as finely as is safe for them alone.
@@ -57,7 +62,7 @@ class _Layout:
         )
 
     def overall(self, counts: Floats) -> Floats:
-        """Add up one count, by [cell, bucket], for the row of all pairs."""
+        """Add counts by [cell, bucket] over the cells, to give the buckets of the row for all pairs."""
         total = np.zeros(max(self.in_overall))
         for cell, buckets in zip(counts, self.in_overall, strict=True):
             total[:buckets] += merged(cell, buckets)
@@ -65,7 +70,11 @@ class _Layout:
 
 
 def _safe_buckets(people: Floats) -> int:
-    """Find the most buckets in which every class has no people or enough. `people` is by [class, bucket]."""
+    """Halve the number of buckets until each has at least LEAST_PEOPLE people in each class of pairs.
+
+    Return that number, or 0 if even one bucket has too few. `people` is by [class, bucket], and a class with
+    no people at all is ignored.
+    """
     buckets: int = people.shape[1]
     while buckets:
         counts = np.concatenate(
@@ -78,9 +87,11 @@ def _safe_buckets(people: Floats) -> int:
 
 
 def bucket_table(errors: ErrorCounts, *, private: bool) -> pd.DataFrame:
-    """Build a row for each group, and one with a null group for all pairs, at each operating point.
+    """Tabulate the pairs and errors by bucket of subjects, for comparing two audits of the same people.
 
-    If it is `private`, as for storing, no count describes a few people, and a tiny group has no row.
+    A bucket is a set of subjects whose counts are added up. Each operating point has a row for each group,
+    and one with a null group for all pairs. If the table is `private`, as for storing, no count describes a
+    few people, and a tiny group has no row.
     """
     source, rows = errors.found_on or errors, []
     assert errors.evidence and source.evidence
@@ -104,9 +115,10 @@ def bucket_table(errors: ErrorCounts, *, private: bool) -> pd.DataFrame:
 
 
 def bucket_rates(row: Mapping[str, Any], overall: Mapping[str, Any], sides: int = 2) -> dict[str, BucketRate]:
-    """Read a row's `fmr` and `fnmr`. `overall` is the row for all pairs at the same point.
+    """Turn a row of the table `buckets` into its FMR and FNMR as counts by bucket of subjects.
 
-    An impostor pair counts in the buckets of its two `sides`, and a search in that of its probe alone.
+    `overall` is the row for all pairs at the same point, which gives the noise of the threshold. An impostor
+    pair counts in the buckets of its two `sides`, and a search in that of its probe alone.
     """
     pairs, errors = (overall[name] for name in _BEHIND)
     behind = BucketRate(errors, pairs, sides) if np.ndim(pairs) else None

@@ -32,7 +32,11 @@ _TRADED_SHARE = 0.1
 def difference_table(
     case: Case, new: ErrorCounts, old: ErrorCounts, points: Sequence[Point], changed: Changed
 ) -> pd.DataFrame:
-    """Build a row for all pairs, and one for each group, at each point. The two have the same groups."""
+    """Tabulate one system's rates (`new`) less the reference system's (`old`), with their intervals.
+
+    Each point has a row for all pairs and one for each group, with a `reading` such as better or worse. Both
+    systems must have the same groups.
+    """
     per_person = bool(dominated_groups(case, new) or dominated_groups(case, old))
     new_rows, old_rows = _by_point(case, new, per_person), _by_point(case, old, per_person)
     werm_intervals, rows = _werm_intervals(case, new, old, new_rows, old_rows, points), []
@@ -64,10 +68,10 @@ def judged_rates(row: Row) -> dict[str, str]:
 
 
 def reading(row: Row, groups: int, *, same_fmr: bool) -> str:
-    """Say whether a row shows a system that is worse, better, or better in one way and worse in the other.
+    """Classify a row of differences between two systems as worse, better, a trade, or not distinguishable.
 
-    A group's change must be clear beside the number of `groups`. With `same_fmr`, both thresholds were set
-    to one FMR, which therefore tells nothing.
+    A trade lowers one error rate and raises the other. A group's change must be clear of the noise, allowing
+    for the number of `groups`. With `same_fmr`, both thresholds were set to one FMR, so the FMR is ignored.
     """
     widen = 1.0 if pd.isna(row["group"]) else bonferroni_factor(2 * groups)
     rises, falls, seems_to_rise = False, False, False
@@ -84,12 +88,16 @@ def reading(row: Row, groups: int, *, same_fmr: bool) -> str:
 
 
 def _paired(new: BucketRate, old: BucketRate) -> Estimate:
+    """Return `new` less `old`, two rates on the same people, with the 95% interval of that difference."""
     change, error = difference(new, old)
     return Estimate(change, max(change - Z * error, -1), min(change + Z * error, 1))
 
 
 def _by_point(case: Case, errors: ErrorCounts, per_person: bool) -> _Rows:
-    """Gather each point's groups' rows and, under None, its summary row, with their rates by bucket."""
+    """Return the rows of `groups` and `summary` by point and group code, with None for the summary's.
+
+    Under `buckets`, each row also has its rates as counts by bucket of subjects, for the paired test.
+    """
     tables, size = rate_tables(case, replace(errors, evidence=None)), len(errors.groups)
     groups, by_point = tables["groups"].to_dict("records"), _Rows()
     over_pairs = _rates_by_bucket(errors)
@@ -109,7 +117,7 @@ def _by_point(case: Case, errors: ErrorCounts, per_person: bool) -> _Rows:
 
 
 def _rates_by_bucket(errors: ErrorCounts) -> list[dict[str, BucketRate]]:
-    """List the rates by bucket of each group and then of all pairs, at each point in turn."""
+    """List the FMR and FNMR as counts by bucket of subjects, for each group and all pairs at each point."""
     if not errors.evidence:
         return []
     rows, size = bucket_table(errors, private=False).to_dict("records"), len(errors.groups) + 1
@@ -119,7 +127,10 @@ def _rates_by_bucket(errors: ErrorCounts) -> list[dict[str, BucketRate]]:
 def _werm_intervals(
     case: Case, new: ErrorCounts, old: ErrorCounts, new_rows: _Rows, old_rows: _Rows, points: Sequence[Point]
 ) -> dict[Point, dict[str, float]]:
-    """Bound each difference of WERMs as an audit bounds a method's, with the reference as its baseline."""
+    """Return, for each point, the interval of one system's WERM (`new`) less the reference system's (`old`).
+
+    It is computed as a method's difference from the baseline is.
+    """
     if not (new.evidence and old.evidence and (evidence := joined(old.evidence, new.evidence))):
         return {}
     described = []

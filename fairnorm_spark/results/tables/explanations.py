@@ -16,7 +16,7 @@ _NAMES = {"false_matches": "false match", "false_non_matches": "false non-match"
 
 
 def worst_pair_table(search: WorstPairs, found: Rows, groups: Sequence[str], sign: float) -> pd.DataFrame:
-    """List the pairs by group, and those across groups, with a null group, last."""
+    """Tabulate the worst false matches and false non-matches by group, with those across groups last."""
     rows = as_frame(found)
     rows = rows.iloc[np.argsort(rows["cell"] % (len(groups) + 1), kind="stable")]
     return rows.assign(
@@ -28,7 +28,10 @@ def worst_pair_table(search: WorstPairs, found: Rows, groups: Sequence[str], sig
 
 
 def subject_table(search: PeopleErrors, parts: Sequence[Spread], groups: pd.DataFrame) -> pd.DataFrame:
-    """List the people in most errors. `groups` are the rows of that table at the same point."""
+    """Tabulate the people with the most errors, and each one's share of their group's errors.
+
+    `groups` holds the rows of the table `groups` at the same operating point.
+    """
     people = top_people(as_frame([table for part in parts for table in part.worst]), search.top)
     of_group = groups.iloc[people["group"]].set_index(people.index)
     return people.drop(columns="subject").assign(
@@ -39,7 +42,10 @@ def subject_table(search: PeopleErrors, parts: Sequence[Spread], groups: pd.Data
 
 
 def concentration_table(parts: Sequence[Spread], groups: Sequence[str], seed: int) -> pd.DataFrame:
-    """Build a row for each group and each kind of error that it has."""
+    """Tabulate the share of each group's errors that its worst-off people have, and would have by chance.
+
+    There is a row for each kind of error that the group has.
+    """
     tallies = (
         as_frame([table for part in parts for table in part.tallies])
         .groupby(["group", "kind", "value"])

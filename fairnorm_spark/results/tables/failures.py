@@ -15,7 +15,7 @@ from fairnorm_spark.stats.inference.rates import ErrorRates
 
 
 def with_failures(tables: Tables, counts: FailureCounts | None, *, intervals: bool) -> Tables:
-    """Add the failures' columns to `groups` and `summary`. With no `counts`, nothing failed.
+    """Add the counts and rates of failures to acquire to `groups` and `summary`; 0 with no `counts`.
 
     A group that fails more often than the others, beyond the noise, makes the finding `gap`.
     """
@@ -47,7 +47,7 @@ def with_failures(tables: Tables, counts: FailureCounts | None, *, intervals: bo
 
 
 def failure_rates(counts: FailureCounts) -> ErrorRates:
-    """Treat the failures as errors, whose rates get intervals by person."""
+    """Turn each group's failures to acquire into rates, whose intervals allow for clustering by person."""
 
     def by_cell(values: Floats) -> Floats:
         return np.append(values, 0.0)  # no sample lies across groups

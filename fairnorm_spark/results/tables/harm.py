@@ -24,7 +24,10 @@ _ROUNDING = 1e-12  # a loss of exactly the allowance, such as 0.94 − 0.95, may
 
 
 def with_measured_harm(case: Case, errors: ErrorCounts, tables: Tables, *, allowed_loss: float) -> Tables:
-    """Judge harm in a case that has just been measured, whose counts allow the paired test."""
+    """Mark the methods that do harm and the groups that they harm, in a case that has just been measured.
+
+    Unlike `with_harm` alone, it also finds rises by the paired test, if the counts have intervals.
+    """
     if evidence := judged_evidence(case, errors):
         rises = paired_rises(evidence, errors.baselines.tolist(), case.vocabulary.people_per_impostor)
         tables = tables | {"groups": tables["groups"].assign(**rises)}
@@ -58,9 +61,10 @@ def widens_gap(row: Row) -> bool:
 
 
 def with_harm(tables: Tables, *, allowed_loss: float, tolerance: float) -> Tables:
-    """Add `harmful` to one case's `summary`, and `harmed` to its `groups`.
+    """Add `harmful` to one case's `summary`, and `harmed`, `fmr_rises` and `fnmr_rises` to its `groups`.
 
-    `groups` may hold `paired_rises`. A rise that the two intervals alone show is added to those.
+    A method is harmful if it harms a group, loses more TMR than `allowed_loss`, or clearly raises WERM. Rises
+    that `groups` already holds from `paired_rises` stay, and those that the intervals show are added.
     """
     summary, groups = as_judged(tables["summary"], tables["groups"])
     by_point: dict[tuple[str, float], dict[str, Row]] = {}
@@ -89,11 +93,12 @@ def with_harm(tables: Tables, *, allowed_loss: float, tolerance: float) -> Table
 
 
 def _point(row: Row, method: str) -> tuple[str, float]:
+    """Return the key of `method` at a row's target FMR, with 0 for a fixed threshold."""
     return method, float(np.nan_to_num(number(row, "target_fmr")))
 
 
 def _worst_rates(rows: Mapping[str, Row]) -> dict[str, Estimate]:
-    """Find the highest of each rate. A group that is too small to judge sets no bar for the others."""
+    """Return the highest FMR and FNMR among the groups, ignoring those too small to judge unless all are."""
     judged = [row for row in rows.values() if row.get("too_small") is not True] or list(rows.values())
     return {
         rate: max(
@@ -107,10 +112,11 @@ def _worst_rates(rows: Mapping[str, Row]) -> dict[str, Estimate]:
 def _harm_to_group(
     before: Row, after: Row, worst: Mapping[str, Estimate], widen: float, tolerance: float
 ) -> dict[str, bool]:
-    """Judge one group under one method.
+    """Tell whether a method clearly raises each of one group's rates, and whether that harms the group.
 
-    Evening out the groups trades one kind of error for the other, so a clear rise alone is no harm. It is
-    one if the other rate does not fall, or if the group ends well above where the worst group began.
+    Evening out the groups trades one kind of error for the other, so a clear rise alone is no harm. It is one
+    if the other rate does not fall, or if the group ends well above where the worst group began. With no
+    intervals, the group is harmed if both rates rise.
     """
     found = {"harmed": False}
     for rate, other in (RATES, RATES[::-1]):

@@ -42,7 +42,10 @@ def period_table(
     every: Every,
     notify: Notify,
 ) -> pd.DataFrame:
-    """Build a row for each point, period and group, and one with a null group for all pairs."""
+    """Tabulate the counts, error rates and failures to acquire by operating point, period and group.
+
+    A null group stands for all pairs. It gives notice of any rows with no date.
+    """
     days, rows = counting.by_period(state)
     points, groups = len(errors.points), [*errors.groups, None]
 
@@ -77,7 +80,10 @@ def period_table(
 def _failure_columns(
     by_period: list[FailureCounts | None], rows: int, errors: ErrorCounts
 ) -> dict[str, Floats]:
-    """Return the columns of the failures, with so many `rows` for each period. The last is overall."""
+    """Return the columns `failures` and `failure_rate`, with its interval, for every row of the periods.
+
+    Each period has `rows` rows: one for each group, and then one for all groups, which has no interval.
+    """
     columns = {name: np.zeros((len(by_period), rows)) for name in ("failures", "failure_rate")}
     columns |= {f"failure_rate_{end}": np.full((len(by_period), rows), np.nan) for end in ("low", "high")}
     for place, counts in enumerate(by_period):

@@ -29,12 +29,12 @@ _JUDGED_BY_GROUP = ("fnmr_relative", "fnmr_versus_rest", "fnmr_gap", "subjects_n
 
 
 def rate(part: Ints | Floats, whole: Ints | Floats) -> Floats:
-    """Divide, with NaN where the whole is 0."""
+    """Divide `part` by `whole`, element by element, with NaN where the whole is 0."""
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 
 def raw_thresholds(case: Case, point: OperatingPoint, groups: int) -> Floats:
-    """Return what a threshold comes to for each group in the system's own units; NaN if it varies within."""
+    """Convert a point's threshold to each group's raw score, or to NaN where no single one matches it."""
     if not isinstance(point.normalizer, GroupNormalizer) or point.normalizer.tag:
         return np.full(groups, np.nan)
     raw = point.normalizer.raw_thresholds(point.threshold)[:groups]
@@ -68,7 +68,10 @@ def dominated_groups(case: Case, errors: ErrorCounts) -> list[str]:
 
 
 def judged_evidence(case: Case, errors: ErrorCounts) -> Evidence | None:
-    """Return the evidence that conclusions rest on: per person, if a few people dominate any group."""
+    """Return the counts that intervals are computed from, or None if the case has no intervals.
+
+    They are weighted by person if a few people have most of any judged group's genuine pairs.
+    """
     if errors.evidence and dominated_groups(case, errors):
         return per_person.weighted_by_person(errors.evidence)
     return errors.evidence
@@ -98,7 +101,7 @@ def rate_tables(case: Case, errors: ErrorCounts, never_compared: Mapping[str, in
 
 
 def _described_points(case: Case, errors: ErrorCounts) -> list[Point]:
-    """Give each point the FMR that it operates at, and the ε that follows from that."""
+    """Describe each operating point for the statistics: its baseline, its FMR, and WERM's ε there."""
     achieved = rate(errors.counts.false_matches.sum(axis=1), errors.counts.impostors.sum())
     points = []
     for index, (point, baseline) in enumerate(zip(errors.points, errors.baselines.tolist(), strict=True)):
@@ -147,7 +150,7 @@ def _summary(case: Case, errors: ErrorCounts, points: list[Point]) -> pd.DataFra
 
 
 def _relative(errors: Ints | Floats, pairs: Ints | Floats) -> Floats:
-    """Divide each group's rate by that of all the groups' own pairs, by [point, group]."""
+    """Divide each group's error rate by the rate over all pairs within groups, by [point, group]."""
     return rate(rate(errors, pairs)[:, :-1], rate(errors[:, :-1].sum(axis=1), pairs[:-1].sum())[:, None])
 
 
@@ -187,7 +190,11 @@ def _intervals(case: Case, errors: ErrorCounts, evidence: Evidence, points: list
 def _per_person_columns(
     case: Case, errors: ErrorCounts, points: list[Point]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the columns per person of `summary` and `groups`, and under that basis those that follow it."""
+    """Return the columns of `summary` and of `groups` in which each person weighs the same in the FNMR.
+
+    If a few people dominate a group's genuine pairs, they also include WERM per person, and replace the
+    finding and the FNMR's ratios and gaps.
+    """
     assert errors.evidence
     evidence = per_person.weighted_by_person(errors.evidence)
     counts = evidence.counts

@@ -36,7 +36,10 @@ _SLACK_SHARE, _SLACK_ERRORS = 0.02, 2
 
 @dataclass(frozen=True)
 class _Change(Additive):
-    """A change to the counts of one kind of error. The last column is for all pairs together."""
+    """How counting some doubtful pairs would change the pairs and errors of the FMR or of the FNMR.
+
+    Each array has a column for each group, and a last one for all pairs together.
+    """
 
     pairs: Floats  # [group], added or, if negative, taken out
     errors: Floats  # [point, group], among those
@@ -54,7 +57,11 @@ _Changes = dict[str, _Change]  # under `fmr` and `fnmr`
 def recount_table(
     case: Case, errors: ErrorCounts, tables: Tables, accounting: Accounting, recounted: Recounted | None
 ) -> pd.DataFrame:
-    """Build a row for each point, reason, group and figure. A null group stands for all pairs."""
+    """Tabulate what the rates and WERM would be if the doubtful pairs were counted against them.
+
+    Those are pairs that were set aside, repeat another, or are genuine across groups. There is a row for each
+    point, reason, group and figure, and a null group stands for all pairs.
+    """
     doubts = _doubts(errors, accounting, recounted)
     if len(doubts) > 1:
         doubts[TOGETHER] = {
@@ -69,7 +76,7 @@ def recount_table(
 
 
 def _doubts(errors: ErrorCounts, accounting: Accounting, recounted: Recounted | None) -> dict[str, _Changes]:
-    """Gather, by reason, how the counts would change."""
+    """Work out, for each reason to doubt some pairs, how a recount would change each error rate's counts."""
     none, doubts = _Change.none(errors), dict[str, _Changes]()
 
     def note(reason: str, kind: str, change: _Change) -> None:
@@ -94,6 +101,7 @@ def _doubts(errors: ErrorCounts, accounting: Accounting, recounted: Recounted | 
 def _recounted_figures(
     case: Case, errors: ErrorCounts, tables: Tables, changes: _Changes
 ) -> Iterator[pd.DataFrame]:
+    """Yield rows with the worst rates, relative rates and WERM that these `changes` to the counts allow."""
     keys, groups = point_keys(errors), len(errors.groups)
     known, worst = {}, {}
     for kind, change in changes.items():
@@ -131,7 +139,10 @@ def _recounted_figures(
 def _recounted_counts(
     errors: ErrorCounts, tables: Tables, kind: str, change: _Change
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return the errors and the pairs after a change, and then how many more of each there may be."""
+    """Return a rate's errors and pairs after `change`, then how many of each unknown outcomes may add.
+
+    Where the FNMR is judged per person, people take the place of pairs.
+    """
     if kind == "fnmr" and tables["summary"]["fnmr_basis"].eq(PEOPLE).any():
         # One more failed pair, or one fewer that passed, raises one person's own rate by 1 at the most.
         assert errors.evidence and errors.evidence.by_person
@@ -150,7 +161,10 @@ def _recounted_counts(
 
 
 def _worst_werm(fmr: Floats, known: Floats, worst: Floats, alpha: float, epsilon: float) -> float:
-    """Return WERM with every FNMR at its worst, or with only the highest so, whichever is higher."""
+    """Return the higher of two WERMs: with all groups at their `worst` FNMR, or only the highest of those.
+
+    In the second, the other groups keep their `known` FNMR.
+    """
     if np.isnan(worst).all():
         return np.nan
     only_one = np.where(np.arange(len(worst)) == np.nanargmax(worst), worst, known)

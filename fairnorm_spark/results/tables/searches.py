@@ -58,7 +58,7 @@ def _under(scores: Floats, thresholds: Floats) -> Floats:
 
 
 def _curves(decided: Decisions, errors: ErrorCounts) -> Iterator[dict[str, Any]]:
-    """Count both errors at thresholds that are spread over the log of the FPIR, and at those in use."""
+    """Yield each method's and group's DET curve, at thresholds spread over log FPIR and at those in use."""
     searches, non_mated = decided.searches, decided.non_mated
     for index, (method, normalizer) in enumerate(errors.normalizers.items()):
         best, found = searches.best[index], searches.found(index, decided.rank)
@@ -81,9 +81,10 @@ def _keys(point: OperatingPoint, group: str) -> dict[str, Any]:
 
 
 def _ranks(decided: Decisions, errors: ErrorCounts, ranks: int) -> Iterator[dict[str, Any]]:
-    """Count each group's mates that are missed by each rank, at the threshold and with none."""
+    """Count each group's mated searches that miss their mate by each rank, with and without a threshold."""
 
     def within_each(found_ranks: Ints) -> Ints:
+        """Count how many of these ranks are at most 1, at most 2, and so on up to `ranks`."""
         return np.cumsum(np.bincount(np.minimum(found_ranks, ranks + 1), minlength=ranks + 1))[1 : ranks + 1]
 
     searches, methods = decided.searches, list(errors.normalizers)

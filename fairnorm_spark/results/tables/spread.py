@@ -16,7 +16,7 @@ _THRESHOLDS = 400
 
 @dataclass(frozen=True, kw_only=True)
 class Spread:
-    """One rate over the groups. A measure that a rate of 0 leaves undefined is NaN."""
+    """How one error rate varies across the groups. A measure that a rate of 0 leaves undefined is NaN."""
 
     highest: float
     lowest: float
@@ -28,7 +28,7 @@ class Spread:
 
 
 def spread(rates: pd.Series) -> Spread | None:
-    """Describe rates that are indexed by group. Return None if fewer than two groups have one."""
+    """Find the extremes, ratios and Gini coefficient of the groups' rates, or None with fewer than two."""
     rates = rates.dropna()
     if len(rates) < 2:
         return None
@@ -59,10 +59,10 @@ class ThresholdRange:
 def even_thresholds(
     det: pd.DataFrame, groups: pd.DataFrame, tolerance: float, sign: float
 ) -> ThresholdRange | None:
-    """Find the widest range of thresholds over which every group's rates are within the tolerance.
+    """Find the widest range of thresholds at which no group's rate is over `tolerance` times the overall one.
 
-    `det` holds one method's curves, and `groups` its rows, indexed by group. `sign` is −1 for a distance.
-    The rates are read off the curves, so this is an estimate, and allows nothing for chance.
+    `det` holds one method's curves, and `groups` its rows, indexed by group. `sign` is −1 for a distance. The
+    rates are read off the curves, so this is an estimate, and allows nothing for chance.
     """
     curves = {group: rows for group, rows in det.groupby("group") if group in groups.index}
     if len(curves) < 2 or len(curves) < len(groups):
@@ -92,7 +92,7 @@ def even_thresholds(
 
 
 def _read_off(curve: pd.DataFrame, rate: str, thresholds: Floats, sign: float) -> Floats:
-    """Interpolate a curve's rate, on a log scale."""
+    """Interpolate a DET curve's FMR or FNMR at these thresholds, on a log scale of the rate."""
     knots = sign * curve["threshold"].to_numpy(float)
     order = np.argsort(knots, kind="stable")
     rates: Floats = np.exp(

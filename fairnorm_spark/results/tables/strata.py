@@ -60,7 +60,10 @@ def with_strata(
     values: Sequence[str],
     notify: Notify,
 ) -> Tables:
-    """Return the tables with `strata` and the adjusted columns. `values` name the codes that samples have."""
+    """Add the table `strata`, and rates and WERM adjusted so that every group has the same mix of strata.
+
+    A pair's stratum is its two samples' values of `adjust_for`, and `values` names those by their codes.
+    """
     summary, config, groups = tables["summary"], case.config, tables["groups"][: counting.groups]
     names = [
         f"{values[low]} × {values[high]}" if high < len(values) else None for low, high in counting.strata
@@ -116,12 +119,13 @@ def with_strata(
 
 
 def _no_surer(rates: Adjusted, measured: pd.DataFrame, rate: str) -> Adjusted:
+    """Return adjusted rates whose intervals allow for at least as much noise as the `measured` ones do."""
     value, low, high = (measured[rate + end].to_numpy(float) for end in ("", "_low", "_high"))
     return rates.no_surer_than(value, low, high)
 
 
 def with_adjusted_ratios(groups: pd.DataFrame) -> pd.DataFrame:
-    """Add to one case's `groups` each rate over the other groups', as measured and among like pairs."""
+    """Add to one case's `groups` each rate over the other groups' rate, before and after `adjust_for`."""
     added: dict[Any, dict[str, Any]] = {}
     for _, point in groups[~groups["too_small"].eq(True)].groupby(["method", groups["target_fmr"].fillna(0)]):
         for rate in COUNTS_OF:
@@ -132,6 +136,7 @@ def with_adjusted_ratios(groups: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ratios(rows: pd.DataFrame, rate: str) -> Iterator[dict[str, Any]]:
+    """Yield each group's columns that compare its measured and its adjusted rate with the other groups'."""
     records = rows.to_dict("records")
     rates = [Estimate.of(record, f"{rate}_adjusted") for record in records]
     errors, pairs = (rows[column].to_numpy(float) for column in COUNTS_OF[rate])
@@ -151,14 +156,14 @@ def _ratios(rows: pd.DataFrame, rate: str) -> Iterator[dict[str, Any]]:
 
 
 def _shares(held: Floats, whole: Floats) -> dict[str, Any]:
-    """Give the share of the pairs that lie in strata that count, for each class and for both."""
+    """Return the share of the pairs that lie in the strata used for adjusting, by class and for both."""
     impostors, genuines = divide_or(held, whole, np.nan)
     both = divide_or(held.sum(axis=0), whole.sum(axis=0), np.nan)
     return {"adjusted_share": both, "adjusted_impostor_share": impostors, "adjusted_genuine_share": genuines}
 
 
 def _rows(groups: list[str], strata: list[str | None], counts: Sequence[Floats]) -> pd.DataFrame:
-    """Tabulate the four counts, by [group, stratum], for the strata that any group has."""
+    """Tabulate the pairs, errors and rates of each group in each stratum in which any group has pairs."""
     used = np.flatnonzero((counts[0] + counts[1]).any(axis=0))
     keys = {"group": np.repeat(groups, len(used)), "stratum": [strata[place] for place in used] * len(groups)}
     columns = {

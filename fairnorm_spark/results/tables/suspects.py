@@ -19,7 +19,10 @@ _COLUMNS = ["kind", "subject_id", "other_subject_id", "sample_id", "other_sample
 
 
 def suspect_table(search: Suspects, parts: Sequence[Clues], sign: float) -> pd.DataFrame:
-    """List every suspect that is strong enough, the strongest first. `sign` is −1 for distances."""
+    """List likely label errors, strongest first: duplicates, people with two ids, and misfiled samples.
+
+    Those under `LEAST_STRENGTH` are dropped. `sign` is −1 for distances.
+    """
     clues, words = total(parts), _Words(search, sign)
     samples = (
         pd.concat([rows.to_pandas() for rows in clues.samples]).to_dict("records") if clues.samples else []
@@ -45,7 +48,7 @@ def suspect_table(search: Suspects, parts: Sequence[Clues], sign: float) -> pd.D
 
 
 class _Words:
-    """Writes scores in the system's own units."""
+    """A formatter of scores in the system's own units. `usual` says what each class typically scores."""
 
     def __init__(self, search: Suspects, sign: float) -> None:
         self._sign = sign
@@ -59,7 +62,10 @@ class _Words:
 
 
 def _duplicate(pair: Row, misfiled: dict[str, Row], words: _Words) -> Row:
-    """Name the copy that does not fit its subject, or else the one whose id sorts last."""
+    """Make the suspect's row for two samples that are too alike to be two captures.
+
+    It names the copy that does not fit its subject, or else the one whose id sorts last.
+    """
     sides = [(pair[f"{side}_id"], pair[f"{side}_subject_id"]) for side in ("gallery", "probe")]
     sides.sort(key=lambda side: (misfiled.get(side[0], {}).get("strength", -np.inf), side[0] or side[1]))
     (other, other_subject), (sample, subject) = sides
@@ -79,6 +85,7 @@ def _duplicate(pair: Row, misfiled: dict[str, Row], words: _Words) -> Row:
 
 
 def _couples(search: Suspects, clues: Clues, words: _Words) -> Iterator[Row]:
+    """Yield a suspect's row for each two subjects whose scores suggest that they are one person."""
     couples = strongest(as_frame(clues.couples).drop_duplicates(), search.most)
     known = as_frame(clues.likenesses).groupby("subject").sum()
     likenesses, sizes = known["likenesses"].to_dict(), known["samples"].to_dict()
@@ -112,6 +119,7 @@ def _couples(search: Suspects, clues: Clues, words: _Words) -> Iterator[Row]:
 
 
 def _misfiled(sample: Row, words: _Words) -> Row:
+    """Make the suspect's row for a sample that may be filed under the wrong subject."""
     evidence = f"Its one genuine pair scores {words(sample['own'])}"
     if sample["genuines"] > 1:
         evidence = f"Its {sample['genuines']:,} genuine pairs score {words(sample['own'])} on average"

@@ -17,7 +17,7 @@ _FOR_LATER_SERIES = 0.2  # the part of it that is kept for groups and systems th
 
 @dataclass(frozen=True, kw_only=True)
 class Restart:
-    """A system's settings, model or fixed threshold changed, so its reference begins anew."""
+    """A change in a system's settings, model or fixed threshold, from which its trend is tested afresh."""
 
     system: str
     protocol: str
@@ -27,7 +27,7 @@ class Restart:
 
 @dataclass(frozen=True, kw_only=True)
 class Watched:
-    """What testing a history found."""
+    """The result of testing a history for rises: its rows, the alarms, and what could not be tested."""
 
     rows: pd.DataFrame  # the tidy rows, with their `reference`, `spell` and whether each `is_watched`
     alarms: pd.DataFrame  # the keys of `SERIES`, `period`, `since`, `ratio` and `active`
@@ -40,7 +40,11 @@ class Watched:
 
 
 def watch(rows: pd.DataFrame, reference_periods: int, tolerance: float) -> Watched:
-    """Test the series of the method that is in use: a deployed model, or else the baseline."""
+    """Test whether each figure has risen since the first `reference_periods`, and return the alarms.
+
+    Only the method in use is tested: a deployed model, or else the baseline. A change of settings, model or
+    fixed threshold starts those first periods anew.
+    """
     runs = _spells(rows)
     rows = rows.merge(runs[[*POINT, "period", "spell", "is_refound"]], on=[*POINT, "period"])
     case_period = [rows[key] for key in ("system", "protocol", "period")]
@@ -96,7 +100,11 @@ def _cases(rows: pd.DataFrame) -> list[tuple[str, str]]:
 
 
 def _spells(rows: pd.DataFrame) -> pd.DataFrame:
-    """Number, for each operating point, the stretches of periods in which the settings stayed the same."""
+    """Return a row for each operating point and period, whose `spell` numbers the stretches with one setup.
+
+    A new spell starts where the settings, the model or a fixed threshold changed. `is_refound` is true once a
+    threshold that is not fixed has changed between periods.
+    """
     runs = rows.drop_duplicates([*POINT, "period"])[
         [*POINT, "period", "settings_id", "threshold", "threshold_given"]
     ]
@@ -125,7 +133,11 @@ def _restarts(runs: pd.DataFrame) -> Iterator[Restart]:
 
 
 def _alphas(rows: pd.DataFrame, series: dict[Any, Any]) -> dict[Any, float]:
-    """Share the false alarms among the series, by when each began, so that no later one changes a share."""
+    """Split the allowed chance of a false alarm, FALSE_ALARMS, among the watched series.
+
+    A series is one figure of one group over time. Its share depends on when it began, so that no later series
+    changes it.
+    """
     days, is_watched = rows["day"].to_numpy(), rows["is_watched"].to_numpy()
     began = {key: days[places[0]] for key, places in series.items() if is_watched[places].any()}
     _, batch, sizes = np.unique(
@@ -138,12 +150,17 @@ def _alphas(rows: pd.DataFrame, series: dict[Any, Any]) -> dict[Any, float]:
 
 
 def _counts(columns: dict[str, Any], places: Any, prefix: str, value: str) -> sequential.Counts:
+    """Gather the rates, trials and effective trials of the rows at `places`, for the sequential test."""
     trials, effective = (columns[prefix + name][places].astype(float) for name in ("trials", "effective"))
     return sequential.Counts(rate=columns[value][places].astype(float), trials=trials, effective=effective)
 
 
 def _reference(columns: dict[str, Any], places: Any) -> float:
-    """Return a figure over its first periods together."""
+    """Return the level that a figure's later periods are compared with.
+
+    That is its mean over the rows at `places`, weighted by trials. For a gap, it is the group's mean rate
+    over the other groups'.
+    """
 
     def pooled(value: str, trials: str) -> float:
         return float(np.average(columns[value][places], weights=columns[trials][places] + 1e-12))
@@ -154,7 +171,7 @@ def _reference(columns: dict[str, Any], places: Any) -> float:
 
 
 def _rise(columns: dict[str, Any], places: Any, reference_periods: int, is_gap: bool) -> sequential.Rise:
-    """Compare every window of a series' later periods with its first ones."""
+    """Measure how far a rate or a gap lies above its first `reference_periods`, in each later window."""
     first, last = (ends + reference_periods for ends in sequential.windows(len(places) - reference_periods))
     reference = np.array([0]), np.array([reference_periods - 1])
     group = _counts(columns, places, "", "rate" if is_gap else "value")

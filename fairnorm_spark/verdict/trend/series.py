@@ -28,9 +28,11 @@ _READ = (
 
 
 def tidy(history: pd.DataFrame) -> pd.DataFrame:
-    """Return each figure's `value`, `low` and `high`, with its `trials` and their `effective` number.
+    """Reshape a history into one row for each operating point, group, figure and period, in order of date.
 
-    A gap's row has those of the group, and `rest_value`, `rest_trials` and `rest_effective`.
+    A row has the figure's `value`, `low` and `high`, its `trials`, and the `effective` number of independent
+    trials. A gap's row has the group's trials, and the other groups' `rest_value`, `rest_trials` and
+    `rest_effective`.
     """
     if missing := [name for name in (*METHOD_KEYS, "group", "finished") if name not in history]:
         raise InputError(f"This is not a history of audits: it has no column {missing[0]!r}.")
@@ -50,7 +52,10 @@ def tidy(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _dated(history: pd.DataFrame) -> pd.DataFrame:
-    """Give each row its period. Before format 3, that is the day on which its run finished."""
+    """Give each row its period and that period's first `day`, and drop the rows that have none.
+
+    Before format 3, the period is the day on which the run finished.
+    """
     rows = history.reindex(
         columns=history.columns.union(["period", "format_version", "settings_id", "run_id"])
     )
@@ -97,6 +102,7 @@ def _of_task(rows: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
 
 
 def _figures(rows: pd.DataFrame, vocabulary: Vocabulary) -> Iterator[pd.DataFrame]:
+    """Yield the rows of each figure in a trend: error rates, gaps, FNMR per person and failure rate."""
     if rows.empty:
         return
     for rate in vocabulary.errors:
@@ -110,6 +116,7 @@ def _figures(rows: pd.DataFrame, vocabulary: Vocabulary) -> Iterator[pd.DataFram
 
 
 def _figure(rows: pd.DataFrame, name: str, trials: pd.Series) -> pd.DataFrame:
+    """Make one rate's rows, with the `effective` number of independent trials that its interval implies."""
     value, low, high = (rows[name + end].to_numpy(float) for end in ("", "_low", "_high"))
     # Near 100% only the lower bound tells how sure a rate is.
     effective = np.where(value <= 0.5, effective_trials(value, high), effective_trials(1 - value, 1 - low))
@@ -120,7 +127,10 @@ def _figure(rows: pd.DataFrame, name: str, trials: pd.Series) -> pd.DataFrame:
 
 
 def _failures(rows: pd.DataFrame) -> pd.DataFrame:
-    """Follow each group's failure rate. With no failure, no trials are stored, and its people stand in."""
+    """Make the rows of each group's rate of failures to acquire.
+
+    With no failure, the number of trials cannot be recovered, so the group's people stand in.
+    """
     rows = rows[rows["group"] != ""]
     people = rows["subjects"].fillna(rows["genuines"]).clip(lower=1)
     trials = (rows["failures"] / rows["failure_rate"]).where(rows["failures"] > 0, people)
@@ -129,7 +139,10 @@ def _failures(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_threshold_noise(fnmr: pd.DataFrame) -> pd.DataFrame:
-    """Widen each group's FNMR by the noise of its run's threshold, which only the overall FNMR has."""
+    """Lower each group's `effective` trials for the FNMR, to allow for the noise of an estimated threshold.
+
+    Only the overall FNMR's interval includes that noise, so it is estimated from there.
+    """
     keys, is_group = [fnmr[key] for key in (*POINT, "period")], fnmr["group"] != ""
     variance = fnmr["value"] * (1 - fnmr["value"]) / fnmr["effective"]
 

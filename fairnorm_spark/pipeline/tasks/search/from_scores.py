@@ -99,7 +99,10 @@ class MatedMayMeanFound(Notice):
 
 
 def search_scores(job: CaseRun, dataset: Dataset, normalizers: Normalizers, ranks: int) -> SearchOutcome:
-    """Find the outcome of each search, with the mate's rank up to `ranks` if the lists go so far."""
+    """Work out each search's outcome from its scores with the whole gallery, or with its best candidates.
+
+    The mate's rank is followed up to `ranks`, if the lists go so far.
+    """
     test, inputs, protocol = dataset.test, dataset.inputs, job.case.protocol
     table, attributes = test.tables.main, len(protocol.group_by)
     # These take people out of the gallery, so what the input says of the gallery no longer holds.
@@ -184,7 +187,7 @@ def _search_rows(
 
 
 def _note_failures(job: CaseRun, table: Table, scores: DataFrame, lists: Lists, groups: list[str]) -> None:
-    """Count the probes whose every score failed, by their group, and the other probes' failed scores."""
+    """Give notice of the probes whose every score failed to acquire, and of other probes' failed scores."""
     searches = lists.searches
     probes = np.bincount(searches.group[searches.failed], minlength=len(groups))
     job.leave_out(table, omissions.FAILURE, "probe", dict(zip(groups, probes.tolist(), strict=True)))
@@ -205,7 +208,10 @@ def _has_unscored_people(given: Inputs) -> bool:
 
 
 def _check_cut_lists(job: CaseRun, table: Table, lists: Lists, mated: Bools, methods: list[str]) -> None:
-    """Refuse what lists of the best candidates cannot answer, and say how they are read."""
+    """Check searches that list only their best candidates, and give notice of how those lists are read.
+
+    It stops if they are too short for the protocol's `rank`, or for `non_mated: leave_out`.
+    """
     protocol, longest, searches = job.case.protocol, int(lists.length.max()), lists.searches
     if protocol.rank > longest:
         raise table.error(
@@ -230,7 +236,11 @@ def _check_cut_lists(job: CaseRun, table: Table, lists: Lists, mated: Bools, met
 
 
 def _mated(job: CaseRun, table: Table, lists: Lists, *, whole: bool, listed: bool) -> Bools:
-    """Mark the mated searches. The gallery is known if the scores are `whole`, or if it is `listed`."""
+    """Mark the searches whose subject is in the gallery, by the `mated` column or else by the known gallery.
+
+    The gallery is known if the scores cover the `whole` of it, or it is `listed` in `samples`. It stops if
+    neither source exists, or if `mated` is unclear or contradicted.
+    """
     if not table.has("mated"):
         if not (whole or listed):
             raise table.error(

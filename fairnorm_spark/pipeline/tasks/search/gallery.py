@@ -71,14 +71,14 @@ def whole_gallery(inputs: Inputs, scored: DataFrame, attributes: int) -> DataFra
 
 
 def with_more_groups(test: Comparisons, spellings: Mapping[Spelling, int]) -> tuple[Grouping, list[str]]:
-    """Return a grouping and its names, in which any new groups among these labels follow the test set's."""
+    """Return the test set's grouping, extended by any new groups among these labels, and its names."""
     tested = {spelling: 1 for spelling, code in test.grouping.codes.items() if code < test.grouping.tested}
     grouping = Grouping.of(test.grouping.attributes, tested, spellings)
     return grouping, [*test.groups, *grouping.names[len(test.groups) :]]
 
 
 def make_up(test: Comparisons, samples: DataFrame) -> Gallery:
-    """Count a gallery by group. It may have groups that the scores never name."""
+    """Count the subjects and samples of a gallery by group. It may have groups that the scores never name."""
     labels = label_columns(len(test.grouping.attributes))
     grouping, names = with_more_groups(test, count_spellings(samples, labels))
     counts = (

@@ -19,9 +19,10 @@ from fairnorm_spark.spark.tables import INVALID_HINT
 
 
 def with_empty_searches_apart(job: CaseRun, inputs: Inputs) -> Inputs:
-    """Gather the probes that `samples` lists and the scores lack, and the rows with no candidate or score.
+    """Collect the searches that returned no candidate, or failed to acquire, in `without_candidates`.
 
-    The latter leave the scores, which then hold only comparisons.
+    They are the rows with no candidate and no usable score, which are taken out of the scores, and the probes
+    that `samples` lists and the scores lack. A failed one stops the run under `on_invalid: error`.
     """
     scores = inputs.test.scores
     if not scores:

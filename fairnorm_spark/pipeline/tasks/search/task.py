@@ -152,6 +152,7 @@ class Identification(Task):
 
 
 def _with_test_table(job: CaseRun, inputs: Inputs, frame: DataFrame, step: object) -> Inputs:
+    """Save `frame`, and return the inputs with it in place of the test set's scores or embeddings."""
     table = saved(job.cluster, inputs.test.main.with_frame(frame, step))
     test = (
         replace(inputs.test, scores=table) if inputs.test.scores else replace(inputs.test, embeddings=table)
@@ -195,7 +196,10 @@ def _count_errors(
     groups: list[str],
     like: ErrorCounts | None,
 ) -> tuple[Decisions, ErrorCounts]:
-    """Count the errors at each operating point. Also return the searches under the methods that were kept."""
+    """Find the searches' thresholds, or take those of `like`, and count the errors at each operating point.
+
+    Return `decided`, less any method for which no threshold could be found, and the counts.
+    """
     table, best = test.tables.main, decided.best_scores(0)
     has_candidates = bool(np.isfinite(best).any())
     kept, targets = plan_points(job, test, normalizers, like, impostors=has_candidates)
@@ -218,7 +222,10 @@ def _count_errors(
 
 
 def _note_cautions(job: CaseRun, outcome: SearchOutcome, groups: list[str], found_here: pd.DataFrame) -> None:
-    """Give notice of idle groups, of the kernel, and of the thresholds that were `found_here`."""
+    """Give notice of gallery groups with no probe, of a replaced kernel, and of poorly measured target FPIRs.
+
+    `found_here` holds the summary's rows whose thresholds were not taken from another case.
+    """
     if idle := tuple(name for name in outcome.groups if name not in groups and not has_no_label(name)):
         job.notice(GroupNeverSearches(groups=idle))
     note_kernels(job, outcome.found.kernels)
@@ -227,6 +234,7 @@ def _note_cautions(job: CaseRun, outcome: SearchOutcome, groups: list[str], foun
 
 
 def _check_truth(job: CaseRun, decided: Decisions, errors: ErrorCounts) -> None:
+    """Give notice if the baseline's scores suggest that who is mated is only the matcher's own decision."""
     best, mates = decided.best_scores(0), decided.searches.mate[0, decided.searches.mated]
     best, mates = best[np.isfinite(best)], mates[np.isfinite(mates)]
     if len(best) and len(mates):
@@ -257,7 +265,10 @@ def _accounting(outcome: SearchOutcome, leave_out: bool) -> Accounting:
 
 
 def _failures(job: CaseRun, test: Comparisons, decided: Decisions, codes: Ints) -> FailureCounts | None:
-    """Count the failures of the groups that searched: among all their embeddings, or among their probes."""
+    """Count failures to acquire in each group that searched, or return None if nothing needs that.
+
+    With embeddings, all of a group's samples count. With scores, only its probes do.
+    """
     searches = decided.searches
     if not test.tables.scores:
         counts = count_failures(job, test)
