@@ -195,4 +195,8 @@ def _sessions(value: object) -> Iterator[SparkSession]:
 
 
 def _session(spark: SparkSession | None, settings: object, local: Mapping[str, Any]) -> SparkSource:
+    """Return a function that gives `spark`, or else the session of a DataFrame in `settings`.
+
+    With neither, it calls `get_spark` with the Spark settings `local`.
+    """
     return lambda: spark or next(_sessions(settings), None) or get_spark(local)

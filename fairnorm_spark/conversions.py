@@ -134,7 +134,7 @@ def f_norm(
 
 
 def _oriented(values: ArrayLike, name: str, score_type: ScoreType) -> Floats:
-    """Check scores, and return a copy in which higher means more alike."""
+    """Refuse scores that are missing or out of range, and return a copy in which higher means more alike."""
     try:
         scores = np.array(values, np.float64)
     except (TypeError, ValueError):

@@ -40,6 +40,11 @@ class FigureFunction(Protocol):
 
 
 def _public(draw: Callable[[CaseView], Figure | None], needs: str) -> FigureFunction:
+    """Wrap a function that draws one case's chart as a public function of an audit's result.
+
+    If there is nothing to draw, the wrapper raises an `InputError` that says what the figure `needs`.
+    """
+
     def figure(
         result: AuditResult,
         *,

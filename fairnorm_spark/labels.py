@@ -35,12 +35,12 @@ def is_missing(label: str | None) -> bool:
 
 
 def fold(label: str) -> str:
-    """Return one text for labels that differ only in letter case, Unicode form or how they were saved."""
+    """Return a label's key for comparing: `canonical`, case-folded, and in one Unicode form."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", canonical(label)).casefold())
 
 
 def group_name(labels: Iterable[str]) -> str:
-    """Name the group that has one label for each attribute. With no attribute, the name is `all`."""
+    """Join one label for each attribute into a group's name, such as `female / Asian`, or `all` if none."""
     return SEPARATOR.join(label.strip() for label in labels) or EVERYONE
 
 

@@ -132,7 +132,7 @@ def trend(
 
 
 def _history(source: Any, spark: SparkSession | None) -> pd.DataFrame:
-    """Read the rows of a history, wherever it is."""
+    """Return a history's rows as a pandas frame, from a folder, catalog table, DataFrame or audit result."""
     if isinstance(source, str) and source.startswith(CATALOG):
         from fairnorm_spark.spark.catalog import read_table
 
@@ -161,7 +161,10 @@ def _history(source: Any, spark: SparkSession | None) -> pd.DataFrame:
 
 
 def _read_folder(folder: Location) -> pd.DataFrame:
-    """Stack a folder's files. Those of older formats lack the newer columns."""
+    """Read all the Parquet files of a history folder into one frame.
+
+    Files of older formats lack the newer columns, which are null in their rows.
+    """
     tables = []
     for file in visible(folder, folder.files()):
         with reading(file):
@@ -173,7 +176,10 @@ def _read_folder(folder: Location) -> pd.DataFrame:
 
 
 def _as_stored(name: str, rows: pd.DataFrame) -> pa.Table:
-    """Give the rows each task's own names for their figure and their target."""
+    """Convert rows to the schema of the table `trend` or `alarms`, with the names that their task uses.
+
+    For a search, the figure `fmr` becomes `fpir`, and the target goes into the column `target_fpir`.
+    """
     stored = rows.assign(
         group=rows["group"].where(rows["group"] != ""), target_fmr=np.nan, target_fpir=np.nan
     )

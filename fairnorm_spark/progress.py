@@ -27,7 +27,10 @@ def _notebook_line(text: str) -> Any:
 
 @contextmanager
 def reporting(share_done: Callable[[], float], unit: str) -> Iterator[None]:
-    """Poll `share_done` while the block runs, and report each new percent of `unit`, such as "pairs"."""
+    """Log the share done and the time left while the block runs, and show them in a notebook too.
+
+    `share_done` is polled every few seconds. `unit` names what is being counted, such as "pairs".
+    """
     stage = stage_name.get()
     started = time.monotonic()
     stop = threading.Event()

@@ -222,7 +222,7 @@ def evaluate(
 def _checked(
     settings: dict[str, Any], group_by: _Names, column: str = "score", fmr: _Rates = None, **tables: Any
 ) -> Iterator[tuple[CaseRun, Comparisons]]:
-    """Check a stage's settings and the ids of its tables, as an audit would."""
+    """Check a stage's settings and tables as an audit would, and yield the case's run and its test set."""
     kind, first = next(iter(tables.items()))
     for name in settings.keys() - (allowed := _SETTINGS[kind].split()):
         hint = suggestion(name, allowed) or f" It takes {', '.join(allowed)}."

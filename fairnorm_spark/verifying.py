@@ -26,7 +26,7 @@ _ROWS_NAMED = 10
 
 @dataclass(frozen=True)
 class Check:
-    """What checking a folder found, as sentences."""
+    """The outcome of verifying an audit's folder, as sentences on what agrees, differs or was not checked."""
 
     manifest_digest: str
     agrees: list[str] = field(default_factory=list)
@@ -39,7 +39,10 @@ class Check:
 
 
 def verify(out: str, spark: "SparkSource | None" = None) -> Check:
-    """Check every file of a folder. With a way to get `spark`, also repeat the audit."""
+    """Check the files of an audit's folder against its manifest, and return what agrees and what differs.
+
+    With `spark`, a function that gives a session, an intact audit is also run again and its results compared.
+    """
     folder = Location.of(out)
     if not (folder / MANIFEST).exists():
         raise InputError(f"{folder} has no {MANIFEST}, so it is not a finished audit.")
@@ -62,6 +65,7 @@ def verify(out: str, spark: "SparkSource | None" = None) -> Check:
 
 
 def _check_files(folder: Location, manifest: dict[str, Any], check: Check) -> None:
+    """Record in `check` whether the manifest's files are all there, and still have their SHA-256."""
     names = manifest["files"]
     if missing := [name for name in names if ".." in name.split("/") or not (folder / name).info().is_file]:
         check.differs.append(f"Missing: {examples(missing, _ROWS_NAMED)}.")
@@ -97,6 +101,7 @@ def _check_files(folder: Location, manifest: dict[str, Any], check: Check) -> No
 
 
 def _check_by_rerun(stored: AuditResult, spark: "SparkSource", check: Check) -> None:
+    """Run the audit again, and record in `check` whether its inputs, thresholds and counts are the same."""
     from fairnorm_spark.config.loading import resolve
     from fairnorm_spark.pipeline.commands.audit import run_audit
 
@@ -121,6 +126,7 @@ def _check_by_rerun(stored: AuditResult, spark: "SparkSource", check: Check) -> 
 
 
 def _changed_inputs(stored: AuditResult, again: AuditResult, check: Check) -> Iterator[str]:
+    """Yield a sentence for each input table or model whose fingerprint differs in the second run."""
     if stored.manifest.get("fingerprint_version") != again.manifest["fingerprint_version"]:
         check.unchecked.append("The inputs' fingerprints are of an older kind, and cannot be compared.")
         return
@@ -134,6 +140,7 @@ def _changed_inputs(stored: AuditResult, again: AuditResult, check: Check) -> It
 
 
 def _changed_figures(stored: AuditResult, again: AuditResult) -> Iterator[str]:
+    """Yield a sentence for each row, threshold or count that differs in the second run."""
     before, after = exact_figures(stored.tables), exact_figures(again.tables)
     for row in before | after:
         if row not in before or row not in after:

@@ -12,7 +12,10 @@ for added in (plan, trend, verify):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Success returns and does not exit, since Databricks takes any SystemExit for a failed task."""
+    """Run the `fairnorm` command line, and raise `SystemExit` only if the exit status is not 0.
+
+    Success returns and does not exit, since Databricks takes any SystemExit for a failed task.
+    """
     try:
         app(arguments, prog_name="fairnorm")
     except SystemExit as ending:

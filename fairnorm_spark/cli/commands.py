@@ -44,7 +44,11 @@ def _about(
 
 
 def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
-    """Pick the settings out of a command's arguments. A switch that is off leaves the config alone."""
+    """Turn the arguments that the user gave a command into settings, except for those named in `others`.
+
+    A switch that is off is left out, so that it does not override the config. So are `--set` and
+    `--json-logs`.
+    """
     settings: dict[str, Any] = {}
     for key, value in arguments.items():
         if key in ("assignments", "json_logs", *others) or value in (None, []) or value is False:
@@ -57,7 +61,7 @@ def _given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
 
 
 def _rules(key: str, texts: list[str]) -> dict[str, Any]:
-    """Read `name=a,b`, `name>=x` and `name<=x` as a config's mapping."""
+    """Parse the values of `--keep` or `--bands`, such as `name=a,b` or `name>=x`, into a config's mapping."""
     rules: dict[str, Any] = {}
     for text in texts:
         name, sign, value = (part.strip() for part in (*re.split("([<>]?=)", text, maxsplit=1), "", "")[:3])
@@ -73,6 +77,7 @@ def _rules(key: str, texts: list[str]) -> dict[str, Any]:
 
 
 def _finish(result: "AuditResult") -> None:
+    """Print an audit's result, and exit with the verdict's status if it failed or was inconclusive."""
     from fairnorm_spark.report.terminal import print_result
     from fairnorm_spark.verdict.outcomes import EXIT_STATUS
 

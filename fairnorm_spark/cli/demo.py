@@ -18,6 +18,7 @@ TITLE = "Demo on synthetic data: no real people, and a planted bias that grows f
 
 
 def run_demo(out: str, overwrite: bool, terminal: Terminal) -> AuditResult:
+    """Audit a synthetic population with a planted bias, and write the result to the folder `out`."""
     with suppress(InputError):  # an earlier demo may be replaced without asking; a real audit may not
         overwrite = overwrite or read_manifest(Location.of(out))["config"]["title"] == TITLE
     spark = terminal.spark({})
@@ -42,7 +43,7 @@ YEAR_TITLE = "Demo on synthetic data: no real people, and a drift that is plante
 
 
 def run_year(out: str, overwrite: bool, terminal: Terminal) -> Trend:
-    """Audit a synthetic year by month into `out`/audit, and follow it into `out`/trend."""
+    """Audit a synthetic year of scores by month into `out`/audit, and write its trend to `out`/trend."""
     folder = Location.of(out)
     with suppress(InputError):
         overwrite = overwrite or read_manifest(folder / "audit")["config"]["title"] == YEAR_TITLE

@@ -13,6 +13,10 @@ from fairnorm_spark.storage.output import claim
 
 
 def rebuild_report(folder: str, tables: str | None) -> list[Location]:
+    """Write an audit's report.html again from its saved result, and return the files written.
+
+    `tables` lists, with commas between them, the formats in which to export the tables as well.
+    """
     formats = [name.strip().lower() for name in tables.split(",")] if tables else []
     place = Location.of(folder)
     read_manifest(place)
@@ -32,7 +36,7 @@ def is_model(folder: str) -> bool:
 def export_model(
     folder: str, out: str, *, form: str | None, fmr: str | None, dialect: str, overwrite: bool
 ) -> None:
-    """Write a saved model in another form, outside its own folder."""
+    """Export the model saved in `folder` as SQL, ONNX or examples, to a file outside that folder."""
     model = load_model(folder)
     if not form:
         raise InputError(

@@ -14,6 +14,7 @@ def _switch(name: str, help: str, panel: str = "Output") -> Any:
 
 
 def _count(help: str) -> Any:
+    """Declare an option that takes a count, and that `--help` shows in the panel "Protocol"."""
     return _option(help, "Protocol", "N")
 
 

@@ -77,6 +77,7 @@ class Terminal(logging.Handler):
             self._console.print(Text(f"[{time.monotonic() - self._started:4.0f} s] {_printable(message)}"))
 
     def spark(self, settings: Mapping[str, Any]) -> SparkSession:
+        """Get a Spark session with these settings, and turn off Spark's logging of failed queries."""
         from fairnorm_spark.spark.session import get_spark
 
         session = get_spark(settings)
@@ -100,7 +101,7 @@ def _printable(text: str) -> str:
 
 @contextmanager
 def command(json_logs: bool = False) -> Iterator[Terminal]:
-    """Run a command's work, and turn whatever ends it into a few lines and an exit status."""
+    """Show the log while a command runs, and turn an error into a message and an exit status."""
     terminal, status = Terminal(json_logs), 0
     level, propagates, handlers = _log.level, _log.propagate, _log.handlers
     _log.handlers = [*handlers, terminal]
@@ -141,7 +142,10 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
 
 
 def _log_file(path: str) -> logging.Handler:
-    """Open a file for JSON lines alone, since spark-submit mixes both of the driver's streams."""
+    """Return a handler that appends the log to a file, as JSON lines.
+
+    The log needs a file to itself, since spark-submit mixes the driver's standard output and error.
+    """
     try:
         handler = logging.FileHandler(path)
     except OSError as error:
@@ -151,12 +155,16 @@ def _log_file(path: str) -> logging.Handler:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Act as Ctrl-C, whose handler also cancels Spark's jobs. A background process may have no handler."""
+    """Handle SIGTERM by calling the handler of Ctrl-C, which also cancels Spark's jobs.
+
+    A background process may have no such handler, so Python's default one stands in.
+    """
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and then each earlier one that was being handled when it was raised."""
     while error:
         yield error
         error = error.__context__

@@ -44,7 +44,10 @@ def trend(
 
 
 def print_trend(found: "Trend", out: str) -> None:
-    """Print what the page opens with. All is `Text`, so that no name is read as markup."""
+    """Print a trend's headline, scope, findings and notes, and the path of its page.
+
+    Everything is printed as `Text`, so that rich reads no name as markup.
+    """
     from fairnorm_spark.report.terminal import OUTCOME_STYLES
 
     console, view = Console(), found.view

@@ -31,6 +31,7 @@ _DATASET_NAMES = ("embedding", "array", "data")  # `array` is bob's
 
 
 def _check_type(dtype: np.dtype[Any]) -> None:
+    """Refuse an array type other than floats or integers of at most 64 bits."""
     if dtype.kind not in "fiu" or dtype.itemsize > 8:
         held = "pickled objects, which are never loaded" if dtype.hasobject else f"values of type {dtype}"
         raise InputError(f"It holds {held}. Save a plain array of float32 or float64.")
@@ -135,7 +136,7 @@ def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
 
 
 def read_matrix(file: Location, request: Request) -> Iterator[pa.Table]:
-    """Yield the rows of the metadata, each with its row of a .npy matrix."""
+    """Yield the rows of a .npy matrix's metadata table, each with its row of the matrix as `embedding`."""
     with reading(file), file.open() as stream:
         matrix = NpyFile(stream)
         if len(matrix.shape) < 2 or 0 in matrix.shape:

@@ -39,6 +39,7 @@ def _unescaped(values: pa.Array) -> pa.Array:
 
 
 def _standard_name(name: str) -> str:
+    """Translate a column name of bob's to fairnorm's, as `bio_ref_key` to `gallery_key`."""
     key = header_key(name)
     if key.startswith(_GALLERY):
         return "gallery_" + key.removeprefix(_GALLERY)
@@ -46,7 +47,10 @@ def _standard_name(name: str) -> str:
 
 
 def _with_unknown_people(columns: dict[str, pa.Array], request: Request) -> pa.Array:
-    """Give a subject to each probe that has none, which bob takes to have no mate in the gallery."""
+    """Return the probes' subject ids, with `unknown/PROBE_ID` in place of a missing one.
+
+    bob takes such a probe to have no mate in the gallery. The id stays null if the gallery's is missing too.
+    """
     subjects = columns["probe_subject_id"]
     if not subjects.null_count:
         return subjects
@@ -57,7 +61,11 @@ def _with_unknown_people(columns: dict[str, pa.Array], request: Request) -> pa.A
 
 
 def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Array]:
-    """Give the columns of bob's scores fairnorm's names, and each side one id."""
+    """Rename the columns of bob's score CSV to fairnorm's, and choose one id column for each side.
+
+    It also undoes the escaping of formulas, reads the label `None` as null, and gives a subject id to each
+    probe that lacks one.
+    """
     renamed = {_standard_name(name): _unescaped(values) for name, values in columns.items()}
     if len(renamed) < len(columns):
         raise InputError("The header has a column twice, such as bio_ref_key and gallery_key. Keep one.")

@@ -56,5 +56,8 @@ def _refuse_totals(columns: dict[str, pa.Array], where: Where) -> None:
 
 
 def _in_columns(where: Where, names: list[str], row_count: int) -> Where:
-    """Locate a cell by row and column, in an array that holds the columns `names` one after another."""
+    """Return a function that names the row and column of an index, for error messages.
+
+    The index is into one array that holds the columns `names` one after another.
+    """
     return lambda index: f"{where(index % row_count)}, column {names[index // row_count]!r}"

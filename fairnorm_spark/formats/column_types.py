@@ -155,6 +155,7 @@ def decoded_vectors(values: pa.Array) -> pa.Array:
 
 
 def _dense(vector: dict[str, Any]) -> NDArray[np.float64]:
+    """Return the values of a sparse or dense Spark ML vector as a dense array."""
     values = np.array(vector["values"] or [], np.float64)
     if vector["type"] != _SPARSE:
         check_length(len(values))

@@ -78,7 +78,7 @@ def as_parquet(
 
 
 def _tasks(source: Source, files: list[Location]) -> list[list[Split]]:
-    """Cut large files into splits and gather small ones, in order, so that tasks are of like size."""
+    """Share a table's files among tasks of similar size, by splitting large files and grouping small ones."""
     with reading(source.location):
         infos = source.location.filesystem.get_file_info([file.path for file in files])
         sizes = [max(info.size, TASK_BYTES // 64) for info in infos]  # opening a file takes time too
@@ -125,7 +125,10 @@ def _convert(
 
 
 def _parts_agree(reports: list[Any]) -> bool:
-    """Tell whether the tasks' files equal the result of one pass: with one schema and one decimal mark."""
+    """Tell whether every task succeeded, and all found the same schema and one clear decimal mark.
+
+    Only then do their files hold what reading the table in one piece would give.
+    """
     if None in reports or len({schema for report in reports for schema in report["schemas"]}) != 1:
         return False
     parsed = [Numbers(**report["numbers"]) for report in reports if report["schemas"]]

@@ -59,7 +59,7 @@ def read_csv(split: Split, request: Request) -> Iterator[pa.Table]:
 
 @dataclass
 class _WrongWidth:
-    """Handles rows of the wrong width: passes over the blank ones, and stops at any other."""
+    """A handler for CSV rows with too few or too many cells, which skips blank ones and stops at others."""
 
     header: Header
     blank_rows: list[int] = field(default_factory=list)
@@ -123,7 +123,10 @@ def _check_quotes(cells: pa.Array, header: Header, where: Where) -> None:
 
 
 def _text_blocks(split: Split, header: Header, names: list[str], request: Request) -> Iterator[Block]:
-    """Yield blocks of named columns, with cells trimmed and null if empty, and with no empty rows."""
+    """Yield a CSV's rows in blocks, as text columns by name, with a function that gives a row's number.
+
+    Cells are trimmed, and null if empty. Empty rows, repeats of the header and unnamed columns are left out.
+    """
     wrong_width = _WrongWidth(header)
     options = ParseOptions(
         delimiter=header.delimiter,

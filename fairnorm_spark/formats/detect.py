@@ -38,7 +38,10 @@ _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 @dataclass(frozen=True)
 class Source:
-    """How to read a table. It holds no list of files, so that it is cheap to send to tasks."""
+    """A table's location and format, from which it can be read.
+
+    It holds no list of files, so that it is cheap to send to tasks.
+    """
 
     location: Location
     format: str
@@ -61,7 +64,7 @@ class Source:
         return read_parts(self.location, splits, read, request)
 
     def read_all(self, files: list[Location], request: Request) -> Iterator[pa.Table]:
-        """Yield every row, then make the checks that need the whole table."""
+        """Yield every row of the `files`, then refuse an empty table or an ambiguous decimal mark."""
         count = 0
         with reading(self.location):
             for rows in self.read(list(map(Split, files)), request):

@@ -48,13 +48,17 @@ def visible(source: Location, files: Iterable[Location]) -> list[Location]:
 
 
 def partition_values(source: Location, file: Location) -> dict[str, str | None]:
-    """Return the columns that folders named `key=value` stand for."""
+    """Return the partition columns and values that the `key=value` folders above a file stand for."""
     pairs = (folder.split("=", 1) for folder in path_within(source, file)[:-1] if "=" in folder)
     return {unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, value in pairs}
 
 
 def list_files(source: Location) -> list[Location]:
-    """List a table's files, hidden ones too. Refuse it if a log may have removed some of their rows."""
+    """List all of a table's files, hidden ones too.
+
+    Refuse a Delta, Hudi, Iceberg or streaming table, and files that Databricks replaced or never committed:
+    reading those as plain files could bring back deleted rows.
+    """
     with reading(source):
         if not source.exists():
             raise FileError(f"{source} does not exist.")
@@ -134,7 +138,7 @@ def spark_reads_all(source: Location, files: list[Location]) -> bool:
 def different_columns(
     *, first: Location, first_names: Iterable[str], other: Location, other_names: Iterable[str]
 ) -> FileError:
-    """Word the error for two parts of a table that have different columns."""
+    """Return the error for two files of one table that have different columns."""
     return FileError(
         f"{other} and {first} differ in the columns {examples(sorted(set(first_names) ^ set(other_names)))}. "
         "A folder must hold only the parts of one table."
@@ -142,7 +146,10 @@ def different_columns(
 
 
 def read_parts(source: Location, splits: Sequence[Split], read: Read, request: Request) -> Iterator[pa.Table]:
-    """Yield the rows of all the splits, with the columns in the order and spelling of the first."""
+    """Read each split with `read`, and yield the rows with the first split's column names and order.
+
+    Folders named `key=value` become columns. A file with other columns is refused.
+    """
     first = source
     names: list[str] = []
     for split in splits:

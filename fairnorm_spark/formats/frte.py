@@ -33,10 +33,12 @@ def _has_all(names: Sequence[str], wanted: Iterable[str]) -> bool:
 
 
 def is_comparison_log(names: Sequence[str], request: Request) -> bool:
+    """Tell whether a header is that of FRTE's 1:1 log, where a table of scores is acceptable."""
     return request.kind in ("scores", None) and _has_all(names, [*_COMPARISON_NAMES.values(), "returnCode"])
 
 
 def is_search_log(names: Sequence[str], request: Request) -> bool:
+    """Tell whether a header is that of FRTE's 1:N log, where a table of scores is acceptable."""
     wanted = [*_SEARCH_NAMES.values(), "searchRetCode", "isAssigned"]
     return request.kind in ("scores", None) and _has_all(names, wanted)
 
@@ -51,9 +53,10 @@ def comparisons(blocks: Iterable[Block], request: Request) -> Iterator[Block]:
 
 
 def searches(blocks: Iterable[Block], request: Request) -> Iterator[Block]:
-    """Give a 1:N log fairnorm's names, a row for each assigned candidate, and one for each failed search.
+    """Rename a 1:N log's columns, and keep a row for each real candidate and for each failed search.
 
-    NIST pads every list to one length with unassigned candidates, whose ids and scores mean nothing.
+    A failed search gets a null gallery id and score. NIST pads every list to one length with unassigned
+    candidates, whose ids and scores mean nothing, so those rows are dropped.
     """
     failed_searches: set[str] = set()
     padded_searches: set[str] = set()
@@ -87,6 +90,7 @@ def searches(blocks: Iterable[Block], request: Request) -> Iterator[Block]:
 
 
 def _only_rows(columns: dict[str, pa.Array], where: Where, rows: list[int]) -> Block:
+    """Keep these rows of a block, in such a way that errors still give their row numbers in the file."""
     indices = pa.array(rows)
     return {name: values.take(indices) for name, values in columns.items()}, lambda index: where(rows[index])
 

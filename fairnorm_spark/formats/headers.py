@@ -25,6 +25,8 @@ _NARROWEST_MATRIX = 4  # fewer columns of numbers may be a score and its qualiti
 
 @dataclass(frozen=True)
 class Header:
+    """A CSV's header: its column names, its delimiter, and the lines that it takes up."""
+
     names: list[str]  # "" for a column with no name
     delimiter: str
     start: int  # the number of lines above it
@@ -43,9 +45,10 @@ def _as_header(lines: list[str], start: int, delimiter: str) -> Header:
 
 
 def find_header(lines: list[str], request: Request) -> Header | None:
-    """Find the line, and the delimiter, that yield the most of the names that the table should have.
+    """Find a CSV's header, as the line and delimiter that give the most of the expected column names.
 
-    Those names are better evidence than a sniffer has: decimal commas, titles and vectors all mislead it.
+    Return None if no line has any. Those names are better evidence than a sniffer has: decimal commas, titles
+    and vectors all mislead it.
     """
     wanted = [*request.standard_columns, *request.attributes, *request.columns.values(), "bio_ref_subject_id"]
     if request.kind in ("scores", None):
@@ -71,7 +74,11 @@ def find_header(lines: list[str], request: Request) -> Header | None:
 
 
 def column_names(header: Header, request: Request) -> list[str]:
-    """Name the columns. One with no name gets pandas' name for it if the user wants it, and "" if not."""
+    """Return the header's column names, made unique.
+
+    An unnamed column becomes `Unnamed: N`, as in pandas, if the user mapped that name or if it is the first
+    and no id or score column is found. Otherwise its name is "".
+    """
     mapped = {header_key(name or INDEX_COLUMN) for name in request.columns.values()}
     names = list(header.names)
     if not any(request.find(name, names) for name in ("sample_id", "probe_id", "score")):
@@ -83,7 +90,7 @@ def column_names(header: Header, request: Request) -> list[str]:
 
 
 def check_above_header(lines: list[str], header: Header, file_name: str, request: Request) -> None:
-    """Note the lines of text above the header, and refuse a full row of data there."""
+    """Record a notice for each line of text above the header, and refuse a full row of data there."""
     width = len(header.names)
     for start in range(header.start):
         cells = _as_header(lines[: header.start], start, header.delimiter).names
@@ -130,7 +137,7 @@ def refuse_other_layouts(lines: list[str], request: Request) -> None:
 
 
 def no_header(lines: list[str], request: Request) -> InputError:
-    """Word the error for a file in which no line names a column."""
+    """Return the error for a file in which no header was found."""
     cells = _first_rows(lines)[0]
     standard = [name for name in request.standard_columns if name not in _ALSO_VALUES]
     expected = [request.columns.get(name, name) for name in standard]

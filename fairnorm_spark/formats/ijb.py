@@ -27,10 +27,12 @@ _IMAGE_LINE = Layout("ijb", ("sample_id", "template_id", "media_id"))
 
 
 def is_image_list(file: Location) -> bool:
+    """Tell by its name whether a file is IJB's list of images, `*face_tid_mid.txt`."""
     return file.name.endswith(_IMAGES)
 
 
 def is_pair_list(path: str) -> bool:
+    """Tell by its name whether a file is IJB's list of pairs, `*template_pair_label.txt`."""
     return path.endswith(_PAIRS)
 
 
@@ -71,12 +73,14 @@ def read_images(file: Location, request: Request) -> pa.Table:
 
 
 def _whole(pieces: Iterable[pa.Table]) -> pa.Table:
+    """Concatenate the pieces of a table, and refuse a file that gave none."""
     if not (tables := list(pieces)):
         raise InputError("It has no rows.")
     return pa.concat_tables(tables)
 
 
 def _text(rows: pa.Table, name: str) -> pa.Array:
+    """Return a column of ids or labels as canonical text."""
     return canonical_text(rows[name].combine_chunks())
 
 
@@ -95,7 +99,11 @@ def _distinct(rows: pa.Table, first: str, second: str) -> Iterable[tuple[str, st
 def _from_search_lists(
     lists: Mapping[Location, str | None], templates: pa.Array, request: Request
 ) -> pa.Table:
-    """Give each template its subject, role and list. `lists` maps each file to its gallery's name, if any."""
+    """Tabulate each template's subject, role and list name, from IJB's 1:N gallery and probe lists.
+
+    `lists` maps each file to its gallery's name, or to None for probes. Together they must list exactly the
+    `templates`.
+    """
     by_template: dict[str, dict[str, str]] = {}
     for file, gallery in lists.items():
         with reading(file):
@@ -133,7 +141,10 @@ def _from_search_lists(
 
 
 def _from_pairs(file: Location, templates: pa.Array, request: Request) -> pa.Table:
-    """Take the templates that genuine pairs connect as one subject, named after the first of them."""
+    """Tabulate each template's subject, taking templates that genuine pairs connect to be one person.
+
+    A subject's id is `of-` and the id of its first template.
+    """
     from scipy.sparse import coo_matrix, csgraph  # slow to import, and seldom needed
 
     yes = pa.array(word for word, truth in GENUINE_WORDS.items() if truth)

@@ -50,7 +50,10 @@ def import_table(
 
 
 def new_file(out: str, overwrite: bool, inputs: Iterable[Location]) -> Location:
-    """Check that an import or an export may write the file `out`."""
+    """Return the location `out`, after checking that an import or an export may write a file there.
+
+    Refuse a folder, a place in one of the `inputs` and, without `overwrite`, a file that exists.
+    """
     target = Location.of(out)
     refuse_inside(target, inputs)
     if target.is_folder():
@@ -61,7 +64,7 @@ def new_file(out: str, overwrite: bool, inputs: Iterable[Location]) -> Location:
 
 
 def _standard(source: Location, rows: pa.Table, request: Request) -> pa.Table:
-    """Give the rows fairnorm's column names, and one column for the embedding."""
+    """Give the rows fairnorm's column names and one embedding column, and refuse a missing column."""
     with reading(source):
         rows = _renamed(rows, request)
         if dimensions := request.dimensions(rows.column_names):

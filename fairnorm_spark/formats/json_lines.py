@@ -39,7 +39,10 @@ def read_json_lines(split: Split, request: Request) -> Iterator[pa.Table]:
 
 
 def _flattened(members: list[tuple[str, Any]]) -> Record:
-    """Build an object in which `{"face": {"score": 1}}` has the key `face.score`."""
+    """Build a flat dict from a JSON object's members: `{"face": {"score": 1}}` gets the key `face.score`.
+
+    A repeated key is refused.
+    """
     flat: list[tuple[str, Any]] = []
     for key, value in members:
         if isinstance(value, dict):
@@ -58,6 +61,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_flattened, parse_float=str, parse
 
 
 def _record(line: str, line_number: int) -> Record:
+    """Parse one line as a JSON object, with its numbers kept as text, and refuse any other line."""
     try:
         record = _DECODER.decode(line)
     except InputError as error:
@@ -74,6 +78,7 @@ def _record(line: str, line_number: int) -> Record:
 
 
 def _record_blocks(split: Split) -> Iterator[tuple[list[Record], Where]]:
+    """Yield a split's JSON objects in blocks, each with a function that gives an object's line number."""
     for lines, line_numbers in line_blocks(split):
         records = list(map(_record, lines.to_pylist(), line_numbers.tolist()))
         yield records, partial(locate_line, line_numbers)

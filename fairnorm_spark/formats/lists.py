@@ -72,7 +72,10 @@ LAYOUTS = (
 
 
 def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None) -> list[Layout]:
-    """Find the layouts that the most lines have. With no `format` to go by, that must be half of them."""
+    """Return the layouts that fit the largest share of the lines, which may be several if they tie.
+
+    With a `format`, only its layouts compete. Without one, return none unless at least half of the lines fit.
+    """
     if format:
         layouts = [layout for layout in LAYOUTS if layout.format == format]
     else:
@@ -89,11 +92,15 @@ def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None)
 
 
 def _count(mask: pa.Array) -> int:
+    """Count the true values of a mask."""
     return int(pc.sum(mask, min_count=0).as_py())  # `true_count` can crash pyarrow 14
 
 
 def _data_lines(split: Split, request: Request, pattern: str) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
-    """Yield blocks of lines and their numbers, less the comments. A line of data matches `pattern`."""
+    """Yield blocks of a list's lines with their line numbers, leaving out the `#` comments.
+
+    Comments are counted in notices. Those that match `pattern`, and so may be data, get a separate notice.
+    """
     for lines, line_numbers in line_blocks(split):
         is_comment = pc.starts_with(lines, "#")
         is_data = pc.invert(is_comment)
@@ -158,6 +165,7 @@ def read_layout(split: Split, request: Request, layout: Layout) -> Iterator[pa.T
 
 
 def _lfw_id(name: pa.Array, number: pa.Array) -> pa.Array:
+    """Build LFW's sample ids from names and image numbers, as in `Ann_Lee_0001`."""
     return pc.binary_join_element_wise(name, pc.utf8_lpad(number, 4, "0"), "_")
 
 

@@ -105,7 +105,10 @@ class Numbers:
             )
 
     def finish(self) -> None:
-        """Stop if, with the whole table read, its decimal mark may still be a thousands separator."""
+        """Refuse a table that mixes decimal marks, or whose mark could still be a thousands separator.
+
+        Call it once the whole table has been parsed.
+        """
         self._refuse_mixed_marks()
         for mark, example in self.marks.items():
             if mark != self.expected and not self.proven:
@@ -117,7 +120,7 @@ class Numbers:
 
     @staticmethod
     def _tidy(text: pa.Array, where: Where) -> pa.Array:
-        """Refuse text that is no number, and respell signs and missing values as Arrow parses them."""
+        """Refuse text that is not a number, turn words like `NA` into null, and respell signs for Arrow."""
         if (index := first_true(pc.invert(pc.match_substring_regex(text, f"^{NUMBER}$")))) is not None:
             raise InputError(
                 f"{where(index)}: {quoted(text, index)} is not a number. Write plain numbers, with no "

@@ -34,7 +34,7 @@ _WAS_FLOAT16 = {b"float16": b""}
 
 @dataclass(frozen=True)
 class Footer:
-    """What a Parquet file says of itself, without a row being read."""
+    """A Parquet file's schema and the sizes of its row groups, as its footer gives them."""
 
     file: Location
     arrow_schema: pa.Schema
@@ -123,6 +123,7 @@ def spark_reads_columns(schemas: list[pa.Schema], request: Request) -> bool:
 
 
 def _is_float16(field: pa.Field) -> bool:
+    """Tell whether a column is float16, or was so before fairnorm widened it."""
     return bool(pa.types.is_float16(field.type) or field.metadata == _WAS_FLOAT16)
 
 

@@ -119,7 +119,10 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
 
 @dataclass(frozen=True)
 class Request:
-    """One table to read. Its readers record decimal marks in `numbers`, and notices in `notes`."""
+    """What to read from one table: its kind, the user's column names and the attributes that are needed.
+
+    While they read, the readers record decimal marks in `numbers`, and notices in `notes`.
+    """
 
     kind: Kind | None  # None leaves it to the file
     columns: Mapping[str, str]  # fairnorm's name -> the user's
@@ -169,7 +172,10 @@ class Request:
         return used
 
     def kept(self, names: Sequence[str]) -> list[str]:
-        """Choose the columns to copy. If a needed one is missing, keep all, for an error to list them."""
+        """Choose the columns to copy: with `used_only` those that an audit reads, and otherwise all.
+
+        If a required column is missing, all are kept, so that the error can list them.
+        """
         if not self.used_only or self.kind is None:
             return list(names)
         needed = set(REQUIRED[self.kind])

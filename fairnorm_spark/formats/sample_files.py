@@ -35,7 +35,10 @@ def array_files(folder: Location, files: list[Location]) -> list[Location]:
 
 
 def _ids(path: str) -> tuple[str, str | None]:
-    """Return the sample id in a path with no suffix, and the subject id if the path leaves no doubt."""
+    """Derive a sample id and a subject id from a file's path, which is given without its suffix.
+
+    The subject id is None unless the path has the form SUBJECT/SAMPLE, or LFW's or VoxCeleb's.
+    """
     *folders, name = path.split("/")
     if (lfw := _LFW_NAME.fullmatch(name)) and folders[-1:] in ([], [lfw[1]]):
         return name, lfw[1]
@@ -45,6 +48,7 @@ def _ids(path: str) -> tuple[str, str | None]:
 
 
 def _text(table: pa.Table, name: str) -> list[str]:
+    """Return a column of ids as a list of canonical text, with "" for a null."""
     return list(canonical_text(table[name].combine_chunks()).fill_null("").to_pylist())
 
 
@@ -61,7 +65,10 @@ def _metadata(folder: Location, request: Request) -> pa.Table | None:
 
 
 def _match(names: list[str], paths: list[str]) -> list[int | None]:
-    """For each name in the metadata, find its file's index in `paths`. `a/1.jpg` finds `a/1.npy`."""
+    """For each name in the metadata, return its file's index in `paths`, or None if it has no file.
+
+    `a/1.jpg` finds `a/1.npy`. A file that no name matches, or that several do, is refused.
+    """
     known = {canonical(_ids(path)[0]): index for index, path in enumerate(paths)}
     known |= {canonical(path): index for index, path in enumerate(paths)}
     plain = (name.replace("\\", "/").removeprefix("./") for name in names)

@@ -48,6 +48,7 @@ def signature(file: Location) -> bytes:
 
 
 def _open(file: Location, content: bytes | None = None) -> pa.NativeFile:
+    """Open a file as a stream that decompresses it if need be, or open `content` in its place."""
     if content is not None:
         return pa.BufferReader(content)
     compression = "gzip" if signature(file).startswith(b"\x1f\x8b") else "detect"
@@ -60,7 +61,10 @@ def is_compressed(file: Location) -> bool:
 
 
 def _open_split(split: Split) -> pa.NativeFile:
-    """Open a split's lines. All but the first split start with the line feed that ends the one before."""
+    """Open the part of a file that a split covers, cut at line ends.
+
+    Every split but the first starts with the line feed that ends the split before it.
+    """
     if split.count == 1:
         return _open(split.file, split.content)
     stream = split.file.open()
@@ -77,7 +81,10 @@ def _open_split(split: Split) -> pa.NativeFile:
 
 
 def head(file: Location, content: bytes | None = None) -> list[str]:
-    """Read the first lines, with their line ends. Return [] if they are all blank."""
+    """Return a text file's first lines, with their line ends, or [] if they are all blank.
+
+    An archive, or text that is not UTF-8, is refused.
+    """
     with _open(file, content) as stream:
         start = stream.read(_HEAD_BYTES)
     if _ARCHIVE.match(start):

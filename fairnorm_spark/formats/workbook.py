@@ -75,6 +75,7 @@ def _column_keys(header: Header) -> set[str]:
 
 
 def _as_text(cell: object) -> str:
+    """Write a workbook's cell as one line of text, with no decimal point in a whole number."""
     if isinstance(cell, int | float) and abs(cell) >= _EXACT_BELOW:
         return f"{cell:.16e}"  # in this form it is refused as an id, which may have lost its last digits
     if isinstance(cell, float) and cell.is_integer():
@@ -90,7 +91,7 @@ def _as_line(row: Sequence[object]) -> str:
 
 
 def _as_csv(sheet: CalamineSheet, most_rows: int | None = None) -> list[str]:
-    """Write a line of CSV for each row, from the sheet's top, so that errors give the sheet's row numbers."""
+    """Turn a sheet into lines of CSV, keeping the empty rows on top so that row numbers stay the same."""
     if not sheet.height:
         return []
     return [_as_line(row) for row in sheet.to_python(skip_empty_area=False, nrows=most_rows)]

@@ -31,6 +31,7 @@ _OUTCOMES = ("fail", "inconclusive", "pass")
 
 
 def _brief(text: str) -> Statement:
+    """Make a statement whose full and short forms are the same text."""
     return Statement(text, text)
 
 
@@ -58,6 +59,7 @@ def next_steps(case: CaseView) -> list[Statement]:
 
 
 def _set_aside(case: CaseView, tiny: TinyGroups) -> Statement:
+    """Advise a second run with a `min_subjects` that sets the tiny groups aside, and say why."""
     effects = ["stand in the way of a conclusion"] if tiny.prevent_conclusion else []
     if tiny.inflate_werm:
         without, werm = decimal(tiny.werm_without, 2), decimal(case.overall["werm"], 2)
@@ -70,7 +72,7 @@ def _set_aside(case: CaseView, tiny: TinyGroups) -> Statement:
 
 
 def _settle(case: CaseView) -> Statement:
-    """Say what would turn a `cannot tell` into a finding."""
+    """Advise the step that would turn a `cannot tell` into a finding, such as testing more people."""
     needed = case.judged["subjects_needed"]
     needed = needed[needed > 0].sort_values(ascending=False, kind="stable")
     if caveats.obstacles(case):
@@ -95,6 +97,7 @@ def _settle(case: CaseView) -> Statement:
 
 
 def _close_the_gap(case: CaseView) -> Iterator[Statement]:
+    """Yield the advice for a clear gap: mend capture, refit the model, adopt a method or seek the cause."""
     if failing := clearly_worse(case, "failure"):
         yield _brief(
             f"Find out why capture fails for {listed(failing)}: no adjustment of scores can mend that."
@@ -130,7 +133,7 @@ def in_plain(method: str) -> str:
 
 
 def _adopt(case: CaseView, method: str) -> Statement:
-    """Advise a method, with who gains, who pays, and what is left of the gaps."""
+    """Advise adopting a method, and say which group gains most, which loses most, and what gaps are left."""
     after = case.rows("groups", method).set_index("group").drop(case.set_aside)
     effect, row = effect_of(case.judged, after, case.measured_rates), case.methods[method]
 
@@ -199,7 +202,10 @@ def _no_method(case: CaseView) -> Statement | None:
 
 
 def recommendation(entry: Row) -> str:
-    """Give the text of a recommendation. That of an older format could quote ids, which no page shows."""
+    """Return the text of one of the manifest's recommendations, in the form that quotes no ids.
+
+    In an older format `text` could quote ids, so `text_without_ids` is used if the entry has it.
+    """
     return visible(entry.get("text_without_ids", entry["text"]))
 
 
@@ -223,7 +229,7 @@ def change(case: CaseView, method: str) -> str:
 
 
 def effect(case: CaseView) -> str:
-    """Say which method is shown as "after" and what it changes, or why there is none."""
+    """Say which method the report shows as "after" and what it changes, or why none is shown."""
     if case.after is None:
         if not case.fitted:
             return "No normalization method was run."
@@ -244,6 +250,7 @@ def effect(case: CaseView) -> str:
 
 
 def verdict_sentence(verdict: Row) -> str:
+    """Say whether the results meet the policy, and how many checks failed, were unsure or passed."""
     policy = f"the policy {quoted(verdict['policy'])}" if verdict["policy"] else "the policy"
     methods = {BASELINE: "no normalization", DEPLOYED: "the shipped model"}
     method = methods.get(verdict["method"], visible(verdict["method"]))
@@ -261,4 +268,5 @@ def verdict_sentence(verdict: Row) -> str:
 
 
 def failures_first(verdict: Row) -> list[Row]:
+    """List a verdict's checks: the failed ones, then the inconclusive, then those that passed."""
     return sorted(verdict["rules"], key=lambda rule: _OUTCOMES.index(rule["outcome"]))

@@ -1,4 +1,4 @@
-"""What the report says of attempts alone."""
+"""The report's sentences that are particular to `task: attempts`."""
 
 from collections.abc import Iterable
 

@@ -59,7 +59,7 @@ class CaseView:
 
     @property
     def pair_vocabulary(self) -> Vocabulary:
-        """The words in which the page explains pairs: the task's own, if it compares any."""
+        """Return the task's vocabulary if it compares pairs, and otherwise verification's."""
         return self.vocabulary if self.vocabulary.compares_pairs else VERIFICATION
 
     @property
@@ -69,21 +69,22 @@ class CaseView:
 
     @cached_property
     def measured_rates(self) -> list[str]:
-        """The kinds of error for which this case has any trials."""
+        """List which of `fmr` and `fnmr` some group has a value for, or all the task's if none."""
         return [rate for rate in self.words if self.groups[rate].notna().any()] or list(self.words)
 
     @property
     def has_werm(self) -> bool:
-        """Whether it has trials of both classes, as WERM needs."""
+        """Tell whether both kinds of error are measured, as WERM needs."""
         return len(self.measured_rates) > 1
 
     @cached_property
     def is_per_person(self) -> bool:
+        """Tell whether this view's FNMR, TMR and WERM weigh each person equally, and not each pair."""
         return not self.as_stored and bool(self.stored["summary"]["fnmr_basis"].eq(PEOPLE).any())
 
     @property
     def over_pairs(self) -> CaseView:
-        """The same view, with the figures as the paper defines them."""
+        """Return the same view with FNMR, TMR and WERM counted over pairs, as the paper defines them."""
         return replace(self, as_stored=True) if self.is_per_person else self
 
     def label(self, figure: str) -> str:
@@ -103,6 +104,7 @@ class CaseView:
 
     @cached_property
     def tables(self) -> Mapping[str, pd.DataFrame]:
+        """Return the case's tables, with the figures per person in place if `is_per_person`."""
         if not self.is_per_person:
             return self.stored
         summary, groups = as_judged(self.stored["summary"], self.stored["groups"])
@@ -135,7 +137,7 @@ class CaseView:
 
     @property
     def point(self) -> str:
-        """The operating point, in words that follow "at"."""
+        """Describe the operating point in words that follow "at", such as "target FMR 0.1%"."""
         if self.target is not None:
             target = f"target {self.label('fmr')} {significant(100 * self.target, 6)}%"
             source = self.threshold_from
@@ -161,11 +163,15 @@ class CaseView:
 
     @property
     def first_method(self) -> str:
-        """The method that others are set beside: the baseline, unless only a model's threshold is known."""
+        """Name the method that others are compared with: the baseline, or else the first one listed.
+
+        The baseline is absent where only a model's threshold is known.
+        """
         return next(iter(self.methods)) if BASELINE not in self.methods else BASELINE
 
     @property
     def baseline(self) -> Row:
+        """Return the summary row of `first_method`, which is normally the baseline."""
         return self.methods[self.first_method]
 
     @property
@@ -175,7 +181,7 @@ class CaseView:
 
     @property
     def overall(self) -> Row:
-        """The subject's summary row."""
+        """Return the summary row, over all groups, of the method that the finding is about."""
         return self.methods[self.subject]
 
     @property
@@ -188,21 +194,22 @@ class CaseView:
 
     @cached_property
     def groups(self) -> pd.DataFrame:
-        """The subject's rows of `groups`, indexed by group."""
+        """Return each group's row, indexed by group, for the method that the finding is about."""
         return self.rows("groups", self.subject).set_index("group")
 
     @cached_property
     def set_aside(self) -> list[str]:
-        """The groups under `min_subjects`."""
+        """List the groups that the finding leaves out because they have under `min_subjects` people."""
         return list(self.groups.index[self.groups["too_small"].eq(True)])
 
     @cached_property
     def judged(self) -> pd.DataFrame:
-        """The subject's rows of the groups that count in the finding."""
+        """Return the rows of `groups` that count in the finding, leaving out those set aside as too small."""
         return self.groups.drop(self.set_aside)
 
     @cached_property
     def tiny_groups(self) -> TinyGroups | None:
+        """Find the groups so small that they inflate WERM or prevent a conclusion, if there are any."""
         return tiny_groups(self.overall, self.judged, alpha=self.config["alpha"], tolerance=self.tolerance)
 
     @property
@@ -230,6 +237,7 @@ class CaseView:
         ]
 
     def at(self, target: float | None) -> CaseView:
+        """Return the same case at another target FMR or, with None, at the fixed threshold."""
         return replace(self, target=target)
 
     def rows(self, table: str, method: str | None = None) -> pd.DataFrame:
@@ -248,10 +256,12 @@ class CaseView:
 
     @property
     def tolerance(self) -> float:
+        """Return `gap_tolerance`, the highest ratio of a group's rate to the overall rate that is even."""
         return float(self.config.get("gap_tolerance", GAP_TOLERANCE))
 
     @property
     def allowed_loss(self) -> float:
+        """Return `recommend_tmr_loss`, the most TMR that a method may lose without doing harm."""
         return float(self.config.get("recommend_tmr_loss", RECOMMEND_TMR_LOSS))
 
     @property
@@ -261,7 +271,7 @@ class CaseView:
 
     @property
     def advice(self) -> Row | None:
-        """The manifest's recommendation: for this operating point, if there is one."""
+        """Return the case's recommendation for this operating point, or else its first, or else None."""
         return min(self.recommendations, key=lambda entry: entry["target_fmr"] != self.target, default=None)
 
     @property
@@ -273,12 +283,15 @@ class CaseView:
 
     @property
     def advised_against(self) -> bool:
-        """Whether the advice is not to normalize. With no method assessed, nothing speaks against it."""
+        """Tell whether the recommendation assessed some methods, and chose none of them."""
         return bool(self.advice and not self.advice["method"] and self.advice["candidates"])
 
     @cached_property
     def after(self) -> tuple[str, str] | None:
-        """The method to show beside the baseline, and why. It is never one that the test set picked."""
+        """Choose the method that the report shows as "after", and return it with the reason, or None.
+
+        It is never chosen for how well it does on the test set.
+        """
         verdict = self.result.manifest["verdict"]
         is_alone = len(self.fitted) == 1 and not (self.harmful or self.advised_against)
         choices = [
@@ -298,7 +311,7 @@ class CaseView:
 
     @cached_property
     def rates(self) -> dict[str, pd.DataFrame]:
-        """The compared methods' rows of `groups`, indexed by group."""
+        """Return the rows of `groups`, indexed by group, for the baseline and any method shown beside it."""
         return {method: self.rows("groups", method).set_index("group") for method in self.compared}
 
     @property
@@ -306,9 +319,10 @@ class CaseView:
         return len(self.groups)
 
     def worst_served(self, limit: int = MAX_GROUPS_SHOWN) -> list[str]:
-        """List the groups that rank highest in either rate, before or after, by falling baseline FMR.
+        """Choose up to `limit` groups to show: those with the highest FMR or FNMR, before or after.
 
-        Those with a clear gap are never dropped for others, and those set aside come last.
+        Groups with a clear gap are chosen first, and those set aside as too small last. The result is sorted
+        by falling baseline FMR (or FNMR, if there is no FMR), with those set aside at the end.
         """
         rates = pd.concat([rows[["fmr", "fnmr"]] for rows in self.rates.values()], axis=1)
         rank = rates.where(rates > 0).rank(ascending=False, method="first", na_option="bottom").min(axis=1)
@@ -359,7 +373,11 @@ def _cases_of(result: AuditResult, vocabulary: Vocabulary) -> list[CaseView]:
 def select(
     result: AuditResult, system: str | None, protocol: str | None, method: str | None, target: float | None
 ) -> list[CaseView]:
-    """Return the cases that match. None matches any, and as `target` means the first operating point."""
+    """Return views of the cases that have this system, protocol, method and target FMR.
+
+    None matches any, and as `target` it means the first operating point. An unknown value raises
+    `InputError`.
+    """
     cases = cases_of(result)
     choices: list[tuple[str, object, Callable[[CaseView], Sequence[object]]]] = [
         ("system", system, lambda case: [case.system]),

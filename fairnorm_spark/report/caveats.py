@@ -21,6 +21,7 @@ _FROM_A_MODEL = re.compile(r"(?i)model|classif|predict|infer|estimat|automat|net
 
 
 def _labels_from_a_model(case: CaseView) -> Iterator[Statement]:
+    """Yield a caveat if the text of `about.labels` suggests that a model inferred the labels."""
     if _FROM_A_MODEL.search((case.config.get("about") or {}).get("labels") or ""):
         yield Statement(
             f"A model had a part in the labels. {WRONG_LABELS}", "a model's wrong labels hide part of a gap"
@@ -34,12 +35,14 @@ def obstacles(case: CaseView) -> list[Statement]:
 
 
 def _unlabelled(case: CaseView) -> Iterator[Statement]:
+    """Yield a caveat if more than a tenth of the data have no label."""
     if (share := case.record.unlabelled_share) > _MANY_UNLABELLED:
         short = f"{share:.0%} of the data have no label"
         yield Statement(f"{short}, and are in no group. The finding says nothing about those people.", short)
 
 
 def _genuines_left_out(case: CaseView) -> Iterator[Statement]:
+    """Yield caveats on genuine pairs across groups, which were not compared or are in no group's rate."""
     row, fnmr = case.over_pairs.overall, case.words["fnmr"].rate_in_full
     if (missing := row["genuines_left_out"]) > 0:
         pairs = counted(int(missing), "same-person pair")
@@ -62,6 +65,7 @@ def _genuines_left_out(case: CaseView) -> Iterator[Statement]:
 
 
 def _rows_left_out(case: CaseView) -> Iterator[Statement]:
+    """Yield a caveat that counts the test set's rows that were left out, by their commonest reasons."""
     totals: Counter[tuple[str, str]] = Counter()
     # The cohort only fits the methods, and the pairs across groups have their own sentence.
     entries = [e for e in case.record.left_out if not e.of_cohort and e.code != omissions.ACROSS_GROUPS.code]
@@ -85,6 +89,7 @@ def _rows_left_out(case: CaseView) -> Iterator[Statement]:
 
 
 def _unjudged_groups(case: CaseView) -> Iterator[Statement]:
+    """Yield caveats on groups set aside as too small, and on error rates that could not be measured."""
     if aside := case.set_aside:
         # Setting a group aside must not bury a rate that stands out even on so few people.
         rows, overall = case.groups.loc[aside], case.overall
@@ -114,6 +119,7 @@ def _unjudged_groups(case: CaseView) -> Iterator[Statement]:
 
 
 def _thin_evidence(case: CaseView) -> Iterator[Statement]:
+    """Yield caveats on groups with too few people or trials, and on intervals that lack subject ids."""
     groups = case.judged
     few = groups["subjects"] < FEW_SUBJECTS
     if names := list(groups.index[few]):
@@ -137,6 +143,7 @@ def _thin_evidence(case: CaseView) -> Iterator[Statement]:
 
 
 def _other_points(case: CaseView) -> Iterator[Statement]:
+    """Yield a caveat if the finding is different at another operating point."""
     others = [case.at(target) for target in case.summary if target != case.target]
     differing = [one for one in others if case.subject in one.methods and one.finding != case.finding]
     words = {"gap": "there is a clear gap", "even": "the groups are even", "cannot tell": "it is unsettled"}

@@ -18,7 +18,10 @@ _CHANGES = {"worse": "Worse, beyond the noise", "better": "Better, beyond the no
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    """Print the changes, the notes and the conclusion. All is `Text`, so no name is read as markup."""
+    """Print the figures that changed between two audits, then the notes and the conclusion.
+
+    Everything is printed as `Text`, so that rich reads no name as markup.
+    """
     figures = comparison.figures
     for change, heading in _CHANGES.items():
         rows = figures[figures["change"] == change]

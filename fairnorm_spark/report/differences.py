@@ -1,4 +1,4 @@
-"""A system against the reference system, on the pairs that both scored."""
+"""Compare a system with the config's `reference_system` in words and tables, on the pairs both scored."""
 
 from dataclasses import dataclass
 
@@ -31,11 +31,15 @@ class _Differences:
 
     @property
     def have_one_fmr(self) -> bool:
-        """Whether both thresholds were set to the same FMR, so that its overall change tells nothing."""
+        """Tell whether both systems were set to one target FMR, so that its change tells nothing."""
         return self.case.target is not None and not self.case.methods[self.method]["threshold_given"]
 
 
 def _at(case: CaseView) -> _Differences | None:
+    """Return a case's differences from the reference system at its operating point, or None if it has none.
+
+    They are those of the shipped model if it has any, and otherwise those of the baseline.
+    """
     for method in dict.fromkeys([case.subject, BASELINE]):
         rows = case.rows("system_differences", method).to_dict("records")
         if overall := [row for row in rows if pd.isna(row["group"])]:
@@ -45,17 +49,19 @@ def _at(case: CaseView) -> _Differences | None:
 
 
 def _all(case: CaseView) -> list[_Differences]:
+    """List a case's differences from the reference system, for each operating point that has any."""
     if case.tables["system_differences"].empty:
         return []
     return [found for target in case.summary if (found := _at(case.at(target)))]
 
 
 def _points(difference: float) -> str:
+    """Write a difference of two rates in percentage points, with its sign and two significant digits."""
     return ("+" if difference > 0 else "") + wording.significant(100 * difference, 2)
 
 
 def sentence(case: CaseView, name_protocol: bool) -> str:
-    """Say whether a system is better or worse than the reference, overall and for which groups."""
+    """Say whether a system is better or worse than the `reference_system`, overall and for which groups."""
     if not (points := _all(case)):
         return ""
     found, row = points[0], points[0].overall
@@ -90,7 +96,7 @@ def sentence(case: CaseView, name_protocol: bool) -> str:
 
 
 def _both_sides(case: CaseView, row: Row) -> str:
-    """Give both halves of a trade, as in "false matches -0.5 points, false non-matches +12 points"."""
+    """Give both rates' changes, as in "false matches -0.5 points, false non-matches +12 points"."""
     rates = judged_rates(row).items()
     return ", ".join(
         f"{case.words[kind].errors} {_points(row[f'{rate}_difference'])} points" for kind, rate in rates
@@ -98,11 +104,12 @@ def _both_sides(case: CaseView, row: Row) -> str:
 
 
 def tables(case: CaseView) -> list[DisplayTable]:
-    """Tabulate the differences at each operating point."""
+    """Tabulate a system's differences from the `reference_system`, in one table for each operating point."""
     return [_table(found) for found in _all(case)]
 
 
 def _table(found: _Differences) -> DisplayTable:
+    """Tabulate the changes in FMR and FNMR, and the genuine pairs lost and gained, overall and by group."""
     case = found.case
     shown = [group for group in case.worst_served() if group in found.groups]
     labelled = [(Cell("All pairs"), found.overall)]

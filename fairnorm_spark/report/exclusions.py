@@ -1,4 +1,4 @@
-"""Say what an `exclude` list took out of the test set. It stands beside the finding, which it flatters."""
+"""Say what an `exclude` list took out of the test set, since leaving out hard cases flatters a system."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from fairnorm_spark.report.wording import Statement, joined, listed, quoted
 
 
 def _excluded(case: CaseView) -> Iterator[tuple[bool, str, Counter[str | None]]]:
-    """Yield what `exclude` took from each table: whether that is the cohort's, the unit, and how many."""
+    """Yield what `exclude` took from each table, as (whether it is a cohort's, the unit, counts by group)."""
     found: dict[tuple[str, str], Counter[str | None]] = {}
     for entry in case.record.left_out:
         if entry.code == omissions.EXCLUDED.code:
@@ -21,6 +21,7 @@ def _excluded(case: CaseView) -> Iterator[tuple[bool, str, Counter[str | None]]]
 
 
 def _by_group(case: CaseView, counts: Counter[str | None]) -> str:
+    """Say how many rows were excluded from each group, and which groups lost none."""
     named = [(group, number) for group, number in counts.most_common() if group is not None]
     parts = [f"{number:,} from {quoted(group)}" for group, number in named[:MAX_GROUPS_SHOWN]]
     if hidden := named[MAX_GROUPS_SHOWN:]:
@@ -34,7 +35,10 @@ def _by_group(case: CaseView, counts: Counter[str | None]) -> str:
 
 
 def exclusion(case: CaseView) -> Statement | None:
-    """Say what `exclude` took out of the test set, by group. The cohort only fits the methods."""
+    """Say what `exclude` took out of the test set, by group, or return None if it took nothing.
+
+    What it took from the cohort is not mentioned, since the cohort only fits the methods.
+    """
     taken = [(unit, counts) for of_cohort, unit, counts in _excluded(case) if not of_cohort]
     if not taken:
         return None

@@ -26,7 +26,11 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 
 
 def export_tables(result: AuditResult, folder: Location, formats: Sequence[str]) -> list[Location]:
-    """Write `table4-PROTOCOL`, `summary` and `groups` in each format, and return the files."""
+    """Write the result's main tables to `folder` in each format, and return the files.
+
+    They are `summary`, `groups` and, for each protocol, `table4-PROTOCOL`, which compares the methods as the
+    paper's Table 4 does.
+    """
     if unknown := [name for name in formats if name not in SUFFIXES]:
         raise InputError(
             f"There is no table format {examples(unknown)}. Choose from csv, markdown and latex."
@@ -42,7 +46,10 @@ def export_tables(result: AuditResult, folder: Location, formats: Sequence[str])
 
 
 def _comparison_stem(protocol: str) -> str:
-    """Make a name that any file system takes. A hash keeps apart those that had to change, even in case."""
+    """Return `table4-PROTOCOL` as a file name, without suffix, that any file system takes.
+
+    If the protocol's name had to change, even in letter case, a hash is added so that no two names collide.
+    """
     safe = re.sub(r"[^a-z0-9_]+", "-", protocol.lower())[:60].strip("-")
     if safe == protocol:
         return f"table4-{safe}"
@@ -50,6 +57,7 @@ def _comparison_stem(protocol: str) -> str:
 
 
 def _as_csv(result: AuditResult) -> dict[str, str]:
+    """Return the CSV text of each table to export, by its file's name without the suffix."""
     texts = {
         _comparison_stem(protocol): _comparison_csv(points)
         for protocol, points in by_protocol(cases_of(result)).items()
@@ -61,6 +69,7 @@ def _as_csv(result: AuditResult) -> dict[str, str]:
 
 
 def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
+    """Write one protocol's TMR and WERM as CSV: a row for each target and method, and columns by system."""
     rows: dict[tuple[float | None, str], Row] = {}
     for target, systems in points.items():
         for case in systems:
@@ -76,6 +85,8 @@ def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
+    """Write rows as CSV, leaving NaN empty and escaping text that a spreadsheet would run as a formula."""
+
     def field(value: object) -> object:
         if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running text as a formula
             return f"'{visible(value)}" if _FORMULA.match(value) else visible(value)
@@ -88,6 +99,7 @@ def _csv(rows: Iterable[Sequence[object]]) -> str:
 
 
 def _as_markup(result: AuditResult, write: Callable[[DisplayTable], str]) -> dict[str, str]:
+    """Render each table to export with `write`, and return the texts by file name, without the suffix."""
     texts = {
         _comparison_stem(protocol): "\n".join(
             write(tables.comparison(systems, PAPER_PLACES)) for systems in points.values()
@@ -102,7 +114,7 @@ def _as_markup(result: AuditResult, write: Callable[[DisplayTable], str]) -> dic
 
 
 def _records(result: AuditResult, name: str, vocabulary: Vocabulary) -> list[tuple[list[Cell], Row]]:
-    """Pair each row of a result table with the cells of its keys."""
+    """Pair each row of a result table with the cells that name its system, protocol, method and target."""
     records = []
     for row in as_arrow(name, of_task(result.tables, name, vocabulary)).to_pandas().to_dict("records"):
         target = f"{significant(100 * row['target_fmr'], 6)}%" if row["target_fmr"] >= 0 else "fixed"
@@ -116,6 +128,7 @@ def _key_titles(vocabulary: Vocabulary) -> list[str]:
 
 
 def _summary(result: AuditResult, vocabulary: Vocabulary) -> DisplayTable:
+    """Tabulate one task's `summary` for export: each method's finding, FMR, TMR, WERM and noise floor."""
     rows = [
         [
             *keys,
@@ -133,6 +146,7 @@ def _summary(result: AuditResult, vocabulary: Vocabulary) -> DisplayTable:
 
 
 def _groups(result: AuditResult, vocabulary: Vocabulary) -> DisplayTable:
+    """Tabulate one task's `groups` for export: each group's error counts and rates under each method."""
     rows = [
         [
             *keys,

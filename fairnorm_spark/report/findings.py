@@ -20,7 +20,7 @@ from fairnorm_spark.verdict.doubts import doubt_words
 
 
 def scope(case: CaseView) -> str:
-    """Name the matcher and the data."""
+    """Write the line that names the matcher, the data, the number of people and the attributes grouped by."""
     about, record = case.config.get("about") or {}, case.record
     sources = [entry.source for entry in record.inputs if entry.table in ("embeddings", "scores")]
     files = wording.joined(
@@ -43,7 +43,7 @@ def scope(case: CaseView) -> str:
 
 
 def setting(case: CaseView) -> str:
-    """Say which system the finding is about, and where its threshold comes from."""
+    """Say whether the finding is about the shipped model or the raw system, and at which threshold."""
     if case.subject == DEPLOYED:
         return f"The system as shipped, at {case.point}"
     if case.target is None:
@@ -55,7 +55,7 @@ def setting(case: CaseView) -> str:
 
 
 def headline(case: CaseView) -> str:
-    """State the finding."""
+    """Say in one sentence whether the groups are served equally, unequally, or the audit cannot tell."""
     if case.finding == "gap":
         return "The groups are served unequally, by more than chance explains."
     if case.finding == "cannot tell":
@@ -128,7 +128,10 @@ def drift(case: CaseView) -> str | None:
 
 
 def promise(case: CaseView) -> Statement | None:
-    """Say whether a shipped model still meets the FMR that its threshold was made for."""
+    """Say whether a shipped model's threshold still meets the FMR that it was made for.
+
+    Return None unless the view is of a shipped model at its own threshold, with an FMR measured.
+    """
     if case.subject != DEPLOYED or case.target is not None or "fmr" not in case.measured_rates:
         return None
     achieved = f"accepts {with_interval(case.overall, 'fmr', percent)} of {case.words['fmr'].trials_in_plain}"
@@ -149,7 +152,7 @@ def promise(case: CaseView) -> Statement | None:
 
 
 def werm(case: CaseView) -> str:
-    """Give WERM, and what it is worth here."""
+    """Explain WERM, and give its value, its interval and the level that chance alone could reach."""
     row = case.overall
     if math.isnan(row["werm"]):
         return "WERM, the summary figure for gaps, needs two or more groups with some errors of each kind."

@@ -1,4 +1,4 @@
-"""Say what harm a method does. The tables have judged it already."""
+"""Put into words the harm that a method does. The result tables have already judged which methods do harm."""
 
 from fairnorm_spark.report.cases import CaseView
 from fairnorm_spark.report.wording import NAMES_LISTED, joined, percent, quoted

@@ -23,6 +23,7 @@ _LATEX = str.maketrans(
 
 
 def _legend(table: DisplayTable) -> str:
+    """Join a table's caption, the key to its bold type and its ranges, and its note into one text."""
     cells = [cell for row in table.rows for cell in row]
     ranked = " Bold: best; italic: runner-up." if any(cell.rank for cell in cells) else ""
     spans = " Ranges are 95% intervals." if any(" to " in cell.detail for cell in cells) else ""

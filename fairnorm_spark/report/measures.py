@@ -43,7 +43,7 @@ def spread_table(case: CaseView) -> DisplayTable | None:
 
 
 def joint_table(case: CaseView) -> DisplayTable | None:
-    """Tabulate the measures that join the two kinds of error."""
+    """Tabulate FDR, the inequity rate and GARBE, which each combine the gaps in FMR and in FNMR."""
     case = case.over_pairs
     if not case.has_werm or len(case.judged) < 2:
         return None

@@ -44,7 +44,11 @@ class Conclusion:
 
     @property
     def tone(self) -> str:
-        """The colour of the finding, named as a verdict's is. Only a finding with no reservation is green."""
+        """Return `pass`, `fail` or `inconclusive`, which chooses the colour of the finding.
+
+        A gap fails, and so does a shipped threshold that misses its FMR. An `even` passes only if no group,
+        kind of error or genuine pair across groups was left out.
+        """
         case = self.case
         if case.finding == "gap" or findings.drift(case) == "above":
             return "fail"
@@ -57,6 +61,7 @@ class Conclusion:
 
     @property
     def _parts(self) -> dict[str, list[Statement]]:
+        """Return the blocking warnings, the worst-served groups and the next steps, under their titles."""
         who = "Who is served worst" if self.case.finding == "gap" else "The highest rates"
         return {
             "Warnings that block a pass": self.obstacles,
@@ -66,13 +71,13 @@ class Conclusion:
 
     @property
     def sections(self) -> dict[str, list[str]]:
-        """Everything in full, as titles with their sentences."""
+        """Return the full sentences by title: warnings, worst-served groups, next steps and caveats."""
         parts = self._parts | {"What could change this": self.caveats}
         return {title: [one.text for one in statements] for title, statements in parts.items() if statements}
 
     @property
     def short_sections(self) -> dict[str, list[str]]:
-        """The same for the first screen, without what could change it."""
+        """Return the short sentences by title, without the caveats, for the top of the report."""
         parts = {
             title: [one.short for one in statements if one.short] for title, statements in self._parts.items()
         }
@@ -88,7 +93,7 @@ class Conclusion:
 
     @property
     def digest(self) -> list[str]:
-        """The same in a few lines, for an audit of several cases."""
+        """Sum up the case in at most three lines: what was found, the next steps and the limits."""
         found = " ".join(one.short for one in [*self.lead, *self.obstacles, *self.worst_served] if one.short)
         steps = " ".join(one.short for one in self.next_steps if one.short)
         return list(filter(None, [found, steps and f"Next: {steps}", self.limits]))
@@ -117,6 +122,7 @@ def background(case: CaseView) -> list[str]:
 
 
 def gravest_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
+    """Sort conclusions from the worst to the best: by `tone`, and then gap, cannot tell and even."""
     return sorted(conclusions, key=lambda one: (_TONES.index(one.tone), _FINDINGS.index(one.case.finding)))
 
 
@@ -145,7 +151,10 @@ def headline(cases: Sequence[CaseView]) -> str:
 
 
 def preamble(cases: Sequence[CaseView]) -> list[str]:
-    """Give what concerns several cases together: the systems' differences, and the digests' terms."""
+    """Write the paragraphs that open an audit of several cases, or none if there is only one.
+
+    They compare each system with the `reference_system`, and then define the terms that the summaries use.
+    """
     if len(cases) == 1:
         return []
     protocols = len({case.protocol for case in cases})

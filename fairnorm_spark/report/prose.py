@@ -1,4 +1,4 @@
-"""The sentences in which one task's report differs from another's by more than its words."""
+"""The report's sentences that a task can replace, where other names for the errors are not enough."""
 
 from collections.abc import Iterable
 
@@ -9,13 +9,13 @@ from fairnorm_spark.report.wording import Statement, percent, with_interval
 
 
 class Prose:
-    """What the report says of verification, and of any task that has nothing else to say."""
+    """The report's sentences for verification, which other tasks inherit or override."""
 
     template = "case.html.j2"  # of a case in detail
     terms = ""  # a sentence that explains its words, beside those of verification
 
     def lead(self, case: CaseView) -> Iterable[Statement]:
-        """List what must be read together with this task's finding."""
+        """List the statements that this task adds directly under the headline. Verification has none."""
         return ()
 
     def rules(self, case: CaseView) -> str:
@@ -25,7 +25,7 @@ class Prose:
         return f"A pair belongs to the group of its {side} sample, whatever the other sample's."
 
     def overall(self, case: CaseView) -> str:
-        """Give the rates over everyone."""
+        """Say in one sentence what the error rates are over all groups together."""
         row, words = case.over_pairs.overall, case.words
         shares = []
         if row["impostors"] > 0:
@@ -46,11 +46,11 @@ class Prose:
         )
 
     def caveats(self, case: CaseView) -> Iterable[Statement]:
-        """List what could change this task's finding alone."""
+        """List the caveats that only this task has. Verification has none."""
         return ()
 
     def steps_for_a_gap(self, case: CaseView) -> Iterable[Statement]:
-        """List what to look at before normalizing."""
+        """List this task's advice for a clear gap, to come before any advice to normalize."""
         return ()
 
     def how_to_find_a_method(self, case: CaseView) -> str:

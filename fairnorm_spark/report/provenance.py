@@ -27,6 +27,10 @@ _SETTINGS = (
 
 
 def _table(caption: str, header: list[str], rows: Rows, labels: int) -> DisplayTable | None:
+    """Make a table of the first `MAX_ROWS` rows, with a note on the rest, or return None if there are none.
+
+    `labels` is the number of columns at the left that hold words.
+    """
     if not rows:
         return None
     cells = [[Cell(visible(value)) for value in row] for row in rows[:MAX_ROWS]]
@@ -35,7 +39,10 @@ def _table(caption: str, header: list[str], rows: Rows, labels: int) -> DisplayT
 
 
 def _merged(cases: Sequence[CaseView], rows_of: Callable[[CaseView], Iterable[tuple[str, ...]]]) -> Rows:
-    """List each distinct row once. If there are several cases, lead it with those that have it."""
+    """List each distinct row that `rows_of` gives for the cases, once.
+
+    With several cases, a row starts with the names of the cases that have it, or with "all".
+    """
     owners: dict[tuple[str, ...], list[str]] = {}
     for case in cases:
         for row in rows_of(case):
@@ -46,10 +53,12 @@ def _merged(cases: Sequence[CaseView], rows_of: Callable[[CaseView], Iterable[tu
 
 
 def _case_column(cases: Sequence[CaseView]) -> list[str]:
+    """Return the title of the column that names the case, as a list that is empty for a single case."""
     return ["System, protocol"] if len(cases) > 1 else []
 
 
 def checks(verdict: Row, cases: Sequence[CaseView]) -> DisplayTable | None:
+    """Tabulate the policy's checks with their outcomes, the failed ones first."""
     where = _case_column(cases)
     rows = [
         [rule["outcome"], *(f"{rule['system']}, {rule['protocol']}" for _ in where), rule["text"]]
@@ -59,6 +68,7 @@ def checks(verdict: Row, cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def candidates(advice: Row) -> DisplayTable | None:
+    """Tabulate the methods that a recommendation weighed, with their cross-validated WERM and TMR changes."""
     rows = [
         [
             one["method"],
@@ -76,6 +86,8 @@ def candidates(advice: Row) -> DisplayTable | None:
 
 
 def worse_groups(advice: Row) -> DisplayTable | None:
+    """Tabulate, for each method, the groups whose error rates it raises on the test set."""
+
     def rises(harms: list[Row], beyond_noise: bool) -> str:
         named = [
             f"{quoted(one['group'])} {one['rate'].upper()} {percent(one['before'])} → {percent(one['after'])}"
@@ -93,6 +105,8 @@ def worse_groups(advice: Row) -> DisplayTable | None:
 
 
 def left_out(cases: Sequence[CaseView]) -> DisplayTable | None:
+    """Tabulate the rows that the audit left out and the methods that it skipped, with the reasons."""
+
     def rows(case: CaseView) -> Iterator[tuple[str, ...]]:
         for entry in case.record.left_out:
             group = "" if entry.group is None else f", in group {quoted(entry.group)}"
@@ -116,6 +130,8 @@ def warnings(cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def inputs(cases: Sequence[CaseView]) -> DisplayTable | None:
+    """Tabulate each input table's source, fingerprint and number of rows."""
+
     def rows(case: CaseView) -> Iterator[tuple[str, ...]]:
         for entry in case.record.inputs:
             yield entry.table, entry.source, entry.fingerprint, count(entry.rows)
@@ -125,6 +141,7 @@ def inputs(cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def methods(cases: Sequence[CaseView]) -> DisplayTable | None:
+    """Tabulate the audit's methods, each with a description of its score."""
     known = {name: method.description for name, method in METHODS.items()}
     known[DEPLOYED] = "that of the saved model, as it is shipped"
     rows = [
@@ -135,6 +152,7 @@ def methods(cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def run(manifest: Row) -> DisplayTable | None:
+    """Tabulate the run's id, digest of results, start time, main settings and software versions."""
     config = manifest["config"]
     rows = [
         ["Run", manifest["run_id"]],

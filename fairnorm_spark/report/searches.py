@@ -1,4 +1,4 @@
-"""What the report says of a search alone."""
+"""The report's sentences and tables that are particular to 1:N search."""
 
 import math
 from collections.abc import Iterable
@@ -68,7 +68,10 @@ class SearchProse(Prose):
             )
 
     def steps_for_a_gap(self, case: CaseView) -> Iterable[Statement]:
-        """Point to the gallery's make-up, if the group with most false positives also has most of it."""
+        """Advise checking the gallery, if the group with the worst FPIR gap is a large part of it.
+
+        Large means that its share exceeds the other groups' mean share by more than the tolerance.
+        """
         shares = case.rows("search_gallery").set_index("group")["share"]
         for group in clearly_worse(case, "fmr")[:1]:
             share = shares.get(group, 0.0)
@@ -93,7 +96,7 @@ class SearchProse(Prose):
 
 
 def make_up(case: CaseView) -> DisplayTable | None:
-    """Tabulate each group's part of the gallery beside its part of the false candidates."""
+    """Tabulate each group's share of the gallery beside its share of the people wrongly returned."""
     rows = case.rows("search_gallery").sort_values("subjects", ascending=False, kind="stable")
     if rows.empty:
         return None

@@ -18,6 +18,8 @@ SET_ASIDE = "set aside"
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a displayed table: its text, a detail shown under it, and whether it is marked as best."""
+
     text: str
     detail: str = ""  # an interval, or a remark
     rank: int = 0  # 1 for the best of a column, 2 for the runner-up
@@ -52,7 +54,7 @@ def _drop_empty_columns(table: DisplayTable) -> DisplayTable:
 
 
 def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
-    """Make a cell of a figure, with its interval under it."""
+    """Make a table cell of the figure in `row[column]`, with its interval as the detail."""
     span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], write)
     return Cell(write(row[column]), "" if math.isnan(row[column]) else span, rank)
 
@@ -93,6 +95,7 @@ def ranking_note(cases: Sequence[CaseView]) -> str:
 
 
 def group_cell(case: CaseView, group: str, *remarks: str) -> Cell:
+    """Make the table cell that names a group, with any remarks and "set aside" if it is too small."""
     return Cell(visible(group), "; ".join([*remarks, *([SET_ASIDE] if group in case.set_aside else [])]))
 
 
@@ -122,7 +125,10 @@ def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
 
 
 def highest_rates(case: CaseView) -> DisplayTable | None:
-    """Tabulate each method's worst rates, if WERM is mostly noise or a few people's, and so cannot lead."""
+    """Tabulate each method's highest group rates and their ratios to the lowest, where WERM would mislead.
+
+    Return None unless WERM is mostly noise or mostly describes a few people, and two groups can be judged.
+    """
     if not (case.over_pairs.werm_is_noise or case.is_per_person) or len(case.judged) < 2:
         return None
     rows = []
@@ -153,7 +159,11 @@ def highest_rates(case: CaseView) -> DisplayTable | None:
 
 
 def rate_cells(stages: Sequence[Row], rates: Iterable[str]) -> list[Cell]:
-    """Give a group's errors at the first stage and its rate at each stage, for each of these rates."""
+    """Make a group's table cells for each of `rates`: its count of errors, and its rate in each of `stages`.
+
+    `stages` are the group's rows before and, if there is one, after normalization. The count is the first
+    row's.
+    """
     cells = []
     for rate in rates:
         errors, trials = COUNTS_OF[rate]

@@ -9,4 +9,5 @@ _PROSE = {"identification": SearchProse(), "attempts": AttemptProse()}
 
 
 def prose_of(case: CaseView) -> Prose:
+    """Return the `Prose` that writes the report's sentences for this case's task."""
     return _PROSE.get(case.record.task, Prose())

@@ -16,7 +16,7 @@ OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bol
 
 
 def print_result(result: AuditResult, console: Console) -> None:
-    """Print the detail, and then what should stay on the screen: the finding, and what to do about it."""
+    """Print an audit's result: the detailed tables first, and the finding, advice and verdict last."""
     cases, verdict = cases_of(result), result.manifest["verdict"]
     conclusions = [opening.conclusion(case) for case in cases]
     if title := result.manifest["config"].get("title"):
@@ -50,6 +50,7 @@ def print_result(result: AuditResult, console: Console) -> None:
 
 
 def _say(console: Console, text: str, style: str = "", lead: str = "") -> None:
+    """Print text wrapped to the console's width, with `lead` before the first line and the rest indented."""
     # As Text, never str: rich would read "[red]" and ":smile:" in a name as markup.
     for line in Text(text, style).wrap(console, console.width - len(lead)):
         _print_line(console, Text(lead) + line)
@@ -73,6 +74,7 @@ def _print_conclusion(conclusion: opening.Conclusion, console: Console, lead: st
 
 
 def _print_digests(conclusions: Sequence[opening.Conclusion], console: Console) -> None:
+    """Print the headline of an audit of several cases, and a few lines on each case, the worst first."""
     cases = [conclusion.case for conclusion in conclusions]
     console.print()
     _say(console, opening.headline(cases), "bold")
@@ -85,6 +87,7 @@ def _print_digests(conclusions: Sequence[opening.Conclusion], console: Console) 
 
 
 def _print_detail(case: CaseView, console: Console) -> None:
+    """Print a case's tables at each operating point, then its overall rates, advice and explanations."""
     for target in case.summary:
         point = case.at(target)
         console.print()
@@ -123,6 +126,7 @@ def _print_with_details(table: tables.DisplayTable, console: Console) -> None:
 
 
 def _print_methods(case: CaseView, console: Console) -> None:
+    """Print each method's TMR and WERM with their intervals, and the best of each in bold."""
     best = {column: tables.ranks(case, column) for column in ("tmr", "werm")}
     rows = []
     for method, row in case.methods.items():

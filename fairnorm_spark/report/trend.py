@@ -29,18 +29,19 @@ class TrendView:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """The rows of the methods that are in use."""
+        """Return the history's rows for the method in use: the deployed model, or else the baseline."""
         return self.watched.rows[self.watched.rows["is_watched"]]
 
     @cached_property
     def active(self) -> pd.DataFrame:
-        """The active alarms: those of a group's own rate first, and then the largest rises."""
+        """Return the active alarms: groups' rates, then overall rates, then gaps, each by falling ratio."""
         alarms = self.watched.alarms[self.watched.alarms["active"].eq(True)]
         order = alarms.assign(is_gap=alarms["figure"].str.endswith(_GAP), is_overall=alarms["group"] == "")
         return order.sort_values(["is_gap", "is_overall", "ratio"], ascending=[True, True, False])
 
     @property
     def outcome(self) -> str:
+        """Return `fail` with an active alarm, `inconclusive` if a case cannot be tested yet, or `pass`."""
         return FAIL if len(self.active) else INCONCLUSIVE if self.watched.waiting else PASS
 
     @property
@@ -59,7 +60,7 @@ class TrendView:
 
     @property
     def scope(self) -> str:
-        """Name the periods, the systems and the rule."""
+        """Say which periods and systems the trend covers, and what its reference and tolerance are."""
         periods = self.watched.rows["period"].unique()
         cases = self.watched.rows[["system", "protocol"]].drop_duplicates()
         what = counted(len(cases), "system") + " and protocols"
@@ -92,6 +93,7 @@ class TrendView:
         return found
 
     def _change(self, alarm: dict[str, Any]) -> str:
+        """Describe one alarm in words: which figure rose, for whom, since when, and from what to what."""
         rows = self.rows.merge(pd.DataFrame([{key: alarm[key] for key in SERIES}]), on=SERIES)
         latest, is_gap = rows.iloc[-1], alarm["figure"].endswith(_GAP)
         before, now = (
@@ -103,13 +105,14 @@ class TrendView:
         )
 
     def subject(self, keys: dict[str, Any]) -> str:
-        """Begin a sentence with a series' name."""
+        """Begin a sentence with a series' group and figure, as in `For "A", the false match rate`."""
         whose = f"For {quoted(keys['group'])}" if keys["group"] else "Over everyone"
         where = f" ({self.point_name(keys)})" if self.has_several_points else ""
         return f"{whose}{where}, the {figure_name(keys['figure'], keys['task'])}"
 
     @cached_property
     def has_several_points(self) -> bool:
+        """Tell whether the trend follows several systems, protocols, methods or targets."""
         return len(self.rows[POINT].drop_duplicates()) > 1
 
     def point_name(self, keys: dict[str, Any]) -> str:

@@ -18,6 +18,8 @@ MAX_CHARTS, MAX_PANELS = 20, 12
 
 @dataclass(frozen=True)
 class _Drawn:
+    """One chart of the trend's page, as SVG with its title and note."""
+
     title: str
     svg: Markup
     note: str
@@ -32,7 +34,10 @@ def render(view: TrendView) -> str:
 
 
 def _in_order(view: TrendView) -> list[pd.DataFrame]:
-    """List each point's figures that ever had an error, those with an active alarm first."""
+    """List the rows of each chart to draw, with the charts that have an active alarm first.
+
+    A chart shows one figure at one operating point. A figure that was always 0 gets none.
+    """
     alarmed = list(view.active[[*POINT, "figure"]].itertuples(index=False, name=None))
     series = {
         key: rows for key, rows in view.rows.groupby([*POINT, "figure"], sort=False) if rows["value"].any()
@@ -41,6 +46,7 @@ def _in_order(view: TrendView) -> list[pd.DataFrame]:
 
 
 def _draw(view: TrendView, rows: pd.DataFrame, number: int) -> _Drawn:
+    """Draw one figure over time, with a panel for each group, preferring those with alarms or large rises."""
     keys = rows.iloc[0].to_dict()
     alarms = view.watched.alarms.merge(rows[[*POINT, "figure"]].head(1))
     latest = rows.drop_duplicates("group", keep="last").set_index("group")

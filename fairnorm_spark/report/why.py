@@ -52,6 +52,7 @@ _SUSPECTS = {
 
 
 def _setting(case: CaseView, method: str) -> str:
+    """Name a method and the operating point, as in "the method M3, at target FMR 0.1%"."""
     names = {BASELINE: "the baseline (no normalization)", DEPLOYED: "the model as it is shipped"}
     return f"{names.get(method, f'the method {visible(method)}')}, at {case.point}"
 
@@ -75,7 +76,11 @@ class Explanation:
 
     @cached_property
     def spread(self) -> dict[str, pd.DataFrame]:
-        """For each rate, the rows of `concentration` by group, with the group's number of `errors`."""
+        """Return, for `fmr` and `fnmr`, how far each group's errors fall on a few people.
+
+        These are the rows of the table `concentration`, indexed by group, with the group's number of
+        `errors`.
+        """
         rows, groups = self.case.tables["concentration"], self.case.rows("groups", self.method)
         return {
             rate: rows[rows["kind"] == kind]
@@ -86,6 +91,7 @@ class Explanation:
 
     @property
     def concentration(self) -> list[str]:
+        """Say, for each kind of error, how far a group's errors fall on a few of its people."""
         sentences = [self._concentration(rate) for rate in RATES]
         if any((self._telling(rate)["chance_share"] > 0.5).any() for rate in RATES):
             sentences.append(
@@ -94,10 +100,12 @@ class Explanation:
         return sentences
 
     def _telling(self, rate: str) -> pd.DataFrame:
+        """Return the rows of `spread` for the groups that have enough errors and are not set aside."""
         rows = self.spread[rate]
         return rows[(rows["errors"] >= FEW_ERRORS) & ~rows.index.isin(self.case.set_aside)]
 
     def _concentration(self, rate: str) -> str:
+        """Describe the two groups in which this kind of error falls most on a few people."""
         rows, lead = self._telling(rate), ERRORS[rate].capitalize()
         if self.spread[rate].empty:
             return f"{lead}: no group has any."
@@ -148,11 +156,12 @@ class Explanation:
 
     @cached_property
     def suspects(self) -> Counter[str]:
+        """Count the possible faults in the subject labels, by kind."""
         return Counter(self.case.tables["suspects"]["kind"])
 
     @property
     def suspicion(self) -> str:
-        """How many suspects there are, and where the search stopped short."""
+        """Say how many possible faults in the labels were found, and what could not be looked for."""
         if self.case.noticed("no_suspects"):
             return (
                 "The audit could not look for faults in the labels, as it had no genuine pairs to judge by."
@@ -180,7 +189,10 @@ class Explanation:
 
 
 def explanation(case: CaseView) -> Explanation | None:
-    """Find the method and operating point that `explain` describes, which need not be the finding's."""
+    """Return what `explain` found for a case, or None if its tables are empty.
+
+    It is seen at the method and operating point of those tables, which need not be the finding's.
+    """
     for table in EXPLANATIONS:
         if len(rows := case.tables[table]):
             method, target = rows[["method", "target_fmr"]].iloc[0]
@@ -207,6 +219,7 @@ class Adjustment:
 
     @property
     def attributes(self) -> str:
+        """Name the attributes of `adjust_for` in one phrase, such as "age and pose"."""
         return joined([visible(name) for name in self._protocol.get("adjust_for") or ["the attributes"]])
 
     @property
@@ -230,7 +243,10 @@ class Adjustment:
 
     @cached_property
     def untold(self) -> list[str]:
-        """The rates for which the strata overlap too little. No adjusted figure that uses one is shown."""
+        """List the rates, of `fmr` and `fnmr`, that cannot be adjusted as groups share too few strata.
+
+        No adjusted figure that uses one of them is shown.
+        """
         return [rate for rate in RATES if self.case.noticed("poor_overlap", rate=rate)]
 
     def counted_strata(self, rate: str) -> set[str]:
@@ -243,6 +259,7 @@ class Adjustment:
 
     @property
     def warning(self) -> str:
+        """Warn if the groups share too few strata to adjust a rate, and otherwise return no text."""
         if not self.untold:
             return ""
         errors = " or ".join(ERRORS[rate] for rate in self.untold)
@@ -254,7 +271,7 @@ class Adjustment:
 
     @property
     def sentences(self) -> list[str]:
-        """The gaps before and after, and the share of the pairs that the adjustment covers."""
+        """Describe the gaps and WERM before and after adjustment, and the share of pairs it covers."""
         gaps = [self._gap(rate) for rate in RATES if rate not in self.untold]
         return list(filter(None, [*gaps, self._werm(), self._coverage()]))
 
@@ -277,7 +294,7 @@ class Adjustment:
         return f"The adjustment covers {joined(parts)}." if parts else ""
 
     def _gap(self, rate: str) -> str:
-        """Say what became of the finding's gap, and whether another group is worse off among like pairs."""
+        """Say whether a gap in one rate remains, or appears, among pairs alike in the adjusted attributes."""
         column, lead = f"{rate}_adjusted", ERRORS[rate].capitalize()
         rows = self.judged.dropna(subset=column)
         if len(rows) < 2:
@@ -295,7 +312,10 @@ class Adjustment:
         return f"{lead}: {reading}. {figures}".strip()
 
     def _compared(self, rows: pd.DataFrame, group: str, rate: str) -> tuple[str, str]:
-        """Read a group's adjusted rate against the other groups', and give the ratio before and after."""
+        """Compare a group's adjusted rate with the other groups', and return two texts.
+
+        The first is the conclusion, and the second gives the ratio before and after adjustment.
+        """
         row, column = rows.loc[group], f"{rate}_adjusted_versus_rest"
         if math.isnan(row[column]):
             return "among like pairs, there are too few to give a ratio between groups", ""
@@ -307,6 +327,7 @@ class Adjustment:
         return self._reading(row.to_dict(), rate), figures
 
     def _reading(self, row: Row, rate: str) -> str:
+        """Say whether a group's gap remains, appears, is absent or is unclear after adjustment."""
         high, was_clear = row[f"{rate}_adjusted_versus_rest_high"], row[f"{rate}_gap"] is True
         if math.isnan(row[f"{rate}_adjusted_versus_rest_low"]):
             return "with no intervals, this audit cannot tell whether a gap remains"
@@ -318,6 +339,8 @@ class Adjustment:
 
     @property
     def table(self) -> DisplayTable:
+        """Tabulate each group's rates as measured and as adjusted, with the share of its pairs covered."""
+
         def cells(row: Row, rate: str) -> list[Cell]:
             after = Cell("cannot tell") if rate in self.untold else estimate(row, f"{rate}_adjusted", percent)
             return [estimate(row, rate, percent), after, Cell(share(row[f"adjusted_{CLASSES[rate]}_share"]))]
@@ -339,14 +362,17 @@ class Adjustment:
 
 
 def adjustment(case: CaseView) -> Adjustment | None:
-    """Select the strata of the method that the finding is about, unless the caller chose another."""
+    """Return what `adjust_for` found for a case, or None if it has no strata.
+
+    It is for the method that the caller chose, or else for the one that the finding is about.
+    """
     method = case.chosen or case.subject
     strata = case.rows("strata", method)
     return Adjustment(case.over_pairs, method, strata) if len(strata) else None
 
 
 def lines(case: CaseView) -> list[tuple[str, list[str]]]:
-    """Give the section in short, as titles with their sentences, for a terminal."""
+    """Sum up what `adjust_for` and `explain` found, as titles with their sentences, for a terminal."""
     parts = []
     if adjusted := adjustment(case):
         title = f"Among pairs alike in {adjusted.attributes}, for {adjusted.setting}"

@@ -20,14 +20,17 @@ _LEFT_TO_RIGHT_MARK = "\u200e"
 
 @dataclass(frozen=True)
 class Statement:
-    """Something that the reader must know, in full and, if it belongs on the first screen, in short."""
+    """A message of the report, as its full `text` and a `short` form for the top of the page.
+
+    With no short form, it is not shown at the top.
+    """
 
     text: str
     short: str = ""
 
 
 def visible(text: object) -> str:
-    """Spell out each character of a user's text that would act instead of showing, as in `\\x1b`."""
+    """Escape the control and other unprintable characters in a user's text, as in `\\x1b`."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
@@ -38,10 +41,12 @@ def quoted(name: str) -> str:
 
 
 def joined(parts: Sequence[str]) -> str:
+    """Join phrases as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def listed(names: Sequence[str]) -> str:
+    """Quote and join the first few names, and count the rest, as in `"a", "b", "c", "d" and 2 more`."""
     shown = [quoted(name) for name in names[:NAMES_LISTED]]
     if len(names) > NAMES_LISTED:
         shown.append(f"{len(names) - NAMES_LISTED:,} more")
@@ -49,6 +54,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def significant(value: float, digits: int = 3) -> str:
+    """Write a number to this many significant digits, with no exponent, or `n/a` for NaN."""
     if math.isnan(value):
         return UNDEFINED
     return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
@@ -68,22 +74,24 @@ def signed(value: float, places: int = 3) -> str:
 
 
 def count(value: float) -> str:
+    """Write a whole number with thousands separators, or `n/a` for NaN."""
     return UNDEFINED if math.isnan(value) else f"{int(value):,}"
 
 
 def people(number: float, kind: str = "") -> str:
+    """Write a number of people, as in `1 person` and `1,200 people`, with any `kind` before the noun."""
     return " ".join(filter(None, [count(number), kind, "person" if number == 1 else "people"]))
 
 
 def times(ratio: float) -> str:
-    """Write a ratio with as many places as matter at its size."""
+    """Write a ratio with two decimal places if it is under 2, one if under 20, and otherwise none."""
     if ratio == math.inf:
         return "unbounded"
     return UNDEFINED if math.isnan(ratio) else f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}"
 
 
 def hundredths(share: float) -> str:
-    """Write a share in percent to two places, or as many more as keep it from reading as 0 or 100."""
+    """Write 100 times a share to two places, with no % sign, or to more if it would read as 0 or 100."""
     places = 2
     while 0 < share < 1 and round(100 * share, places) in (0, 100) and places < 12:
         places += 1
@@ -112,6 +120,7 @@ def interval(low: float, high: float, write: Format) -> str:
 
 
 def with_interval(row: Mapping[str, float], column: str, write: Format, unit: str = "") -> str:
+    """Write the figure in `row[column]` with its interval, as in `1.5 (95% interval 1.2 to 1.9)`."""
     span = interval(row[f"{column}_low"], row[f"{column}_high"], write)
     return f"{write(row[column])}{unit}" + (f" (95% interval {span})" if span else "")
 

@@ -1,4 +1,4 @@
-"""Who is served worst, beside the best served and beside all the others."""
+"""Sentences that name the worst-served group, and compare it with the best served and with all the others."""
 
 import math
 
@@ -30,23 +30,29 @@ def with_gap(case: CaseView) -> list[str]:
 
 
 def _named(case: CaseView, group: str) -> str:
+    """Quote a group's name, with its number of people if that is known."""
     people = case.judged.at[group, "subjects"]
     return quoted(group) + ("" if math.isnan(people) else f" ({wording.people(people)})")
 
 
 def _span(row: Row, column: str) -> str:
+    """Write ` (95% interval A to B)` for the ratio in `column`, or no text if it has no interval."""
     span = wording.interval(row[f"{column}_low"], row[f"{column}_high"], times)
     return f" (95% interval {span})" if span else ""
 
 
 def _the_others(case: CaseView, group: str) -> str:
+    """Return "for the other groups" or, if only two groups are judged, "for" and the other's name."""
     return (
         f"for {quoted(case.judged.index.drop(group)[0])}" if len(case.judged) == 2 else "for the other groups"
     )
 
 
 def _times_as_frequent(case: CaseView, group: str, rate: str, ratio: str, others: str) -> str:
-    """Set a group's rate against that of `others`. `rate` and `ratio` name columns of its row."""
+    """Write "N times as frequent for GROUP as `others`", with the interval and both rates.
+
+    `rate` and `ratio` name columns of the group's row.
+    """
     row: Row = case.judged.loc[group].to_dict()
     return (
         f"{times(row[ratio])} times as frequent for {_named(case, group)} as {others}{_span(row, ratio)}: "
@@ -67,7 +73,11 @@ def _beside_the_rest(case: CaseView, group: str, rate: str) -> str:
 
 
 def _best_served(case: CaseView, worst: str, rate: str) -> str:
-    """Name the group whose rate is most surely low. A small group may have the lowest by chance."""
+    """Name the group, other than `worst`, whose rate has the lowest upper bound.
+
+    A small group may have the lowest rate by chance, so the rate itself is used only if it has no interval. A
+    group with a higher rate than `worst` is named only if there is no other.
+    """
     others = case.judged.drop(worst).dropna(subset=rate)
     lower = others[others[rate] <= case.judged.at[worst, rate]]
     lower = lower if len(lower) else others
@@ -75,7 +85,11 @@ def _best_served(case: CaseView, worst: str, rate: str) -> str:
 
 
 def _beside_the_best(case: CaseView, worst: str, rate: str) -> str | None:
-    """Do as `_beside_the_rest` with the best-served group, if the two are the highest and the lowest."""
+    """Say how frequent the `worst` group's errors are beside the best-served group's.
+
+    The words follow "False matches are". Return None unless those two groups have the highest and the lowest
+    rate, and the ratio is finite.
+    """
     rates, best, column = case.judged[rate], _best_served(case, worst, rate), f"{rate}_worst_over_best"
     if (rates[worst], rates[best]) != (rates.max(), rates.min()) or not math.isfinite(case.overall[column]):
         return None
@@ -86,6 +100,7 @@ def _beside_the_best(case: CaseView, worst: str, rate: str) -> str | None:
 
 
 def _of_rate(case: CaseView, rate: str) -> Statement:
+    """Say which group is served worst in `fmr` or `fnmr`, by how much, and whether that may be chance."""
     words, rates = case.words[rate], case.judged[rate]
     subject = f"{words.errors.capitalize()} ({words.meaning})"
     clear, top = clearly_worse(case, rate), list(rates.index[(rates == rates.max()) & (rates > 0)])
@@ -132,6 +147,7 @@ def _of_rate(case: CaseView, rate: str) -> Statement:
 
 
 def _of_failures(case: CaseView) -> Statement:
+    """Say which group has the highest rate of failures to acquire, and whether that may be chance."""
     subject = "Failures to acquire (no usable face or score)"
     if not (clear := clearly_worse(case, "failure")):
         rates = case.groups["failure_rate"]

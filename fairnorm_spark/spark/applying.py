@@ -67,7 +67,7 @@ def with_samples(model: Model, pairs: DataFrame, samples: DataFrame, attributes:
 
 
 def _with_profile(model: Model, profile: Profile, pairs: DataFrame, samples: DataFrame) -> DataFrame:
-    """Add, as the column `profile_KEY`, the centre and the scale that one side's sample has."""
+    """Add the centre and scale that normalize one side's sample to each pair, as the struct `profile_KEY`."""
     sample, group, embedding = (f"{profile.role}_{name}" for name in ("id", "group", "embedding"))
 
     def describe(rows: pd.DataFrame) -> pd.DataFrame:

@@ -28,7 +28,10 @@ _PROBE = ["probe_id", "probe_subject_id", "probe_group"]
 
 @dataclass(frozen=True)
 class Lists:
-    """What each search's list holds. In `searches`, one is mated if its mate is on its list."""
+    """What the candidate list of each 1:N search shows, with one entry for each probe.
+
+    In `searches`, a search counts as mated if the probe's subject is on its list.
+    """
 
     searches: Searches
     length: Ints  # its subjects, with any whose score failed
@@ -51,10 +54,11 @@ def unclear_probes(scores: DataFrame) -> DataFrame:
 
 
 def read_lists(cluster: Cluster, scores: DataFrame, decisions: Sequence[Column], gallery: DataFrame) -> Lists:
-    """Reduce a score frame to a row for each probe, by the rules of `stats.searches`.
+    """Reduce a frame of 1:N scores to one entry for each probe, and collect those on the driver.
 
-    `decisions` are the normalizers', and null where a score failed. `gallery` has a row for each of its
-    samples, with a `subject_id` and a `sample_id` that may be null.
+    An entry has the mate's score and rank and the best other candidate, by the rules of `stats.searches`.
+    `decisions` has each method's score, which is null where a score failed. `gallery` has a row for each of
+    its samples, with a `subject_id` and a `sample_id` that may be null.
     """
     probes = _by_probe(_by_subject(scores, decisions), len(decisions))
     known = gallery.groupBy(F.col("subject_id").alias("probe_subject_id")).agg(
@@ -126,6 +130,8 @@ def _by_probe(subjects: DataFrame, methods: int) -> DataFrame:
 
 
 def _as_lists(methods: int, rows: pa.Table) -> Iterator[tuple[int, Lists]]:
+    """Convert a batch with a row for each probe into `Lists`, and yield that under the key 0."""
+
     def by_method(name: str) -> Any:
         return np.stack([rows[f"{name}{n}"].to_numpy() for n in range(methods)])
 

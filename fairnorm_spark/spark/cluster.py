@@ -67,6 +67,7 @@ class Cluster(Runner):
     scratch: Location | None
 
     def _setting(self, key: str) -> str:
+        """Return the value of a Spark setting, or "" if it is not set or cannot be read."""
         try:
             return self.spark.conf.get(key) or ""
         except PySparkException:  # not set, or hidden on serverless compute
@@ -93,16 +94,20 @@ class Cluster(Runner):
         return folder
 
     def task_count(self, seconds: float, *, steady: bool = False) -> int:
-        """Choose the number of tasks for this much work: a few seconds each, and as many for each slot.
+        """Choose how many tasks should share `seconds` of work, so that each takes a few seconds.
 
-        A `steady` count is the same on every cluster.
+        Unless the work is small, each core gets the same number of tasks. A `steady` count is the same on
+        every cluster.
         """
         slots = _STEADY_SLOTS if steady else self.slots
         rounds = min(math.ceil(seconds / (slots * TASK_SECONDS)), TASKS_PER_SLOT)
         return max(min(slots * rounds, math.ceil(seconds / _ONE_TASK_SECONDS)), 1)
 
     def plan(self, seconds: Floats, *, steady: bool = False) -> list[Ints]:
-        """Cut numbered pieces of work into tasks of even length. Those that take no time are left out."""
+        """Group consecutive pieces of work into tasks of even length, and return each task's piece numbers.
+
+        `seconds` estimates each piece's time. Pieces that take no time are left out.
+        """
         pieces = np.flatnonzero(seconds)
         # A piece goes to the task in whose share of the total time its middle falls.
         middles = (np.cumsum(seconds) - seconds / 2)[pieces] / seconds.sum()
@@ -165,10 +170,12 @@ class Cluster(Runner):
         return list(job.collect(job.sent()).values())
 
     def _in_one_task(self, work: Work, merge: Merge) -> dict[int, Any]:
+        """Do a small job's work and its merges in one Spark task, and return each key's value."""
         job = self._job(replace(work, on_pieces=partial(merged_at_once, work.on_pieces, merge)))
         return job.collect(job.sent()) if job.plan else {}
 
     def _job(self, work: Work, *, steady: bool = False) -> Job:
+        """Plan the tasks for some work, and return it as a `Job` with the scratch folders that it needs."""
         plan = self.plan(work.seconds, steady=steady) if work.seconds.any() else []
         is_long = work.seconds.sum() > 2 * TASK_SECONDS * self.slots
         return Job(
@@ -189,7 +196,10 @@ class Cluster(Runner):
         return self.spark.range(0, len(plan), numPartitions=len(plan)).mapInArrow(produce, schema)
 
     def materialize(self, frame: DataFrame, name: str) -> DataFrame:
-        """Compute a frame once. Serverless Spark refuses `cache`, so this goes through scratch."""
+        """Write a frame to scratch as Parquet and return it as read back, so that it is computed once.
+
+        This stands in for `cache`, which serverless Spark refuses.
+        """
         return self._write(frame, self.folder(name) / "rows")
 
     def write_rows(self, frame: DataFrame, name: str) -> tuple[DataFrame, RowGroups]:
@@ -213,5 +223,6 @@ class Cluster(Runner):
         return written, row_groups
 
     def _write(self, frame: DataFrame, folder: Location) -> DataFrame:
+        """Write a frame to a folder as Parquet, and return a frame that reads it back."""
         frame_writer(frame, folder).parquet(folder.spark_path)
         return read_parquet(self.spark, folder, frame.schema)

@@ -19,7 +19,10 @@ OTHER: dict[Role, Role] = {"gallery": "probe", "probe": "gallery"}
 
 
 def group_statistics(scores: DataFrame, names: list[str], ddof: int) -> DataFrame:
-    """Describe the impostor scores and the genuine scores within each group."""
+    """Compute the count, mean, std, min and max of each group's genuine and of its impostor scores.
+
+    Pairs across groups and failed scores are left out.
+    """
     within = scores.where((F.col("gallery_group") == F.col("probe_group")) & F.col("score").isNotNull())
     by_group = within.groupBy(look_up(names, F.col("gallery_group")).alias("group"), "genuine")
     return by_group.agg(
@@ -33,7 +36,7 @@ def group_statistics(scores: DataFrame, names: list[str], ddof: int) -> DataFram
 
 @dataclass(frozen=True)
 class Survey:
-    """What `survey` learns of a table of scores against the cohort."""
+    """The fingerprint and counts of a table that scores test samples against the cohort's samples."""
 
     fingerprint: Fingerprint
     unlabelled: int  # rows whose cohort sample has no group
@@ -42,7 +45,10 @@ class Survey:
 
 
 def survey(against: DataFrame, role: Role) -> Survey:
-    """Summarize a score frame of the test samples of one role against the cohort."""
+    """Fingerprint a table of test samples' scores against the cohort, and count its unusable rows.
+
+    It also finds the cohort groups whose scores vary. `role` is the side that the test samples are on.
+    """
     score = F.col("score")
     hashes = F.xxhash64(*sorted(c for c in against.columns if not c.endswith("_group"))).cast("decimal(38,0)")
     by_group = against.groupBy(F.col(f"{OTHER[role]}_group").alias("code")).agg(
@@ -63,7 +69,12 @@ def survey(against: DataFrame, role: Role) -> Survey:
 def sample_moments(
     test: DataFrame, against: DataFrame, profile: Profile, top: int, pooled_groups: Collection[int]
 ) -> DataFrame:
-    """Compute `n`, `mean` and `variance` for each id and group of the test samples in the profile's role."""
+    """Compute the `n`, `mean` and `variance` of each test sample's scores against the cohort.
+
+    The samples are those on the profile's side, and `against` holds their scores. A `top` profile uses only
+    the `top` highest. A `group` profile uses only the cohort of the sample's group, unless that group is one
+    of the `pooled_groups`.
+    """
     id_column, group_column = f"{profile.role}_id", f"{profile.role}_group"
     keys = [id_column, group_column]
     cohort_group = F.col(f"{OTHER[profile.role]}_group")
@@ -89,7 +100,11 @@ def sample_moments(
 def with_profile(
     test: DataFrame, against: Table, moments: DataFrame, profile: Profile, ddof: int
 ) -> DataFrame:
-    """Add the profile's centre and scale to each test pair, from the result of `sample_moments`."""
+    """Add to each test pair the mean and standard deviation of one side's scores against the cohort.
+
+    They come from `sample_moments`, and become the profile's centre and scale. A sample with no such scores,
+    or with no variance in them, is refused.
+    """
     id_column = f"{profile.role}_id"
     keys = [id_column, f"{profile.role}_group"]
     n = F.col("n")

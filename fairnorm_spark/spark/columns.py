@@ -57,7 +57,7 @@ class Opened:
 
 @dataclass(frozen=True)
 class Field:
-    """How one of fairnorm's columns follows from the user's."""
+    """The recipe for one of fairnorm's columns: SQL over the user's columns at `places`, and then `then`."""
 
     sql: str
     places: Sequence[int]
@@ -82,7 +82,10 @@ class Attribute:
     side: str = "both"  # in a table of scores, the one side whose value stands for the pair
 
     def read(self, label: Field, table: str) -> Field:
-        """Turn a column that was read as a label into the band or the number, if this asks for one."""
+        """Convert a field of labels to the names of their bands, or to numbers, if the attribute asks for it.
+
+        Otherwise return it as it is. A value that is neither a number nor a band's name fails the query.
+        """
         if not (self.edges or self.numeric):
             return label
         # A spreadsheet may write a decimal comma. With three digits after it, it could mean thousands.
@@ -169,6 +172,7 @@ class Columns:
         self._request = Request(None, renamed)
 
     def _find(self, name: str) -> int | None:
+        """Return the position of the user's column for one of fairnorm's names, or None if there is none."""
         try:
             found = self._request.find(name, self.names)
         except InputError as error:
@@ -210,7 +214,10 @@ class Columns:
         return Field(_label_sql(f"c{place}", kind), [place], isinstance(kind, _PLAIN))
 
     def side_label(self, side: str, attribute: str) -> Field:
-        """Read one side's label, or else the pair's, which may read `Asian` or `Asian x Asian`."""
+        """Read one side's label from `SIDE_ATTRIBUTE`, or else from a column that labels the whole pair.
+
+        The pair's label may be one value for both sides, as `Asian`, or two, as `Asian x Indian`.
+        """
         if self.has(f"{side}_{attribute}") or not self.has(attribute):
             return self.label(f"{side}_{attribute}")
         both = self.label(attribute)
@@ -283,6 +290,7 @@ class Columns:
         return Field(f"cast({values} AS array<{wide}>)", places, plain)
 
     def select(self, fields: Mapping[str, Field]) -> DataFrame:
+        """Read the table as a DataFrame with one column for each of these fields, under its name."""
         frame = self.opened.read(sorted({place for item in fields.values() for place in item.places}))
         return selected(frame, {name: item.column() for name, item in fields.items()})
 

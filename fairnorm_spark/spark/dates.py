@@ -1,4 +1,4 @@
-"""What reading a table's dates takes of Spark: the order of day and month, and the periods as a column."""
+"""Read a table's dates with Spark: find the order of day and month, and turn the dates into periods."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ from fairnorm_spark.spark.tasks import Batches
 
 
 def calendar_of(table: Table, column: str, every: Every) -> Calendar:
-    """Find out how the dates in the column `period` are written. `column` is the user's name for it."""
+    """Return the `Calendar` that reads the column `period`, after finding whether day or month is first.
+
+    Dates like 05/06/2026 are refused if the table does not settle that. `column` is the user's name for it.
+    """
     first = next(_dates(table), None)
     if not (isinstance(first, str) and re.match(YEAR_LAST, first.strip())):
         return Calendar(column=column, every=every)
@@ -32,7 +35,7 @@ def calendar_of(table: Table, column: str, every: Every) -> Calendar:
 
 
 def _dates(table: Table) -> Iterator[object]:
-    """Yield the first date that is text, if the dates are."""
+    """Yield some of the first values of the column `period` that are not blank, or none if it is not text."""
     if not table.stored:
         if isinstance(table.frame.schema["period"].dataType, T.StringType):
             yield from (row[0] for row in table.frame.select("period").where(F.trim("period") != "").take(1))

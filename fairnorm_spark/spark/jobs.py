@@ -44,7 +44,7 @@ class Work:
 
     @classmethod
     def sending(cls, inputs: Sequence[Rows]) -> "Work":
-        """Make the work of calling each table's `send` on its rows. A Parquet row group is one piece."""
+        """Build the `Work` that calls each table's `send` on its rows. A Parquet row group is one piece."""
         files = [(rows.columns, rows.send) for rows in inputs if isinstance(rows.columns, ParquetColumns)]
         frames = [
             (rows.columns, rows.send) for rows in inputs if not isinstance(rows.columns, ParquetColumns)
@@ -67,12 +67,13 @@ class Work:
 
 
 def _send_all(send: Callable[[pa.Table], Keyed], batches: Batches) -> Keyed:
+    """Gather batches into larger tables, call `send` on each, and yield the keyed values that it makes."""
     return (keyed for table in in_tables(batches) for keyed in send(table))
 
 
 @dataclass(frozen=True)
 class Job:
-    """Builds one Spark action: `sent`, then any of `added` and `merged`, and last `collect`.
+    """One map-reduce on Spark, built by calling `sent`, then any of `added` and `merged`, then `collect`.
 
     Each step but the last returns a lazy DataFrame of keyed values, in the schema `tasks.SENT`.
     """
@@ -84,7 +85,7 @@ class Job:
     done: Location | None  # where finished tasks leave a file, if the job is long enough to follow
 
     def sent(self) -> DataFrame:
-        """Return the first step: the values that the work yields."""
+        """Build the map step: a lazy DataFrame of the keyed values that the job's work yields."""
         # Tasks must not refer to `self`, whose session cannot be sent to an executor.
         plan = self.plan
         on_pieces = self.work.on_pieces
@@ -108,7 +109,11 @@ class Job:
         return frame.mapInArrow(partial(tasks.run_task, work, self.folder, done), tasks.SENT)
 
     def added(self, states: DataFrame, senders: int) -> DataFrame:
-        """Add up the states from `senders` tasks in small groups, so that no one task adds up thousands."""
+        """Sum each key's states over sets of about 64 tasks, so that no later task has to add up thousands.
+
+        `senders` is the number of tasks that made the states. If they are few, the states are returned as
+        they are.
+        """
         if senders <= 2 * _FAN_IN:
             return states
         group_of_sender = F.expr(f"(position >> 32) div {_FAN_IN}")
@@ -134,6 +139,7 @@ class Job:
 
     @property
     def _reporting_stride(self) -> int:
+        """Return N such that every Nth task reports its progress."""
         return math.ceil(len(self.plan) / _REPORTING_TASKS)
 
     def _share_done(self) -> float:

@@ -17,7 +17,10 @@ from fairnorm_spark.pairs.scores import profile_columns
 def normalized(
     normalizers: Sequence[Normalizer], profiles: Sequence[Profile], *, decisions: bool = False
 ) -> Column:
-    """Return a struct of each normalizer's output or `decisions`, as `n0`, `n1`, ..., for a score frame."""
+    """Return a struct column with each pair's score under each normalizer, in the fields `n0`, `n1`, ...
+
+    With `decisions`, the fields hold the values that thresholds are compared with, in place of the outputs.
+    """
 
     def normalize(rows: pd.DataFrame) -> pd.DataFrame:
         scored = rows[rows["score"].notna()]

@@ -41,7 +41,10 @@ class Wanted:
 
 
 def open_table(cluster: Cluster, wanted: Wanted) -> tuple[Opened, list[Notice]]:
-    """Open a path, a catalog table or a frame. Also return what converting its files gave notice of."""
+    """Open a path, catalog table or frame, and return it with the notices from reading its files.
+
+    Files that Spark cannot read as they are, and pandas frames, are first copied to scratch as Parquet.
+    """
     ref, notices = wanted.ref, list[Notice]()
     try:
         if isinstance(ref.frame, pd.DataFrame):
@@ -71,7 +74,10 @@ def open_table(cluster: Cluster, wanted: Wanted) -> tuple[Opened, list[Notice]]:
 
 
 def open_parquet(spark: SparkSession, where: Location) -> Opened:
-    """Open Parquet by its footers. Left to infer a schema, Spark would trip on columns that no one uses."""
+    """Open a Parquet file or folder, taking its columns and row groups from the files' footers.
+
+    Left to infer a schema, Spark would trip on columns that no one uses.
+    """
     files = footers(visible(where, where.files()))
     # Left to guess the type, Spark reads the folders subject_id=007 and subject_id=7 as one subject.
     partition_keys = list(partition_values(where, files[0].file))
@@ -109,7 +115,10 @@ def _spark_type(kind: pa.DataType) -> T.DataType | str:
 
 
 def _falling_back(opened: Opened, all_columns: Callable[[], Opened]) -> Opened:
-    """Have Spark read from `all_columns` if it is asked for a column that it cannot read, as a time in ns."""
+    """Return `opened`, changed to read from `all_columns()` when a column has a type that Spark lacks.
+
+    A timestamp in nanoseconds is such a type.
+    """
 
     def read(places: Sequence[int]) -> DataFrame:
         is_readable = not any(isinstance(opened.types[place], str) for place in places)
@@ -119,7 +128,7 @@ def _falling_back(opened: Opened, all_columns: Callable[[], Opened]) -> Opened:
 
 
 def _with_all_columns(cluster: Cluster, opened: Opened, parquet: Location) -> Opened:
-    """Make every column readable, for a table that is written out again."""
+    """Reopen a Parquet table so that Spark can read every column, by a converted copy if need be."""
     if not any(isinstance(kind, str) for kind in opened.types):
         return opened
     spark, folder = cluster.spark, cluster.folder("input")
@@ -138,7 +147,10 @@ def _with_all_columns(cluster: Cluster, opened: Opened, parquet: Location) -> Op
 
 
 def _from_pandas(cluster: Cluster, frame: pd.DataFrame, name: str) -> Opened:
-    """Open a pandas frame through scratch. A column that Arrow refuses fails only if it is used."""
+    """Write a pandas frame to scratch as Parquet, and open that.
+
+    A column that Arrow cannot convert is an error only if it is used.
+    """
     if frame.empty:
         raise EmptyTableError(f"{name}: it has no rows.")
     columns, faults = {}, {}

@@ -135,7 +135,10 @@ def _metadata(file: Location) -> pq.FileMetaData:
 
 @contextmanager
 def naming_bad_input(scratch: Location | None) -> Iterator[None]:
-    """Turn a damaged file or a refused value, which show only deep in a stack trace, into a sentence."""
+    """Raise a short `InputError` in place of a Spark error that a damaged file or a bad value caused.
+
+    A damaged file in `scratch` is not the user's input, so its error passes unchanged.
+    """
     try:
         yield
     except InputError:

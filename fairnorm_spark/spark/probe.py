@@ -27,7 +27,10 @@ _JOIN_GROUP = (
 
 
 def probe_executors(cluster: Cluster) -> None:
-    """Run a few tiny tasks, and raise an InputError that says what to set if any of them fails."""
+    """Check with a few tiny tasks that the executors can import fairnorm, and read and write scratch.
+
+    If they cannot, raise an `InputError` that says what to set.
+    """
     task_count = min(cluster.slots, _MOST_TASKS)
     folder = cluster.folder("probe") if cluster.scratch else None
     if folder:

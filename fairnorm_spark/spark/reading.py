@@ -49,7 +49,7 @@ class EmptyExcludeList(Notice):
 
 @dataclass(frozen=True)
 class _LookUp:
-    """A column that a table takes from `samples`."""
+    """A column that a table lacks, and that is joined to it from the system's `samples` table."""
 
     value: Field  # in `samples`
     sources: Mapping[str, str]  # for each prefix that gets the column, the prefix whose id finds its value
@@ -97,7 +97,11 @@ class Reader:
         beside_test_set: bool = False,
         needs_subjects: bool = True,
     ) -> Table:
-        """Open embeddings. Under `pool_by` they get a `template_id`, which a cohort may do without."""
+        """Open a table of embeddings with its ids and labels, taking missing labels from `samples`.
+
+        Under `pool_by` each row gets a `template_id`. If a cohort (`beside_test_set`) lacks that column, each
+        of its samples is a template alone.
+        """
         found, pool_by = self.open(key, ref, "embeddings"), system.pool_by
         people = self.open("samples", system.samples, "samples") if system.samples else None
         looked_up = {
@@ -124,7 +128,10 @@ class Reader:
         return _described(table, people, looked_up) if people and looked_up else table
 
     def roles(self, ref: TableRef) -> Table | None:
-        """Open a table of samples for the role of each. Return None if it does not give roles."""
+        """Open the `samples` table with each sample's role (gallery or probe), ids and labels.
+
+        Return None if it lacks the column `role` or `sample_id`.
+        """
         found = self.open("samples", ref, "samples")
         if not found.has("role", "sample_id"):
             return None
@@ -144,7 +151,10 @@ class Reader:
         return found.as_table(key, ref.shown, fields)
 
     def exclusions(self, ref: TableRef) -> Table | None:
-        """Open a list of samples and subjects to leave out. It needs only one of its columns, and no row."""
+        """Open the `exclude` list, which needs a `sample_id` or a `subject_id` column.
+
+        If it has no rows, give a notice and return None.
+        """
         try:
             found = replace(self, attributes={}, used_columns=[]).open("exclude", ref, "samples")
         except InputError as error:
@@ -167,10 +177,10 @@ class Reader:
         search: bool = False,
         has_key: bool = False,
     ) -> Table:
-        """Open a table of scores. The `described` sides need labels, here or in the system's `samples`.
+        """Open a table of scores with its ids and labels, taking missing ones from the system's `samples`.
 
-        The scores of a `search` need none for the gallery. If a list of pairs is their key (`has_key`), they
-        need not say which pairs are genuine.
+        `described` names the sides that need labels. The scores of a `search` need none for the gallery. With
+        `has_key`, a list of pairs says which are genuine, so the scores need not.
         """
         found = self.open(key, ref, "scores")
         score, precision = found.score()
@@ -195,7 +205,7 @@ class Reader:
     def _about_each_pair(
         self, found: Columns, system: System, *, search: bool, is_cohort: bool
     ) -> dict[str, Field]:
-        """Find the optional columns that describe a comparison, and not one of its sides."""
+        """Find the columns that describe a whole pair: genuine, mated, date, attack and transaction."""
         fields = {}
         if found.has("genuine"):
             fields["genuine"] = found.truth("genuine")
@@ -220,7 +230,11 @@ class Reader:
         search: bool,
         needs_subjects: bool,
     ) -> tuple[dict[str, Field], dict[str, _LookUp]]:
-        """Find each side's subject id and attributes: those in the scores, and those to find in `people`."""
+        """Find each side's subject id and attributes, in the scores (`found`) or in `samples` (`people`).
+
+        Return the fields that the scores have, and the columns to join from `samples`. Stop if a needed one
+        is in neither.
+        """
         at_hand, looked_up = {}, {}
         for column, attribute in {"subject_id": Attribute("subject_id"), **self.attributes}.items():
             name, is_id = attribute.name, column == "subject_id"
@@ -251,7 +265,11 @@ class Reader:
 
 
 def with_score_rules(table: Table, system: System, precision: str) -> Table:
-    """Tell a table of scores which values are failures to acquire, and what an empty cell stands for."""
+    """Return the table with the system's `invalid_scores` and `score_cutoff` recorded on it.
+
+    Both are rounded to the `precision` of its scores. Under a cutoff, an empty score stands for one just
+    beyond it.
+    """
     invalid = tuple(as_saved(value, precision) for value in system.invalid_scores or ())
     unreported = None
     if system.score_cutoff is not None:
@@ -262,7 +280,10 @@ def with_score_rules(table: Table, system: System, precision: str) -> Table:
 
 
 def saved(cluster: Cluster, table: Table) -> Table:
-    """Compute a table once, into scratch if there is any, where tasks can then read it for themselves."""
+    """Write a table's rows to scratch, and return it as read from there, so that it is computed only once.
+
+    Tasks can then read its files directly. With no scratch folder, the table is returned as it is.
+    """
     if not cluster.scratch:
         return table
     frame, row_groups = cluster.write_rows(table.frame, "table")
@@ -287,7 +308,7 @@ def require_unique_ids(samples: DataFrame, table: str, name: str = "sample_id") 
 
 
 def unknown_ids(rows: DataFrame, known: DataFrame, columns: Sequence[Column | str] = PAIR_IDS) -> str:
-    """Show some of the ids in these columns that a frame of ids lacks; nothing if it has them all."""
+    """Quote, for an error, some ids in these columns of `rows` that are not in `known`; "" if none."""
     used = rows.select(F.explode(F.array(*columns)).alias("id"))
     lacking = used.join(known.toDF("id"), "id", "left_anti").distinct().take(EXAMPLES + 1)
     return examples(sorted("(empty)" if row.id is None else row.id for row in lacking))
@@ -296,7 +317,10 @@ def unknown_ids(rows: DataFrame, known: DataFrame, columns: Sequence[Column | st
 def _described(
     table: Table, people: Columns, looked_up: Mapping[str, _LookUp], *, may_lack_gallery: bool = False
 ) -> Table:
-    """Join columns of `samples` to a table: by sample id or, if it has a row for each person, by subject."""
+    """Join the `looked_up` columns of the `samples` table, `people`, to a table by sample or subject id.
+
+    The subject id is used if `samples` has no sample ids. An id that it lacks or repeats is refused.
+    """
     key = "sample_id" if people.has("sample_id") or not people.has("subject_id") else "subject_id"
     samples = people.select({"id": people.identifier(key)} | {c: item.value for c, item in looked_up.items()})
     if key == "subject_id":

@@ -57,7 +57,11 @@ def join_pairs(samples: DataFrame, pairs: DataFrame | None, *, cross_group: bool
 def score_joined(
     joined: DataFrame, similarity: Similarity, length: int, placeholders: Sequence[int] = ()
 ) -> DataFrame:
-    """Make a score frame of pairs that carry their two embeddings. `placeholders` are as in `Packing`."""
+    """Score pairs that carry their two embeddings, and return their ids, groups and `score`.
+
+    The score is null if an embedding is unusable, or its hash is among the `placeholders` for a failure to
+    acquire.
+    """
 
     def vectors(embeddings: pa.Array) -> tuple[Floats, Floats]:
         matrix, squares = embedding_matrix(embeddings, length)
@@ -90,7 +94,11 @@ def score_chunks(
     *,
     only_genuines: bool = False,
 ) -> DataFrame:
-    """Make a score frame of a source's pairs or, with `floors` by group, of the impostors that reach them."""
+    """Return a source's pairs as a lazy DataFrame, with their ids, groups, exact scores and `profiles`.
+
+    With `floors`, a lowest score for each group, only the impostor pairs that reach it are returned. With
+    `only_genuines`, no impostor pairs are.
+    """
     fields = _FIELDS | dict.fromkeys(profile_columns(profiles), "double")
 
     def rows_of(chunk: PairChunk, ids: Sequence[pa.Array], pairs: Pairs) -> pa.RecordBatch:
@@ -121,7 +129,11 @@ def score_chunks(
 def public_columns(
     frame: DataFrame, grouping: Grouping, attributes: Sequence[str], sign: float, group_side: str = "both"
 ) -> dict[str, Column]:
-    """Return a score frame's columns as users know them. A label that the groups did not use is null."""
+    """Map users' column names to expressions for each pair's ids, labels, `genuine` and `score`.
+
+    The score is multiplied by `sign`, back into the system's own units. A label that the groups did not use
+    is null.
+    """
     ids = (f"{side}_{name}" for name in ("id", "subject_id") for side in SIDES)
     columns = {name: F.col(name) for name in ids if name in frame.columns}
     for attribute, side in ((attribute, side) for attribute in attributes for side in SIDES):

@@ -51,9 +51,11 @@ def take_census(
     attributes: Sequence[str],
     readers: Mapping[int, GivenScores],
 ) -> tuple[list[TableCensus], dict[int, Dealt]]:
-    """Count the labels and check the ids of tables, each with whether it is the cohort's, and its sides.
+    """Count the labels and check the ids of several tables, in one Spark job.
 
-    The tables of scores that have one of the `readers`, by their number, are dealt in the same reading.
+    Each entry of `tables` is a table, whether it is the cohort's, and the sides to read. A table of scores
+    whose position is a key of `readers` is split into shards in the same job. Return each table's census, and
+    the shards by position.
     """
     rows = sum(table.stored.rows if table.stored else cluster.slots * _BUCKET_ROWS for table, _, _ in tables)
     buckets = min(math.ceil(rows / _BUCKET_ROWS), cluster.task_count(rows * 1e-6))
@@ -95,6 +97,7 @@ def first_length(table: Table) -> tuple[int, str]:
 
 
 def _lengths(table: Table) -> Iterator[tuple[int, str]]:
+    """Yield the length and sample id of each non-empty embedding, or of just one if Spark reads the table."""
     if not table.stored:
         size = F.size("embedding")
         yield from ((row[0], row[1]) for row in table.frame.where(size > 0).select(size, "sample_id").take(1))
@@ -116,7 +119,7 @@ def pack(cluster: Cluster, table: Table, packing: Packing) -> tuple[Blocks, Read
 
 
 def score_listed(cluster: Cluster, table: Table, listed: ListedPairs) -> tuple[Shards, ReadSummary]:
-    """Score a list of pairs beside their vectors, into shards."""
+    """Score a list of pairs from their embeddings, and return the shards and a summary of the reading."""
     blocks = listed.table
     held = sum(block.saved_rows.size + 16 * block.size for block in blocks.blocks)
     if held + 2 * (blocks.unlabelled.size if blocks.unlabelled else 0) > MAX_HELD_BYTES:
@@ -133,6 +136,7 @@ def score_listed(cluster: Cluster, table: Table, listed: ListedPairs) -> tuple[S
 
 
 def _score_columns(scores: GivenScores) -> list[str]:
+    """Name the columns that this reader takes from a table of scores, if the table has them."""
     person = ["id", "subject_id", *label_columns(len(scores.attributes))]
     return [
         "score",
@@ -152,9 +156,10 @@ def deal_scores(cluster: Cluster, table: Table, reader: GivenScores) -> Dealt:
 def score_shards(
     table: Table, dealt: Dealt, groups: int, code_of: Mapping[int, int]
 ) -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
-    """Give the groups of dealt scores their codes, by the `code_of` each group's hash.
+    """Turn what `deal_scores` made into a source of pairs, with group codes in place of groups' hashes.
 
-    Return the shards, what reading them found, and any common score that lies far from all others.
+    `code_of` maps each hash to its code. Return the shards, what reading them found, and any common score
+    that lies far from all others, with its count.
     """
     shards, summary = _gathered(dealt.merged)
     source = Shards.of(shards, groups, code_of=code_of)
@@ -165,6 +170,7 @@ def score_shards(
 
 
 def _with_codes(summary: ReadSummary, code_of: Mapping[int, int]) -> ReadSummary:
+    """Return the summary with each group's hash replaced by its integer code."""
     code = {**code_of, NO_GROUP: NO_GROUP}
     piles = {
         value: Pile(ByKey({(genuine, code[group]): n for (genuine, group), n in pile.pairs.items()}))
@@ -179,7 +185,10 @@ def _with_codes(summary: ReadSummary, code_of: Mapping[int, int]) -> ReadSummary
 
 
 def _read_for_each_pass(table: Table, dealt: Dealt, source: Shards) -> Shards:
-    """Make a source that deals its table anew in each pass, and stops if the rows are no longer the same."""
+    """Return shards that each pass builds again from the table, for a run with no scratch folder.
+
+    A pass stops with an `InputError` if the table's rows have changed.
+    """
     reader, numbers = dealt.reader, iter(range(len(source.saved)))
     known = {
         key: [(next(numbers), shard.checksum, shard.groups) for shard in shards]
@@ -200,5 +209,6 @@ def _read_for_each_pass(table: Table, dealt: Dealt, source: Shards) -> Shards:
 
 
 def _gathered(merged: Merged) -> tuple[list[Shard], ReadSummary]:
+    """List the shards of all keys together, and add up their summaries."""
     all_shards = [shard for shards, _ in merged.values() for shard in shards]
     return all_shards, total(summary for _, summary in merged.values())

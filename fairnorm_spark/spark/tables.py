@@ -65,11 +65,15 @@ class Table:
         return self.stored.rows if self.stored else self.frame.count()
 
     def prefixes(self, sides: Sequence[str]) -> list[str]:
-        """List what its people's columns start with: nothing for samples, and these sides for pairs."""
+        """List the prefixes of its subject and label columns: "" for samples, or `SIDE_` for each side."""
         return [""] if self.has("sample_id") else [f"{side}_" for side in sides]
 
     def with_frame(self, frame: DataFrame, step: object = None) -> Table:
-        """Return the table with other rows. `step` describes fully how they follow from its own."""
+        """Return the table with its rows replaced by `frame`.
+
+        `step` must describe the change fully, since tables with the same origin and steps share their checks.
+        Without it, the new table shares with none.
+        """
         identity = f"{self.identity} then {step or uuid.uuid4()}"
         return replace(self, identity=identity, columns=tuple(frame.columns), plan=lambda: frame, stored=None)
 
@@ -87,7 +91,10 @@ class Table:
         )
 
     def rows(self, columns: Iterable[str], send: Callable[[pa.Table], Keyed]) -> Rows:
-        """Choose those of these columns that it has, for `Cluster.deal`."""
+        """Bundle those of `columns` that the table has with the function `send`, as input for `Cluster.deal`.
+
+        An `InputError` from `send` gets the table's name in front.
+        """
         names, name = [column for column in columns if self.has(column)], self.name
 
         def named(rows: pa.Table) -> Keyed:
@@ -100,6 +107,7 @@ class Table:
         return Rows(self.stored.select(names) if self.stored else self.frame.select(*names), named)
 
     def error(self, problem: str) -> InputError:
+        """Return an `InputError` that names the table and then the problem."""
         return InputError(f"{self.name}: {problem}")
 
     def usable_score(self, sign: float = 1.0) -> Column:
@@ -122,7 +130,7 @@ class Table:
         return F.coalesce((F.col("gallery_id") == F.col("probe_id")) & self.is_genuine(), F.lit(False))
 
     def pair_examples(self, condition: Column) -> str:
-        """Show some of the pairs that meet a condition; nothing if there are none."""
+        """Quote, for an error, a few of the pairs that meet a condition; return "" if there are none."""
         known = (f"gallery_{n} probe_{n}".split() for n in ("id", "subject_id", "label_0"))
         columns = next((sides for sides in known if self.has(*sides)), None)
         shown = F.concat_ws(" × ", *columns) if columns else F.lit("a row without ids")
@@ -130,7 +138,10 @@ class Table:
 
 
 def with_groups(frame: DataFrame, grouping: Grouping, *prefixes: str) -> DataFrame:
-    """Add `{prefix}group` for each prefix. It is null for a sample with no label."""
+    """Add the column `{prefix}group` for each prefix, with the integer code of the row's group.
+
+    It is null for a sample with no label.
+    """
     for prefix in prefixes:
         columns = [*label_columns(len(grouping.attributes), prefix), f"{prefix}group"]
         fields = ", ".join([*(f"{column}: string" for column in columns[:-1]), f"{prefix}group: int"])
@@ -159,7 +170,10 @@ def fingerprint(frame: DataFrame) -> Fingerprint:
 
 
 def folded(label: Column | str) -> Column:
-    """Fold labels as groups do. Spark's own `lower` knows neither Unicode's forms nor its folding."""
+    """Apply `labels.fold` to a column, so that labels that differ only in case or Unicode form are equal.
+
+    Spark's own `lower` knows neither Unicode's forms nor its folding.
+    """
 
     def each(labels: pd.Series) -> pd.Series:
         return labels.map({text: fold(text) for text in labels.dropna().unique()}).astype(object)
@@ -169,11 +183,12 @@ def folded(label: Column | str) -> Column:
 
 
 def look_up(texts: Sequence[str], code: Column) -> Column:
-    """Return `texts[code]`."""
+    """Return a column with `texts[code]` for each row, such as a group's name for its code."""
     return F.element_at(_constant(list(texts), "array<string>"), (code + 1).cast("int"))
 
 
 def selected(frame: DataFrame, columns: Mapping[str, Column]) -> DataFrame:
+    """Select these column expressions from a frame, each under its name in the mapping."""
     return frame.select(*(column.alias(name) for name, column in columns.items()))
 
 

@@ -89,7 +89,10 @@ def _freeze_modules() -> None:
 
 
 def received(key: int, saved: bool, content: pa.Buffer | bytes) -> Any:
-    """Return the value that a row carries or points to, or raise the error that it carries."""
+    """Decode the value in a row that a task sent, loading it from scratch if it was `saved` there.
+
+    If the row carries an error message, raise it as an `InputError`.
+    """
     value = decode(content)
     if key <= ERROR:
         raise _EarlierError(value)

@@ -122,7 +122,7 @@ def _rebuild_dataclass(kind: str, items: list[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Saved:
-    """Where a saved value lies."""
+    """The file and the range of bytes that hold a saved value."""
 
     file: Location
     start: int
@@ -150,7 +150,10 @@ def mapping_files() -> Iterator[None]:
 
 
 def save(value: object, folder: Location) -> Saved:
-    """Save a value, or what `as_batch` made of one."""
+    """Write a value to an Arrow file in `folder`, and return the `Saved` that can load it.
+
+    The value may also be what `as_batch` made of one.
+    """
     if not (opened := _open_files.get()):
         with one_file_per_folder():
             return save(value, folder)

@@ -61,7 +61,10 @@ def _open_root(root: str) -> tuple[fs.FileSystem, str]:
 
 @contextmanager
 def naming_full_disk(*places: object) -> Iterator[None]:
-    """Report a full disk in one sentence, which names the places that the error mentions, or else all."""
+    """Raise a one-sentence `DiskFull` in place of any error that a full disk or quota caused.
+
+    The message names those of the `places` that the error mentions, or else all of them.
+    """
     try:
         yield
     except Exception as error:
@@ -77,7 +80,7 @@ def naming_full_disk(*places: object) -> Iterator[None]:
 
 @contextmanager
 def writing(place: object) -> Iterator[None]:
-    """Report any failure to write to a place that the user chose as bad input."""
+    """Turn a failure to write inside the block into an `InputError` that names `place` and the cause."""
     try:
         with naming_full_disk(place):
             yield
@@ -141,7 +144,7 @@ class Location:
 
     @property
     def spark_path(self) -> str:
-        """Return the name for Spark, whose default file system may not be the local one."""
+        """Return the path or URI to give Spark, whose default file system may not be the local one."""
         if is_uri(self.root) and "?" in self.root:
             raise InputError(
                 f"{self} has a ?query, which Spark would not apply. Remove it, and give Spark and pyarrow "
@@ -153,7 +156,7 @@ class Location:
 
     @property
     def resolved(self) -> PurePosixPath:
-        """Return one name for all spellings of the place, with symbolic links followed."""
+        """Return a canonical path for comparing locations, with symbolic links followed."""
         if is_uri(self.root) and not self.root.startswith("dbfs:"):
             scheme, rest = str(self).split(":", 1)
             return PurePosixPath(_ARROW_SCHEMES.get(scheme, scheme) + rest)
@@ -237,7 +240,10 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
-        """Write the file, in an existing folder, so that a reader sees all of it or none."""
+        """Yield a stream that writes this file, so that a reader sees all of it or none.
+
+        Its folder must exist already.
+        """
         with self._draft() as draft, naming_full_disk(Location(self.root)):
             with draft.filesystem.open_output_stream(draft.path, compression=None) as stream:
                 yield stream
@@ -248,7 +254,7 @@ class Location:
 
     @contextmanager
     def _draft(self) -> Iterator[Location]:
-        """Yield the place where this file lies until it is whole, and clear that place after a failure."""
+        """Yield the location to write this file to until it is complete, and delete it after a failure."""
         hidden = self.parent / f".{uuid.uuid4().hex}.part"
         if self.is_mounted and not self.scratch_mode:
             # Outside a working folder, a draft needs a private folder of its own.
@@ -291,7 +297,10 @@ class Location:
             self.filesystem.delete_file(self.path)
 
     def reset_owner_and_mode(self) -> None:
-        """Give a file this process's user and usual mode. Only a copy can do that to another user's file."""
+        """Replace a file with a copy of it, which has this process's user and usual mode.
+
+        Only a copy can do that to another user's file.
+        """
         copy = self.parent / f".{uuid.uuid4().hex}.part"
         with naming_full_disk(Location(self.root)):
             shutil.copyfile(self.path, copy.path)

@@ -45,13 +45,14 @@ def _process(pid: int) -> list[object] | None:
 
 
 def _machine() -> str:
+    """Identify this machine or container by its host name and its first process."""
     # Containers may share a host name, but not their first process.
     return f"{socket.gethostname()} {_process(1)}"
 
 
 @contextmanager
 def leased_folder(parent: Location, scratch_mode: ScratchMode = "owner") -> Iterator[Location]:
-    """Create a private working folder in `parent`, renew its lease, and remove it however the run ends."""
+    """Yield a new private working folder in `parent`, mark it as in use, and delete it at the end."""
     with writing(parent):
         folder = (parent / f"{PREFIX}{uuid.uuid4().hex[:16]}").make_working_folder(scratch_mode)
     stop = threading.Event()
@@ -86,7 +87,10 @@ def has_lease(folder: Location) -> bool:
 
 
 def remove(folder: Location, attempts: int = 1) -> None:
-    """Delete a working folder. If its run died while replacing a result, keep what can restore it."""
+    """Delete a working folder, and log a warning if that still fails after this many `attempts`.
+
+    If its run died while replacing a result, the files that can restore that result are kept.
+    """
     for attempt in range(attempts):
         time.sleep(0.25 if attempt else 0)
         with suppress(OSError):
@@ -113,7 +117,10 @@ def _read_lease(folder: Location) -> bytes | None:
 
 
 def is_alive(folder: Location, *, watch: bool) -> bool:
-    """Tell whether a folder's run goes on. Without `watch`, another machine's recent lease is trusted."""
+    """Tell from its lease whether the run that owns a working folder is still running.
+
+    A recent lease from another machine is trusted or, with `watch`, must be renewed within `WATCH_SECONDS`.
+    """
     content = _read_lease(folder)
     if content is None:
         time.sleep(1)  # its run may have made the folder this instant
@@ -137,7 +144,7 @@ def is_alive(folder: Location, *, watch: bool) -> bool:
 def scratch_folder(
     parent: Location, staging: Location | None = None, scratch_mode: ScratchMode = "owner"
 ) -> Iterator[Location]:
-    """Lease a working folder in `parent`, and remove what dead runs left there.
+    """Yield a new working folder in `parent`, as `leased_folder` does, and remove those of dead runs.
 
     `staging` is the same run's working folder inside its output. Its path is noted here, so that after a
     kill it can be found and removed by a run that writes to another output.

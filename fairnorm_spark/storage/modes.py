@@ -47,6 +47,9 @@ def _add_permissions(path: Path, bits: int) -> None:
 
 
 def is_private(path: Path, scratch_mode: ScratchMode) -> bool:
-    """Tell whether a folder is as closed as was asked. Some mounts show one fixed mode for everything."""
+    """Tell whether a folder's mode keeps out all but its owner and, under "group", its group.
+
+    Some mounts show one fixed mode for everything, whatever was asked for.
+    """
     forbidden = stat.S_IRWXO if scratch_mode == "group" else stat.S_IRWXG | stat.S_IRWXO
     return not path.stat().st_mode & forbidden

@@ -87,7 +87,10 @@ def claim(
     inputs: Iterable[Location] = (),
     scratch_mode: ScratchMode = "owner",
 ) -> Iterator[Output]:
-    """Take a folder for one run, before any work.
+    """Reserve an output folder for one run, and yield the `Output` in which to stage and commit the result.
+
+    Refuse a folder that another run is writing to and, without `overwrite`, one that holds a finished result,
+    as the file `marker` shows. A commit that was cut short is undone.
 
     `reserved` are the names, or patterns with `*`, that only fairnorm's files may have. `inputs` are the
     files that the run reads, which it must not replace. `scratch_mode` says who may enter the working folder.
@@ -158,7 +161,10 @@ def _checksum(file: Location) -> str:
 
 
 def ledger_agrees(folder: Location, names: Iterable[str]) -> bool:
-    """Tell whether a folder's ledger, if it has one, is as fairnorm wrote it for these files and others."""
+    """Tell whether the folder's list of fairnorm's files has these `names`, and its checksums all match.
+
+    A folder without that list, `LEDGER`, passes.
+    """
     if not (folder / LEDGER).exists():
         return True
     content = (folder / LEDGER).read_bytes()
@@ -173,7 +179,7 @@ def ledger_agrees(folder: Location, names: Iterable[str]) -> bool:
 
 
 def _listed_by_marker(file: Location) -> list[str]:
-    """Return the files that a manifest or model lists, and itself, if it shows that fairnorm wrote it."""
+    """List a manifest or model file and the files that it names, or none if it is not fairnorm's."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads(file.read_bytes())
         version = content["fairnorm_version"] if "checksum" in content else content["versions"]["fairnorm"]
@@ -202,7 +208,11 @@ def _earlier_result(folder: Location, marker: str) -> dict[str, str]:
 
 
 def _refuse_foreign_files(folder: Location, names: Sequence[str], earlier: dict[str, str]) -> None:
-    """Stop if a file that is not in the earlier result has one of these names, or that of a folder of one."""
+    """Stop if writing these names or patterns would clash with a file that is not in `earlier`.
+
+    `earlier` holds the unchanged files of fairnorm's last result. A file also clashes if a folder needs its
+    name.
+    """
     in_the_way = {parent for parent in _parents(names) if (folder / parent).info().is_file}
     in_the_way |= {name for name in names if "*" not in name and (folder / name).exists()}
     for pattern in (name for name in names if "*" in name):

@@ -48,7 +48,7 @@ class Vocabulary:
         return self.table_prefix + name
 
     def column(self, name: str) -> str:
-        """Return this task's name for a column or a policy key, as `fpir_low` for `fmr_low`."""
+        """Rename a column or policy key from verification's name to this task's: `fmr_low` to `fpir_low`."""
         padded = f"_{name}_"
         for general, particular in self.renamed.items():
             if f"_{general}_" in padded:
