@@ -25,7 +25,7 @@ def period_name(day: int, every: Every) -> str:
 def first_day(name: str) -> date:
     """Return the day on which a period begins. Raise `ValueError` if this is not a period's name."""
     if not (found := _NAME.fullmatch(name)):
-        raise ValueError("should be a day or a month, such as 2026-05-31 or 2026-05")
+        raise ValueError("should be a day, week, month or quarter: 2026-05-31, 2026-W22, 2026-05 or 2026-Q2")
     year, month, day, week, quarter = (int(part) if part else None for part in found.groups())
     assert year is not None
     if week is not None:

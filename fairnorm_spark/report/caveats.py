@@ -24,7 +24,8 @@ def _labels_from_a_model(case: CaseView) -> Iterator[Statement]:
     """Yield a caveat if the text of `about.labels` suggests that a model inferred the labels."""
     if _FROM_A_MODEL.search((case.config.get("about") or {}).get("labels") or ""):
         yield Statement(
-            f"A model had a part in the labels. {WRONG_LABELS}", "a model's wrong labels hide part of a gap"
+            f"If a model had a part in the labels, some are wrong. {WRONG_LABELS}",
+            "any model's wrong labels hide part of a gap",
         )
 
 

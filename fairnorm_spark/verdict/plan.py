@@ -100,8 +100,11 @@ def _need(kind: str, values: dict[str, Any], ratio: float, clustering: power.Clu
 
 def _read_pilot(pilot: AuditResult, given: dict[str, Any], notes: list[str]) -> dict[str, Any]:
     """Return the plan's values that the pilot can supply, and add to `notes` what it cannot."""
-    if not (cases := [case for case in pilot.manifest["cases"] if case.get("task") != "identification"]):
-        raise InputError("The pilot must be an audit of verification. A search cannot be planned.")
+    cases = [case for case in pilot.manifest["cases"] if case.get("task", "verification") == "verification"]
+    if not cases:
+        raise InputError(
+            "The pilot must be an audit of verification. A search cannot be planned, nor attempts."
+        )
     case, *others = cases
     system, protocol = case["system"], case["protocol"]
     if others:

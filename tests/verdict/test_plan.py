@@ -198,3 +198,11 @@ def test_the_first_system_and_the_nearest_operating_point_are_used(pilot):
     assert plan | {"notes": []} == alone and "several systems or protocols" in describe(plan)
     plan = from_pilot(pilot, fmr=1e-4)
     assert plan["fnmr"] == from_pilot(strict)["fnmr"] and "at an FMR of 0.001" in describe(plan)
+
+
+@pytest.mark.parametrize("task", ["identification", "attempts"])
+def test_a_pilot_of_another_task_is_refused(task):
+    pilot = PEOPLE.pilot(60, 0)
+    pilot.manifest["cases"][0]["task"] = task
+    with pytest.raises(InputError, match="must be an audit of verification"):
+        from_pilot(pilot)

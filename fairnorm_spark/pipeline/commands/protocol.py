@@ -14,7 +14,7 @@ from fairnorm_spark.vocabulary import VERIFICATION
 def run_protocol(config: Config, spark: SparkSource, *, of_cohort: bool) -> int:
     """Write `gallery_id` and `probe_id` to `config.out`, a Parquet folder, and return the number of pairs."""
     if cases(config)[0].vocabulary is not VERIFICATION:
-        raise InputError("A search has no list of pairs: each probe meets the whole gallery. Remove `task`.")
+        raise InputError("Only verification has a list of pairs. Remove `task`.")
     with writing_a_table(config, spark) as (run, write):
         job = CaseRun(run, cases(config)[0])
         dataset, _ = check_case(job)
