@@ -67,14 +67,20 @@ class ChunkExtremes:
             floors = np.minimum(floors, high.floors(sides))
             ceilings = np.maximum(ceilings, low.ceilings(sides))
         self.floors: Floats = floors
-        # A tile of two groups has many low scores, and they belong to no group's range.
-        across = isinstance(chunk, Tile) and sides.only_group is None
-        self.ceilings = (
-            None if across else Ceilings(gallery=ceilings[0], probe=ceilings[1], receive=self._add_impostors)
-        )
+        self._ceilings = ceilings
         if search.sampled[1].any():
             for pairs in chunk.genuines():
                 self._add(pairs[pairs.score > FAILED], genuine=True)
+
+    def ceilings(self) -> Ceilings | None:
+        """Return the request for the chunk's lowest impostor pairs, or None if they are not needed.
+
+        It refers to this object, so keeping it here would hold every chunk until garbage is collected.
+        """
+        # A tile of two groups has many low scores, and they belong to no group's range.
+        if isinstance(self._chunk, Tile) and self._chunk.sides.only_group is None:
+            return None
+        return Ceilings(gallery=self._ceilings[0], probe=self._ceilings[1], receive=self._add_impostors)
 
     def add_highest(self, pairs: Pairs) -> None:
         """Take in those of these screened impostor pairs that could be a group's highest."""

@@ -50,7 +50,7 @@ class Tail:
         floors = extremes.floors.copy() if extremes else np.full((2, len(chunk.subject)), NEVER)
         for cutoffs in self.cutoffs:
             np.minimum(floors, cutoffs.floors(chunk.sides), out=floors)
-        for pairs in chunk.impostors(floors[0], floors[1], extremes.ceilings if extremes else None):
+        for pairs in chunk.impostors(floors[0], floors[1], extremes.ceilings() if extremes else None):
             if extremes:
                 extremes.add_highest(pairs)
             if self.folder and keep is not None:

@@ -1,5 +1,8 @@
 """The passes against brute force, on every kind of source, without Spark."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -63,6 +66,25 @@ def counts_at(found, point):
         [counts.impostors, counts.genuines, counts.false_matches[0], counts.false_non_matches[0]]
     )
     return {None: cells.sum(axis=1).tolist()} | dict(zip("abc", cells.T.tolist(), strict=False))
+
+
+def test_a_chunk_is_freed_without_the_garbage_collector(runner, source, monkeypatch):
+    """Arrays do not prompt a collection, so chunks in a cycle of references would fill a worker."""
+    measured(runner, source, {"baseline": BASELINE}, [Fmr(0.01)])  # compiling leaves cycles of its own
+    chunks, load = [], type(source).chunk
+
+    def watched(*given):
+        chunk = load(*given)
+        chunks.append(weakref.ref(chunk))
+        return chunk
+
+    monkeypatch.setattr(type(source), "chunk", watched)
+    gc.disable()
+    try:
+        measured(runner, source, {"baseline": BASELINE}, [Fmr(0.01)], intervals=True)
+        assert len(chunks) > 6 and not any(chunk() for chunk in chunks)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("held", [10**6, 50])
