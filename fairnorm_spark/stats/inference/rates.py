@@ -252,6 +252,10 @@ class ErrorRates:
 
     def interval(self) -> tuple[Floats, Floats]:
         """Bound each cell's rate by Wilson's interval, widened at each end where that is too bold."""
+        return self._interval
+
+    @cached_property
+    def _interval(self) -> tuple[Floats, Floats]:
         rate, trials = self.rate, self.adjusted_trials
         low, high = wilson(rate, trials)
         if self.independent:
@@ -265,6 +269,10 @@ class ErrorRates:
 
     def relative_interval(self) -> tuple[Floats, Floats]:
         """Bound each group's rate over `rate_within_groups`, by Wilson's interval for its share of errors."""
+        return self._relative_interval
+
+    @cached_property
+    def _relative_interval(self) -> tuple[Floats, Floats]:
         errors, pairs, rate, trials = (
             values[:-1] for values in (self.errors, self.pairs, self.rate, self.adjusted_trials)
         )

@@ -5,6 +5,7 @@ rate's own spread comes from its exact variance. Draws are on the last axis.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,13 +25,21 @@ def draw_count(groups: int) -> int:
     return 2 * min(1000, max(125, 100_000 // groups))
 
 
+@lru_cache(maxsize=4)
+def _normal_draws(buckets: int, cells: int, seed: int) -> tuple[Floats, Floats]:
+    """Draw the buckets' multipliers and the cells' own. An audit needs the same million many times."""
+    random, half = np.random.default_rng(seed), draw_count(cells) // 2
+    shared = random.standard_normal((buckets, half), np.float32)
+    unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
+    shared.flags.writeable = unseen.flags.writeable = False
+    return shared, unseen
+
+
 class Multipliers:
     """Normal multipliers for each bucket of subjects, the same for every method."""
 
     def __init__(self, buckets: int, cells: int, seed: int) -> None:
-        random, half = np.random.default_rng(seed), draw_count(cells) // 2
-        self._shared = random.standard_normal((min(buckets, _MULTIPLIERS), half), np.float32)
-        self._unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
+        self._shared, self._unseen = _normal_draws(min(buckets, _MULTIPLIERS), cells, seed)
 
     def deviates(self, kinds: tuple[ErrorRates, ErrorRates], *, baseline: bool) -> Floats:
         """Draw standard normal deviates, [kind, cell, draw], with a last cell for all pairs.
