@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 
@@ -14,6 +15,16 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 INT8_LEVELS = {"int8": 127, "int8, 7-bit columns": 63}
+
+
+def pytest_configure():
+    """Look for reference cycles less often. By default Python does so after every 700 new objects."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """The modules and their tables last for the whole run, so the garbage collector can pass them over."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
