@@ -1,10 +1,12 @@
 """Results for the report's tests, measured on seeded simulated scores."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fairnorm_spark.results.migration import migrated
+from fairnorm_spark.results.migration import _manifest_from_format_2, migrated
 from fairnorm_spark.results.result import AuditResult
 from fairnorm_spark.results.schema import COUNTS_OF, SCHEMAS, TABLES
 from fairnorm_spark.results.storing import as_arrow
@@ -28,6 +30,7 @@ HOSTILE = (
     "W" * 150,
 )
 QUANTILES = (0, 0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999, 1)
+SIMULATED = {}  # by the options that were given
 
 
 def wilson(name, errors, pairs):
@@ -211,7 +214,15 @@ def as_frame(name, rows, intervals):
     return as_arrow(name, frame).to_pandas()
 
 
-def simulate(
+def simulate(**options):
+    """A copy of what `new_audit` gives. Many tests ask for the same audit, so each is made only once."""
+    key = repr(sorted(options.items()))
+    if key not in SIMULATED:
+        SIMULATED[key] = new_audit(**options)
+    return deepcopy(SIMULATED[key])
+
+
+def new_audit(
     groups=GROUPS,
     methods=("baseline", "M1.1", "M3"),
     targets=(1e-3,),
@@ -267,12 +278,16 @@ def simulate(
         "verdict": None,
         "recommendations": [],
     }
-    return amended(AuditResult({name: as_frame(name, rows[name], intervals) for name in TABLES}, manifest))
+    return AuditResult(*migrated({name: as_frame(name, rows[name], intervals) for name in TABLES}, manifest))
 
 
 def amended(result, tables=None, **manifest):
     """The audit with other tables or keys. It is of format 2, so that harm and notices follow from those."""
-    return AuditResult(*migrated(result.tables | (tables or {}), result.manifest | manifest))
+    if tables or "config" in manifest:
+        return AuditResult(*migrated(result.tables | (tables or {}), result.manifest | manifest))
+    # No other key bears on the tables, which are slow to work out again.
+    copies = deepcopy(result.tables)
+    return AuditResult(copies, _manifest_from_format_2(result.manifest | manifest, copies))
 
 
 def as_searches(result):
