@@ -34,6 +34,12 @@ def temporary(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def short_page(monkeypatch):
+    """The report is slow to draw, and here it only matters where its file goes."""
+    monkeypatch.setattr("fairnorm_spark.report.page.render", lambda result: "page")
+
+
 @pytest.fixture
 def audit(tmp_path):
     return shutil.copytree(FORMAT_1 / "audit", tmp_path / "audit")
@@ -255,7 +261,6 @@ def test_a_disk_that_fills_at_any_write_is_named_and_the_result_stays(audit, mon
 
     before = contents(audit)
     monkeypatch.setattr(Location, "filesystem", Filling())
-    monkeypatch.setattr("fairnorm_spark.report.page.render", lambda result: "page")
     message = refusal(capsys, "report", audit, "--tables", "csv")
     assert message == f"error: There is no space left for {audit}. Free some, or choose another place.\n"
     assert contents(audit) == before
