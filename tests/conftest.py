@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 
@@ -11,6 +12,16 @@ from tests.kernels import int8_kernel
 # Set before any test imports these libraries. Spark's workers and other child processes inherit them.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def pytest_configure():
+    """Look for reference cycles less often. By default Python does so after every 700 new objects."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """The modules and their tables last for the whole run, so the garbage collector can pass them over."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
