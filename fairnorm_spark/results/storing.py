@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 
 import pandas as pd
 import pyarrow as pa
@@ -45,8 +46,15 @@ def as_stored(tables: Tables, system: str, protocol: str, vocabulary: Vocabulary
 def of_task(tables: Mapping[str, pd.DataFrame], name: str, vocabulary: Vocabulary) -> pd.DataFrame:
     """Return one task's rows of `summary`, `groups` or `det`, under verification's names."""
     rows = tables.get(vocabulary.table(name), pd.DataFrame())
+    if not len(rows):  # most audits have one task, and a wide table is slow to convert even if it is empty
+        return _no_rows(name).copy()
     general = {vocabulary.column(column): column for column in SCHEMAS[name].names}
     rows = rows[rows.columns.intersection(list(general))].rename(columns=general)
     if name == "det" and "exact" not in rows:
         rows = rows.assign(exact=True)
     return as_arrow(name, rows).to_pandas()
+
+
+@cache
+def _no_rows(name: str) -> pd.DataFrame:
+    return as_arrow(name, pd.DataFrame()).to_pandas()

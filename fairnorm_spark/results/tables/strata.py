@@ -129,6 +129,8 @@ def with_adjusted_ratios(groups: pd.DataFrame) -> pd.DataFrame:
     added: dict[Any, dict[str, Any]] = {}
     for _, point in groups[~groups["too_small"].eq(True)].groupby(["method", groups["target_fmr"].fillna(0)]):
         for rate in COUNTS_OF:
+            if point[f"{rate}_adjusted"].isna().all():
+                continue
             rows = point.dropna(subset=f"{rate}_adjusted")
             for label, columns in zip(rows.index, _ratios(rows, rate), strict=True):
                 added.setdefault(label, {}).update(columns)
