@@ -28,7 +28,7 @@ class Gathered:
 
     @cached_property
     def _places(self) -> list[tuple[Block, Ints]]:
-        """Each block that holds any of the samples, with their rows in it."""
+        """List each block that holds any of the samples, with their row numbers in it."""
         bits = self.table.row_bits
         row_mask = (1 << bits) - 1
         return [
@@ -71,7 +71,7 @@ class Gathered:
         return self._vectors.exact_scores(first, self._vectors, second)
 
     def quickest(self, first: Ints, second: Ints) -> tuple[Floats, float]:
-        """Score pairs in the faster of two ways. Return the scores, and how far from exact they may be.
+        """Score sample `first[i]` with `second[i]` the faster way. Return the scores, and their error bound.
 
         The samples are cut into pieces. If the pairs are a large share of all those between their pieces,
         the pieces are multiplied in float32. Otherwise each pair is scored exactly.

@@ -41,7 +41,7 @@ class AllPairs(PairSource):
 
     @cached_property
     def _tiles(self) -> TilePlaces:
-        """List the chunks, band by band."""
+        """List every chunk's two blocks and part, in an order in which successive chunks share blocks."""
         blocks = self.table.blocks
         # Blocks with the same code are compared with each other.
         codes = np.array([0 if self.cross_group else block.group for block in blocks])
@@ -66,20 +66,20 @@ class AllPairs(PairSource):
 
     @cached_property
     def _cells(self) -> Ints:
-        """Each chunk's cell: its group, or the last cell if its blocks are of two groups."""
+        """Return each chunk's group code, or the number of groups if its blocks are of different groups."""
         group = np.array([block.group for block in self.table.blocks])
         first, second = group[self._tiles.first], group[self._tiles.second]
         return np.where(first == second, first, self.groups)
 
     @cached_property
     def _genuines(self) -> Ints:
-        """The number of genuine pairs within groups in each chunk's whole tile."""
+        """Count the genuine pairs within groups in each chunk's whole tile, over all the tile's parts."""
         by_block = np.array([block.genuines for block in self.table.blocks])
         return np.where(self._tiles.first == self._tiles.second, by_block[self._tiles.first], 0)
 
     @cached_property
     def _impostors(self) -> Ints:
-        """The number of impostor pairs in each chunk. A tile's part 0 has them all."""
+        """Count the impostor pairs in each chunk. If a tile is split into parts, part 0 has them all."""
         first, second = self._tiles.first, self._tiles.second
         one_block = first == second
         usable = np.array([block.usable for block in self.table.blocks])
@@ -119,10 +119,11 @@ class AllPairs(PairSource):
         return 1e-9 + self.table.length * 1e-11
 
     def spread_chunks(self, shares: Floats) -> Floats:
-        """Choose every few diagonals of tiles, so that each block is read only a few times.
+        """Choose evenly spaced diagonals of tiles to sample from. Return each chunk's weight, or 0.
 
-        Blocks are random draws of their group's subjects, so these tiles stand for the others. The main
-        diagonal, which has all the genuine pairs within groups, is always among them.
+        Whole diagonals read each block only a few times. Blocks are random draws of their group's subjects,
+        so these tiles stand for the others. The main diagonal, which has all the genuine pairs within groups,
+        is always among them.
         """
         stride = np.maximum(1 / shares, 1).astype(np.int64)
         diagonal = self._tiles.second - self._tiles.first

@@ -80,7 +80,7 @@ class Block:
         return vectors
 
     def sides(self) -> Sides:
-        """Read what normalizers need of each sample: its group and its profiles."""
+        """Read what normalizers need of each sample: its group, and its centres and scales (profiles)."""
         profiles = self.saved_profiles.load() if self.saved_profiles else {}
         return Sides(np.full(self.size, self.group, np.int32), profiles)
 
@@ -103,17 +103,17 @@ class Blocks:
         return self.blocks[number]
 
     def span(self, block: Block, role: Role | None) -> slice:
-        """Return the usable rows that serve in a role."""
+        """Return a block's gallery or probe rows that did not fail to acquire; with no role, both kinds."""
         if role is None or not self.has_roles:
             return slice(0, block.usable)
         return block.segment(PROBES if role == "probe" else GALLERIES)
 
     def prepared(self, block: Block, role: Role | None = None) -> Floats:
-        """Read the usable vectors of a role in float64, and with unit length under the cosine."""
+        """Read the vectors of a block's `span` in float64, scaled to unit length under the cosine."""
         return prepared(self.similarity, block.vectors()[self.span(block, role)])
 
     def with_profiles(self, saved: Sequence[Saved]) -> Blocks:
-        """Return a copy whose blocks have these profiles, one for each block."""
+        """Return a copy in which block i reads its samples' centres and scales (profiles) from `saved[i]`."""
         blocks = (
             replace(block, saved_profiles=profiles)
             for block, profiles in zip(self.blocks, saved, strict=True)
@@ -122,7 +122,7 @@ class Blocks:
 
     @property
     def product_shift(self) -> float:
-        """What to add to a product of `float32_vectors` to get the score or, if Euclidean, −distance²/2."""
+        """The constant that turns a product of `float32_vectors` into a score; if Euclidean, −distance²/2."""
         if self.similarity == "euclidean":
             return -(self.spread**2)
         return float(np.square(self.centre, dtype=float).sum())
@@ -139,7 +139,7 @@ class Blocks:
         return -np.sqrt(np.maximum(-2 * shifted, 0)) if self.similarity == "euclidean" else shifted
 
     def float32_vectors(self, vectors: Floats, squares: Floats, *, as_columns: bool) -> Floats:
-        """Convert vectors so that a row's dot product with a column gives their score: see `as_scores`.
+        """Convert vectors to centred float32 ones, whose dot products `as_scores` turns into scores.
 
         They are centred, so that vectors in a narrow cone still differ after rounding. With x' = x − m, a
         score is x'·y' + m·x' + m·y' + m·m. Appended values carry the terms m·x' and m·y' into the product.

@@ -72,7 +72,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """Asks `PairChunk.impostors` for the lowest pairs as well as the highest.
+    """A request that `PairChunk.impostors` also report the lowest-scoring pairs, through a callback.
 
     `receive` is called with batches that hold at least the impostor pairs at or under either sample's
     ceiling. Their `score` may be a placeholder, so get their scores from `PairChunk.exact`.
@@ -120,9 +120,11 @@ class PairChunk(ABC):
     def impostors(
         self, gallery_floor: Floats, probe_floor: Floats, low: Ceilings | None = None
     ) -> Iterator[Pairs]:
-        """Yield at least the impostor pairs whose score reaches their gallery's floor or their probe's.
+        """Yield batches that hold at least the impostor pairs whose score reaches either sample's floor.
 
         Both arrays have a floor for every sample. The scores lie within `score_error` of the exact ones.
+
+        `low` also asks for the lowest pairs: see `Ceilings`.
         """
 
     @abstractmethod
@@ -135,7 +137,10 @@ class PairChunk(ABC):
 
     @abstractmethod
     def sample(self, rates: Floats, rng: np.random.Generator) -> tuple[Pairs, Pairs]:
-        """Draw impostor and genuine pairs, with exact scores, at the rates `rates[genuine, cell]`."""
+        """Draw impostor pairs and genuine pairs at random, and return both with exact scores.
+
+        `rates[genuine, group]` is a pair's chance to be drawn. The last column is for pairs across groups.
+        """
 
     @abstractmethod
     def impostor_scores(self) -> Iterator[tuple[int, Floats]]:
@@ -143,7 +148,7 @@ class PairChunk(ABC):
 
     @abstractmethod
     def count_impostors(self, among: Bools | None = None) -> int:
-        """Count the impostor pairs, or those whose two samples are both marked."""
+        """Count the impostor pairs, or only those whose two samples are both marked in `among`."""
 
     @abstractmethod
     def impostors_by_groups(self, groups: int) -> tuple[Ints, Ints]:
@@ -196,7 +201,7 @@ class PairChunk(ABC):
         return normalizer.decision(scores, self.sides, pairs.gallery, pairs.probe)
 
     def accepted(self, normalizer: Normalizer, threshold: float, cutoffs: Cutoffs, pairs: Pairs) -> Bools:
-        """Mark exactly the pairs that reach the threshold. Only borderline ones are rescored."""
+        """Mark the pairs whose exact normalized score reaches the threshold. Only close ones are rescored."""
         low, high = cutoffs.band(self.sides, pairs.gallery, pairs.probe)
         accepted: Bools = pairs.score > high + self.score_error
         doubtful = np.flatnonzero((pairs.score >= low - self.score_error) & ~accepted)
@@ -207,7 +212,10 @@ class PairChunk(ABC):
 
 @dataclass(frozen=True)
 class Sizes:
-    """Numbers of pairs by cell. They are exact, but for the last cell of all-against-all pairs."""
+    """The numbers of pairs in each group and, in each array's last item, across groups.
+
+    They are exact, except for that last item when the pairs are all against all.
+    """
 
     impostors: Ints
     genuines: Ints
@@ -227,7 +235,7 @@ class PairSource(ABC):
 
     @abstractmethod
     def sizes(self) -> Sizes:
-        """Count the pairs of each cell, without loading a chunk."""
+        """Count the pairs within each group and across groups, without loading a chunk."""
 
     @abstractmethod
     def chunk_pairs(self) -> Floats:
@@ -242,9 +250,9 @@ class PairSource(ABC):
         """Return the edges of about this many bins, for a histogram of the scores."""
 
     def spread_chunks(self, shares: Floats) -> Floats:
-        """Choose the chunks to sample from, which hold about these shares of each cell's impostor pairs.
+        """Choose chunks to sample from. Return how many pairs one pair of each stands for, or 0 if unchosen.
 
-        Return each chunk's weight: how many pairs one of its pairs stands for, or 0 if it is not chosen.
-        By default all chunks are chosen.
+        `shares` is the part of the impostor pairs that they should hold, for each group and then across
+        groups. By default all chunks are chosen.
         """
         return np.ones(self.chunk_pairs().shape[1])

@@ -26,7 +26,7 @@ _ADVICE = "Save the dates as timestamps, or as text like 2026-05-31."
 
 @dataclass(frozen=True, kw_only=True)
 class Calendar:
-    """Sorts rows into periods. A period is numbered by its first day, which is counted from 1970."""
+    """Assigns dates to days, weeks, months or quarters, each numbered by its first day since 1970."""
 
     column: str  # the user's name for it
     every: Every
@@ -47,6 +47,7 @@ class Calendar:
         return np.asarray(first_days.take(days - UNDATED), np.int32)
 
     def _days(self, values: pa.Array) -> Ints:
+        """Convert dates of any column type to days since 1970, with UNDATED for a missing one."""
         kind = values.type
         if values.null_count == len(values):
             return np.full(len(values), UNDATED, np.int64)
@@ -65,14 +66,20 @@ class Calendar:
         return self._days_of_numbers(values.cast(pa.float64(), safe=False))
 
     def _checked(self, values: pa.Array, days: Ints) -> Ints:
-        """Mark the rows with no date, and stop at one that no log can have, such as a zero for none."""
+        """Return `days` with UNDATED where a value is null, or raise `InputError` for an implausible date.
+
+        A date must lie from 8 January 1970 to the end of 2099, so a zero that stands for "none" is refused.
+        """
         is_dated = np.asarray(values.is_valid())
         if len(odd := np.flatnonzero(is_dated & ((days < 7) | (days >= _LAST_DAY)))):
             raise self._error(values[odd[0]].cast(pa.string()), "which is no date from 1970 to 2099")
         return np.where(is_dated, days, UNDATED).astype(np.int64)
 
     def _days_of_numbers(self, values: pa.Array) -> Ints:
-        """Read 20260531, or a Unix time in seconds or finer. Their sizes do not overlap after 1973."""
+        """Convert numbers like 20260531, or Unix times in seconds or finer, to days since 1970.
+
+        A number's size tells which it is, since the ranges do not overlap after 1973.
+        """
         values = pc.if_else(pc.is_nan(values), None, values)
         numbers = values.fill_null(1e9).to_numpy()
         is_compact = (numbers >= 19_700_101) & (numbers <= 20_991_231)
@@ -100,6 +107,7 @@ class Calendar:
         return self._checked(values, days.take(coded.indices.fill_null(-1).to_numpy()))
 
     def _day_of(self, text: str) -> int:
+        """Parse one date as days since 1970. Raise `InputError` if it is invalid, ambiguous or too vague."""
         day_first = bool(re.match(_DAY_FIRST, text))
         if re.match(YEAR_LAST, text):
             if self.day_first is None:

@@ -120,7 +120,7 @@ class Searcher:
             yield self.exact(gallery, pairs[self._usable[probe]])
 
     def non_mates(self, gallery: Samples, floors: Floats) -> Iterator[Pairs]:
-        """Yield at least the pairs of different subjects whose score reaches their probe's floor.
+        """Yield at least the pairs of different subjects whose score reaches their probe's item of `floors`.
 
         Each has, in place of its score, a bound that the score does not exceed.
         """
@@ -132,7 +132,10 @@ class Searcher:
             yield Pairs(gallery=pairs.column, probe=pairs.row, score=screen.upper_bounds(pairs))
 
     def _renew_kernel_choice(self, gallery_samples: int) -> None:
-        """Choose again each time the gallery screened so far has tripled, as rising floors favour int8."""
+        """Count these gallery samples as screened, and choose the kernel afresh whenever that count triples.
+
+        The probes' floors rise as the search goes on, which favours the int8 kernel.
+        """
         self._samples_screened += gallery_samples
         can_choose = self._setting != "auto" or gallery_samples * len(self.probes) >= MIN_TIMED_PAIRS
         if can_choose and self._samples_screened >= self._next_choice_at:
@@ -159,7 +162,10 @@ class ProbeBatch:
 
 @dataclass(frozen=True)
 class GallerySearch:
-    """Every batch of probes against every run of blocks. It holds no data, and travels to the tasks."""
+    """A whole search as chunks, each of which is one batch of probes against a run of gallery blocks.
+
+    It holds no data, and travels to the tasks.
+    """
 
     table: Blocks
     batches: Sequence[ProbeBatch]
@@ -167,7 +173,7 @@ class GallerySearch:
 
     @cached_property
     def _runs(self) -> list[Sequence[Block]]:
-        """Cut the gallery's blocks into runs, aiming at two chunks for each slot."""
+        """Cut the gallery's blocks into consecutive runs, aiming at two chunks for each concurrent task."""
         blocks = [block for block in self.table.blocks if _gallery_size(block)]
         pairs_per_batch = sum(map(_gallery_size, blocks)) * max(batch.size for batch in self.batches)
         runs = min(math.ceil(2 * self.slots / len(self.batches)), math.ceil(pairs_per_batch / _MIN_RUN_PAIRS))

@@ -21,19 +21,22 @@ MAX_SPELLINGS = 50 * MAX_GROUPS
 
 
 def folded(spelling: Spelling) -> tuple[str, ...] | None:
-    """Return what all spellings of one group have in common, or None if a label is missing."""
+    """Return a sample's labels in the form that all their spellings share, or None if one is missing."""
     return tuple(fold(label) for label in spelling if label) if all(spelling) else None
 
 
 def group_hashes(found: Sequence[Spelling]) -> Ints:
-    """Hash the group of each spelling, which names it before the groups have codes. With no group, 0."""
+    """Hash each tuple of labels so that all spellings of a group agree. A missing label gives 0.
+
+    These hashes identify the groups until they have codes.
+    """
     keys = [folded(spelling) for spelling in found]
     return np.where([key is None for key in keys], 0, spelling_hashes([key or () for key in keys]))
 
 
 @dataclass(frozen=True)
 class Described:
-    """The subjects and labels of a batch of rows: one side's after the other's, if they are pairs."""
+    """The subject ids and labels of a batch of rows. For pairs, the gallery sides precede the probes."""
 
     subjects: Texts | None
     labels: Ints  # codes into `spellings`
@@ -41,6 +44,7 @@ class Described:
 
     @classmethod
     def of(cls, rows: pa.Table, attributes: Sequence[str], prefixes: Sequence[str] = ("",)) -> Described:
+        """Read the subject ids and labels of a batch, from the columns of each of the `prefixes` in turn."""
         ids = [f"{prefix}subject_id" for prefix in prefixes]
         codes: Ints = np.zeros(len(rows) * len(prefixes), np.int64)
         found: list[Spelling] = [()]
@@ -74,7 +78,11 @@ def too_many_groups(attributes: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Grouping:
-    """Group codes count from 0, the test set's groups first, each part in alphabetical order."""
+    """The demographic groups of a test set and its cohort, with each group's labels and integer code.
+
+    Codes count from 0: first the test set's groups, then those only in the cohort, each in alphabetical
+    order.
+    """
 
     attributes: tuple[str, ...]
     labels: tuple[tuple[str, ...], ...]  # of each group, in their commonest spelling
@@ -112,7 +120,7 @@ class Grouping:
         return [group_name(labels) for labels in self.labels]
 
     def sizes(self, counts: Mapping[Spelling, int]) -> Counter[int]:
-        """Add up counts of spellings by group code."""
+        """Add up counts by group code, from counts by tuple of labels. Unknown tuples go under UNLABELLED."""
         sizes: Counter[int] = Counter()
         for spelling, count in counts.items():
             sizes[self.codes.get(spelling, UNLABELLED)] += count

@@ -36,7 +36,10 @@ _STRIPE_BYTES = 1 << 27
 
 
 def address_index(table: Blocks, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
-    """Yield the `id` and `address` of each sample of some blocks. The unlabelled go with block 0."""
+    """Yield the `id` and `address` (packed block and row) of each sample in the blocks with these numbers.
+
+    Samples left out for lack of a label follow block 0, with the address UNLABELLED.
+    """
     for number in numbers:
         ids = table.blocks[number].rows().sample_id
         yield pa.record_batch([ids, np.arange(len(ids)) + (number << table.row_bits)], ["id", "address"])
@@ -47,7 +50,10 @@ def address_index(table: Blocks, numbers: Sequence[int]) -> Iterator[pa.RecordBa
 
 @dataclass(frozen=True)
 class ListedPairs:
-    """How one list is scored. `send` runs on each batch of its rows, and `merge` on each key's parts."""
+    """A map-reduce job that scores a list of pairs from their embeddings, and saves them as shards.
+
+    `send` runs on each batch of the list's rows, and `merge` on all that was sent under one key.
+    """
 
     table: Blocks
     pairs: int
@@ -58,7 +64,7 @@ class ListedPairs:
 
     @cached_property
     def stripes(self) -> int:
-        """Into how many stripes the blocks are divided, so that a shard's pairs and vectors fit a task."""
+        """The number of sets (stripes) to deal the blocks into, so that two sets' pairs fit one task."""
         for_pairs = math.sqrt(2 * max(self.pairs / SHARD_PAIRS, min(self.pairs / 1e5, 4)))
         for_memory = sum(block.saved_vectors.size for block in self.table.blocks) / _STRIPE_BYTES
         return min(math.ceil(max(for_pairs, for_memory)), len(self.table.blocks))
@@ -69,12 +75,16 @@ class ListedPairs:
 
     @cached_property
     def _index(self) -> tuple[pa.Array, Ints]:
-        """Every sample's id, and their addresses with UNKNOWN added at the end."""
+        """Return every sample's id, and their addresses with UNKNOWN added at the end."""
         index = pa.Table.from_batches(address_index(self.table, range(len(self.table.blocks))))
         return index["id"].combine_chunks(), np.append(index["address"].to_numpy(), UNKNOWN)
 
     def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Sort pairs by shard. Their addresses are looked up here, unless a join has added them."""
+        """Yield a batch's `ReadSummary`, and then its pairs of sample addresses under their shards' numbers.
+
+        Addresses are looked up here, unless a join has added them. A pair with an unknown or unlabelled
+        sample is only counted.
+        """
         ids = Texts.of(rows, *PAIR_IDS)
         if "gallery" in rows.column_names:
             addresses = np.concatenate([rows[side].fill_null(UNKNOWN).to_numpy() for side in SIDES])
@@ -103,7 +113,7 @@ class ListedPairs:
             yield shard, np.stack([side.take(positions) for side in sides])
 
     def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
-        """Score the pairs of one shard, or add up the summaries."""
+        """Score and save the pairs of one shard or, for the key SUMMARY, add up the batches' summaries."""
         if key == SUMMARY:
             return [], total(parts)
         sides = np.concatenate(list(parts), axis=1, dtype=np.int64)

@@ -57,9 +57,11 @@ def _shortlists(
     choice: KernelChoice,
     subjects: tuple[Ints, Iterable[Ints]] | None,
 ) -> tuple[list[Pairs], Floats]:
-    """List, for each block, the pairs that may be among the highest. Also return each sample's last floor.
+    """List, for each block of `others`, the pairs that may be among a sample's `top` highest scores.
 
     In these pairs `gallery` indexes the samples, `probe` indexes the block, and `score` is an upper bound.
+
+    Also return each sample's floor: a value that all its `top` highest scores reach.
     """
     rows = samples.as_rows()
     count = len(samples.values)

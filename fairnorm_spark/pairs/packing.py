@@ -36,7 +36,7 @@ FAILED_EMBEDDING = (
 
 
 def embedding_matrix(embeddings: pa.Array, length: int) -> tuple[Floats, Floats]:
-    """Return embeddings of one length as rows, and their squared norms, which are 0 where they failed."""
+    """Return the embeddings as a matrix, and their squared norms. Both are 0 for a failure to acquire."""
     values = embeddings.flatten().to_numpy(zero_copy_only=False)
     vectors = np.asarray(values, np.float32 if values.dtype == np.float32 else float).reshape(-1, length)
     if len(vectors) < len(embeddings):
@@ -56,7 +56,10 @@ def vector_hashes(vectors: Floats) -> Ints:
 
 
 def checked_matrix(embeddings: pa.Array, ids: pa.Array, length: int, first_id: str) -> tuple[Floats, Floats]:
-    """Return `embedding_matrix`, but refuse an extreme norm, or another length than that of `first_id`."""
+    """Return `embedding_matrix`, or raise `InputError` for an embedding of wrong length or extreme norm.
+
+    `first_id` names a sample that has the right `length`, for the message.
+    """
     lengths = pc.list_value_length(embeddings).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
         raise InputError(
@@ -75,7 +78,10 @@ def checked_matrix(embeddings: pa.Array, ids: pa.Array, length: int, first_id: s
 
 @dataclass(frozen=True)
 class Packing:
-    """How one table is packed. `send` runs on each batch of its rows, and `merge` on each key's parts."""
+    """A map-reduce job that checks a table of embeddings, and saves it as blocks.
+
+    `send` runs on each batch of the table's rows, and `merge` on all that was sent under one key.
+    """
 
     grouping: Grouping
     sizes: Sequence[int]  # samples in each group
@@ -95,7 +101,11 @@ class Packing:
         return np.array([math.ceil(size / rows) for size in self.sizes])
 
     def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Check a batch, and send each sample to its block."""
+        """Check a batch, and yield each labelled sample under the number of its block.
+
+        Negative keys carry the batch's summary, its unlabelled ids, and hashes by which to find equal
+        vectors.
+        """
         samples, people = Texts.of(rows, "sample_id"), Described.of(rows, self.grouping.attributes)
         subjects = people.subjects
         assert subjects
@@ -148,7 +158,7 @@ class Packing:
         return probe.astype(np.int64)
 
     def merge(self, key: int, parts: Iterator[Any]) -> Any:
-        """Make one block, or gather the summaries, the unlabelled ids or the equal vectors."""
+        """Save one key's samples as a block or, for a negative key, merge what `send` yielded under it."""
         if key == SUMMARY:
             return total(parts)
         if key == UNLABELLED:
@@ -187,7 +197,7 @@ class Packing:
         return block, mean, float(np.median(distances))
 
     def finish(self, merged: dict[int, Any]) -> tuple[Blocks, ReadSummary]:
-        """Put together what `merge` returned for every key."""
+        """Assemble `merge`'s results into the table of blocks and one summary of the input."""
         summary = total(value for key, value in merged.items() if key == SUMMARY or key <= _TWINS)
         packed = [merged[key] for key in sorted(merged) if key >= 0]
         # Medians, so that one outlying vector spoils the precision of no block but its own.

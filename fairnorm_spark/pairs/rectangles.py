@@ -32,7 +32,7 @@ class Rectangle:
 
     @cached_property
     def _genuine_runs(self) -> tuple[Ints, Ints]:
-        """Where each row's genuine partners start and stop, as indices of `subject`."""
+        """Find where each row's genuine partners start and stop, as indices of `subject`."""
         row_subjects, column_subjects = self.subject[self.rows], self.subject[self.columns]
         stop = np.searchsorted(column_subjects, row_subjects, side="right") + self.columns.start
         if self.triangular:
@@ -41,7 +41,7 @@ class Rectangle:
 
     @cached_property
     def _running_counts(self) -> dict[bool, Ints]:
-        """The number of genuine (True) and impostor (False) pairs up to the end of each row."""
+        """Count the genuine (key True) and impostor (key False) pairs up to the end of each row."""
         start, stop = self._genuine_runs
         before_run = 0 if self.triangular else start - self.columns.start
         after_run = self.columns.stop - stop
@@ -75,7 +75,7 @@ class Rectangle:
         return int((before_run + after_run)[among[self.rows]].sum())
 
     def partners(self, codes: Ints) -> Ints:
-        """Count, by [row, code], the columns that have that code and another subject than the row."""
+        """Count each row's columns of another subject, split by those columns' `codes`, as [row, code]."""
         row_subjects, column_subjects = self.subject[self.rows], self.subject[self.columns]
         has_code = codes[self.columns, None] == np.arange(codes.max() + 1)
         before_column = np.cumsum(np.pad(has_code, [(1, 0), (0, 0)]), axis=0)

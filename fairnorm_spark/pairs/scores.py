@@ -34,15 +34,16 @@ _RANKED_SCORES = 10_000  # of each class and shard, to see which class scores hi
 
 
 def profile_columns(profiles: Sequence[Profile]) -> list[str]:
-    """Name the columns in which a table of scores carries these profiles."""
+    """Name the columns in which a table of scores holds each profile's centre and scale."""
     return [f"{profile.key}_{part}" for profile in profiles for part in ("centre", "scale")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GivenScores:
-    """Reads one table of scores. `send` runs on each batch of its rows, and `merge` on each key's parts.
+    """A map-reduce job that checks a table of scores, and turns it into shards.
 
-    The groups have no codes yet while the table is read, so its summaries name them by their hashes.
+    `send` runs on each batch of its rows, and `merge` on all that was sent under one key. The groups have no
+    codes yet while the table is read, so its summaries name them by their hashes.
     """
 
     attributes: Sequence[str]
@@ -62,7 +63,10 @@ class GivenScores:
         return max(math.ceil(self.rows / SHARD_PAIRS), min(self.rows // 100_000, 4), 1)
 
     def send(self, rows: pa.Table, people: Described | None = None) -> Iterator[tuple[int, Any]]:
-        """Sort a batch by shard. Each part comes with the hashes of the groups that its codes stand for."""
+        """Yield a batch's `ReadSummary`, and then its rows as numbers, under their shards' keys.
+
+        Each part comes with the hashes of the groups that its codes stand for.
+        """
         people = people or Described.of(rows, self.attributes, [f"{side}_" for side in SIDES])
         # The hash 0 stands for no label. It sorts first, and so gets the code −1.
         hashes, codes = np.unique(
@@ -90,7 +94,7 @@ class GivenScores:
             yield shard, (groups, _take(encoded, places))
 
     def _encode(self, rows: pa.Table, people: Described, group: Ints) -> tuple[Encoded, ReadSummary]:
-        """Turn a batch into numbers, without the rows that have no label or are no comparison."""
+        """Turn a batch into numeric arrays and a summary, dropping unlabelled pairs and self-comparisons."""
         summary = ReadSummary()
         score = np.asarray(rows["score"].to_numpy(), float)
         usable = np.isfinite(score) & ~np.isin(score, self.invalid)
@@ -168,9 +172,11 @@ class GivenScores:
         return shards, summary
 
     def contents(self, parts: Iterator[Any], summary: ReadSummary) -> Iterator[tuple[Ints, Content]]:
-        """Put the rows of one key in an order that no partitioning changes, and count the repeated pairs.
+        """Yield the shards that one key's rows make, and add the number of repeated pairs to `summary`.
 
         Each shard's content comes with the hashes of the groups that its codes stand for.
+
+        The rows are put in an order that no partitioning changes.
         """
         groups, rows = _joined_batches(parts)
         if "pair" in rows:
@@ -182,6 +188,7 @@ class GivenScores:
             yield from ((groups, content) for content in self._contents_with_stand_ins(rows, len(groups)))
 
     def _content_with_subjects(self, rows: Encoded, groups: int) -> Content:
+        """Make one shard's content from rows that have subject ids, ordered by hash, with repeats marked."""
         rest = rows["gallery_group"].astype(np.int64) * groups + rows["probe_group"] + rows.get("pair", 0)
         if "period" in rows:
             rest += rows["period"].astype(np.int64) << 32
@@ -193,7 +200,10 @@ class GivenScores:
         return self._content(rows | {"genuine": rows["gallery"] == rows["probe"]}, order, copies, groups)
 
     def _contents_with_stand_ins(self, rows: Encoded, groups: int) -> Iterator[Content]:
-        """Give each copy of a row two made-up subjects, from the row's hash and the copy's number."""
+        """Yield shards' contents for rows that have no subject ids, giving each pair two made-up subjects.
+
+        The subjects come from the row's hash and its number among equal rows.
+        """
         rows = _merge_equal_rows(rows)
         ends = np.cumsum(rows["copies"])
         for span in slices(int(ends[-1]), 2 * SHARD_PAIRS):
@@ -207,7 +217,7 @@ class GivenScores:
             yield self._content(spread | stand_ins, np.argsort(chance, kind="stable"), copies, groups)
 
     def _content(self, rows: Encoded, order: Ints, copies: Ints, groups: int) -> Content:
-        """Lay out rows as samples and pairs. `copies` are the places of the rows that repeat another."""
+        """Build a shard's samples and pairs from rows, in this `order`. `copies` indexes repeated rows."""
         group: Ints = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)
         subject = np.concatenate([rows[side] for side in SIDES])
         profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
@@ -268,9 +278,9 @@ def _ids_as_text(rows: pa.Table, subjects: Texts) -> Encoded:
 
 
 def _one_sample_per_person(subject: Ints, group: Ints, groups: int) -> tuple[Ints, Ints, Ints]:
-    """Let one sample stand for all those of a subject in a group.
+    """Merge the entries that share a subject and a group into one sample, so that a shard has fewer.
 
-    Return each row's sample, and each sample's subject and group.
+    Return each entry's sample number, and each sample's subject and group.
     """
     samples, subjects = pd.factorize(subject, size_hint=1 << 16)
     group_of_sample = np.empty(len(subjects), np.int32)
@@ -282,7 +292,7 @@ def _one_sample_per_person(subject: Ints, group: Ints, groups: int) -> tuple[Int
 
 
 def _joined_batches(parts: Iterator[Any]) -> tuple[Ints, Encoded]:
-    """Join parts that each number their groups in their own way. Return the groups' hashes, and the rows."""
+    """Join batches, recoding their groups to one numbering. Return the groups' hashes, and the rows."""
     hashes_by_batch, batches = zip(*parts, strict=True)
     used = [
         hashes[np.flatnonzero(np.bincount(batch[f"{side}_group"]))]
@@ -309,7 +319,7 @@ def _rank_classes(content: Content, summary: ReadSummary) -> None:
 
 
 def _pile(content: Content, groups: Ints, value: float) -> Pile:
-    """Count a shard's scores on one value, by class and by the hash of their group."""
+    """Count a shard's pairs that score exactly `value`, by whether they are genuine and by group hash."""
     counts = ByKey[tuple[bool, int], int]()
     for genuine, pairs in ((False, content.impostors), (True, content.genuines)):
         piled = pairs[pairs.score == value]
@@ -328,7 +338,7 @@ def _take(rows: Encoded, places: Ints) -> Encoded:
 
 
 def _merge_equal_rows(rows: Encoded) -> Encoded:
-    """Merge equal rows and add up their `copies`, so that one score on every row fills no task."""
+    """Merge equal rows and add up their `copies`, so that a mass of identical rows overloads no task."""
     rows = _take(rows, np.argsort(rows["hash"]))
     differs = np.any([column[1:] != column[:-1] for name, column in rows.items() if name != "copies"], axis=0)
     starts = np.flatnonzero(np.r_[True, differs][: len(rows["hash"])])

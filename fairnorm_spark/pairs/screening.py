@@ -45,11 +45,11 @@ class Vectors:
         return exact_scores(self.table.similarity, self.values, rows, other.values, other_rows, squares)
 
     def as_rows(self, floors: Floats | None = None) -> ScreenSide:
-        """Convert to the rows of a screen, with a floor for each vector or for none."""
+        """Convert to float32 rows for a `Screen`. `floors` is each vector's lowest score of interest."""
         return self._as_side(floors, as_columns=False)
 
     def as_columns(self, floors: Floats | None = None) -> ScreenSide:
-        """Convert to the columns of a screen, with a floor for each vector or for none."""
+        """Convert to float32 columns for a `Screen`. `floors` is each vector's lowest score of interest."""
         return self._as_side(floors, as_columns=True)
 
     def _as_side(self, floors: Floats | None, *, as_columns: bool) -> ScreenSide:
@@ -71,7 +71,7 @@ class Vectors:
 
 @dataclass(frozen=True)
 class ScreenSide:
-    """The rows or the columns of a screen. Keeping one for several screens saves converting it again."""
+    """The vectors on one side of a `Screen`, in float32 with their cut-offs, reusable by several screens."""
 
     table: Blocks
     operand: Operand
@@ -89,9 +89,11 @@ class ScreenSide:
 
 
 class Screen:
-    """The comparison of every row with every column. Pairs are reported by the caller's indices.
+    """A fast, approximate comparison of two sets of vectors, which finds the pairs that may score high.
 
     `ceilings`, for the rows and for the columns, ask for the lowest pairs as well: see `low_survivors`.
+
+    Pairs are reported by the caller's indices.
     """
 
     def __init__(
@@ -133,7 +135,7 @@ class Screen:
         return self._rows.operand.vectors[row_span] @ self._columns.operand.vectors.T
 
     def estimates(self, pairs: Survivors) -> Floats:
-        """Return scores that lie within `error` of the exact ones. Distances have only the bounds below."""
+        """Return the pairs' approximate scores, within `error` of exact. The score must not be Euclidean."""
         assert self._table.similarity != "euclidean", "a square root magnifies the error of a short distance"
         return pairs.product + np.float32(self._table.product_shift)
 

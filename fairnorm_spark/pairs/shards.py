@@ -73,7 +73,7 @@ class SortedScores:
 
 @dataclass(frozen=True)
 class Shard:
-    """What the driver knows of a shard."""
+    """What the driver knows of a shard: its file, its numbers of pairs, and an outline of its scores."""
 
     saved: Saved | None  # None if there is no scratch folder, and each pass makes the shard again
     checksum: Fingerprint
@@ -86,7 +86,7 @@ class Shard:
     def of(
         cls, content: Content, scores: SortedScores, groups: Ints, shards: int, folder: Location | None
     ) -> Shard:
-        """Describe one of so many `shards`, and save its content in `folder` if there is one."""
+        """Summarize a shard, and save its content in `folder` if there is one. `shards` counts all shards."""
         chunk = ShardChunk(0, content)
 
         def by_cell(pairs: Pairs) -> Ints:
@@ -246,7 +246,7 @@ class Shards(PairSource):
         table: Blocks | None = None,
         code_of: Mapping[int, int] | None = None,
     ) -> Shards:
-        """Gather shards. Those that name their groups by hash need the `code_of` each."""
+        """Combine shards into one source of pairs. `code_of` gives the codes of groups named by hash."""
         codes = [
             np.array([code_of[g] for g in s.groups.tolist()], np.int16) if code_of else s.groups
             for s in shards
@@ -276,7 +276,10 @@ class Shards(PairSource):
         return 2e-8
 
     def grid(self, bins: int) -> Floats:
-        """Use order statistics, which follow any scale and skew, and even steps for the thin tails."""
+        """Return the edges of about this many bins: half at the scores' quantiles, and half evenly spaced.
+
+        Quantiles follow any scale and skew, and even steps serve the thin tails.
+        """
         if not len(self.landmarks):
             return np.zeros(1)
         even = np.linspace(self.landmarks[0], self.landmarks[-1], bins // 2)

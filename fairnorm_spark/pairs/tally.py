@@ -20,7 +20,7 @@ Tally = ByKey[tuple[str, bool, int], int]
 
 
 def tally(kind: str, genuine: Bools, group: Ints, chosen: Bools | None = None) -> Tally:
-    """Count pairs, or only the `chosen` ones, by class and group."""
+    """Count pairs, or only the `chosen` ones, under the keys (`kind`, whether genuine, group)."""
     if chosen is not None:
         rows = np.flatnonzero(chosen)
         genuine, group = genuine[rows], group[rows]
@@ -65,7 +65,7 @@ class ReadSummary(Additive):
     ranked_right: float = 0.0
 
     def count(self, kind: str, genuine: bool | None = None) -> int:
-        """Add up the pairs of one kind over all groups, and over both classes unless one is named."""
+        """Count the pairs under GIVEN or one reason for omission: all, or only genuine or impostor ones."""
         return sum(
             pairs
             for (pairs_kind, is_genuine, _), pairs in self.pairs.items()

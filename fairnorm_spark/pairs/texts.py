@@ -23,14 +23,14 @@ Spelling = tuple[str | None, ...]  # a sample's labels, one for each attribute
 
 @dataclass(frozen=True)
 class Texts:
-    """Rows of text as codes into `values`. A value may stand there twice, and a blank one is null."""
+    """A text column as codes into `values`. A text may occur in `values` twice, and a blank one is null."""
 
     codes: Ints
     values: pa.Array
 
     @classmethod
     def of(cls, rows: pa.Table, *columns: str) -> Texts:
-        """Read columns of text, integers or booleans, one after the other."""
+        """Read columns of text, integers or booleans as canonical text, joined end to end."""
         chunks = [chunk for name in columns for chunk in rows[name].chunks]
         if len({chunk.type for chunk in chunks}) == 1 and not pa.types.is_dictionary(chunks[0].type):
             column = pa.chunked_array(chunks)
@@ -49,7 +49,7 @@ class Texts:
 
     @classmethod
     def _of_close_integers(cls, column: pa.ChunkedArray) -> Texts | None:
-        """Read integers that lie close together, as ids often do, with no hash table. Else return None."""
+        """Encode integers of a narrow range, as ids often are, with no hash table. Otherwise return None."""
         if not pa.types.is_signed_integer(column.type) or column.null_count or not len(column):
             return None
         lowest, highest = pc.min_max(column).as_py().values()
@@ -76,7 +76,7 @@ class Texts:
         return self.values.take(self.codes)
 
     def look_up(self, words: Mapping[str, int]) -> Ints:
-        """Return each row's number in `words`, in any letter case, or −1."""
+        """Map each row's text, in lower case, through `words`. A text that is not there gives −1."""
         numbers = [words.get(text, -1) for text in pc.utf8_lower(self.values).to_pylist()]
         return np.array(numbers, np.int8).take(self.codes)
 
@@ -88,6 +88,7 @@ def as_categories(values: pa.Array) -> pa.DictionaryArray:
 
 
 def _canonical(values: pa.Array, columns: Sequence[str]) -> pa.Array:
+    """Trim texts, drop a whole number's `.0` and turn blanks to nulls. Refuse an id that was rounded."""
     values = pc.utf8_trim(values, SPACES)
     # Regular expressions are slow, and most columns have nothing for them to find.
     if pc.any(pc.or_(pc.ends_with(values, ".0"), pc.match_substring(values, "+"))).as_py():
@@ -117,7 +118,7 @@ def mix(*columns: Ints) -> Ints:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The number of rows and the sum of their hashes, which no order or partitioning changes."""
+    """Identifies a set of rows by their number and the sum of their hashes, in any order or partitioning."""
 
     rows: int = 0
     total: int = 0

@@ -38,7 +38,7 @@ class TileCache:
     _loaded: dict[object, Any] = field(default_factory=dict)
 
     def read(self, block: Block, reader: Callable[[Block], Value]) -> Value:
-        """Return `reader(block)`, where the reader is `Block.rows`, `Block.sides` or `Block.vectors`."""
+        """Return `reader(block)`, cached. The reader is `Block.rows`, `Block.sides` or `Block.vectors`."""
         key = block.number, reader
         return _cached(self._loaded, key, lambda: reader(block), capacity=3 * _CACHED_BLOCKS)
 
@@ -131,7 +131,7 @@ class Tile(PairChunk):
 
     @cached_property
     def _id_rank(self) -> Ints:
-        """Each sample's place when the tile's sample ids are sorted."""
+        """Return each sample's position when the tile's sample ids are sorted."""
         sample_ids, _ = self.ids()
         return np.argsort(pc.sort_indices(sample_ids).to_numpy())
 
@@ -284,9 +284,10 @@ class Tile(PairChunk):
 
     @cached_property
     def _samples_by_person(self) -> tuple[Floats, Floats]:
-        """Count each person's usable gallery samples g and probes p. People i and j have gᵢpⱼ + gⱼpᵢ pairs.
+        """Count each person's usable gallery samples, g, and probes, p.
 
-        With no roles, every sample is a gallery sample, and p = g / 2 makes the same formula hold.
+        People i and j then have gᵢpⱼ + gⱼpᵢ pairs. With no roles, every sample is a gallery sample, and p = g
+        / 2 makes the same formula hold.
         """
         galleries = self._count_by_person(GALLERIES)
         probes = self._count_by_person(PROBES) if self._table.has_roles else galleries / 2

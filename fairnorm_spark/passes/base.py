@@ -43,11 +43,11 @@ class Pass(ABC, Generic[Chunk, State]):
         return seconds
 
     def split(self, state: State) -> Iterable[tuple[int, Any]]:
-        """Cut a task's state into parts with keys. Each key's parts are added up on an executor."""
+        """Cut a task's state into (key, part) items. Parts that share a key are added up on an executor."""
         return state.items() if self.by_key else [(0, state)]  # type: ignore[attr-defined]
 
     def finish(self, key: int, part: Any) -> Any:
-        """Reduce the sum of a key's parts to what the driver needs."""
+        """Turn the sum of one key's parts into the result that the driver gets: by default, that sum."""
         return part
 
     def is_full(self, state: State) -> bool:
@@ -63,7 +63,7 @@ class Pass(ABC, Generic[Chunk, State]):
 
 @dataclass(frozen=True)
 class Decided:
-    """A chunk, with its genuine pairs and its errors. The errors are keyed by operating point's index."""
+    """A chunk with its genuine pairs, and its errors by the index of the operating point that makes them."""
 
     chunk: PairChunk
     genuines: Pairs
@@ -78,7 +78,7 @@ class ErrorPass(Pass[Decided, State]):
 
 
 class Runner(ABC):
-    """What runs passes: Spark, in `spark.cluster.Cluster`."""
+    """The interface for running a pass over all chunks. `spark.cluster.Cluster` implements it on Spark."""
 
     @abstractmethod
     def run_by_key(self, work: Pass[Any, Any], source: Any) -> dict[int, Any]:

@@ -31,7 +31,7 @@ _PROBLEMS = {
 
 @dataclass(frozen=True)
 class TableCensus(Additive):
-    """What the census found in one table."""
+    """One table's counts of labels and of subjects, and the problems with its ids, with examples."""
 
     labels: ByKey[Spelling, int] = field(default_factory=ByKey)  # samples, or sides of pairs
     problems: ByKey[str, int] = field(default_factory=ByKey)
@@ -48,19 +48,25 @@ class TableCensus(Additive):
 
 @dataclass(frozen=True)
 class Census:
-    """Checks the ids of numbered tables. `send` runs on each batch, and `merge` on each key's parts."""
+    """A map-reduce job that counts the labels of several tables, and finds faults in their ids.
+
+    `send` runs on each batch of rows, and `merge` on all that was sent under one key.
+    """
 
     attributes: Sequence[str]
     in_cohort: Sequence[bool]  # of each table
     buckets: int
 
     def send(self, table: int, prefixes: Sequence[str], rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Read and count a batch. `prefixes` are its people's: `""`, or `gallery_` and `probe_`."""
+        """Read a batch's ids and labels, and yield them by key as `count` does.
+
+        `prefixes` start the names of the subject and label columns: `""`, or `gallery_` and `probe_`.
+        """
         samples = Texts.of(rows, "sample_id") if "sample_id" in rows.column_names else None
         return self.count(table, Described.of(rows, self.attributes, prefixes), samples)
 
     def count(self, table: int, people: Described, samples: Texts | None = None) -> Iterator[tuple[int, Any]]:
-        """Send a batch's ids to their buckets, and the counts of its labels to one key."""
+        """Yield a batch's sample and subject ids, keyed by hash so equal ids meet, and its label counts."""
         subjects, kinds, nameless = people.subjects, len(people.spellings), 0
         if samples:
             yield from self._bucketed(0, table, samples, *_counts(samples.codes, len(samples.values)))
@@ -79,6 +85,7 @@ class Census:
     def _bucketed(
         self, kind: int, table: int, ids: Texts, codes: Ints, counts: Ints, **more: pa.Array
     ) -> Iterator[tuple[int, pa.Table]]:
+        """Yield ids with their counts, keyed by the id's hash. `kind` is 0 for samples, 1 for subjects."""
         columns = {"id": ids.values.take(codes), "hash": ids.value_hashes.take(codes), "n": counts}
         rows = pa.table(columns | more | {"table": np.full(len(codes), table, np.int8)})
         rows = rows.filter(rows["id"].is_valid())
@@ -86,7 +93,7 @@ class Census:
             yield 2 * bucket + kind, rows.take(places)
 
     def merge(self, key: int, parts: Iterator[Any]) -> ByKey[int, TableCensus]:
-        """Add up the counts of labels, or look for problems among one bucket's ids."""
+        """Add up the counts of labels or, for a key of ids, find the faulty ids and count the subjects."""
         if key == _COUNTS:
             counts: ByKey[int, TableCensus] = total(parts, until=_is_too_varied)
             if _is_too_varied(counts):
@@ -136,6 +143,7 @@ def _is_too_varied(counts: ByKey[int, TableCensus]) -> bool:
 
 
 def _counts(codes: Ints, limit: int) -> tuple[Ints, Ints]:
+    """Return the distinct codes, rising, and how often each occurs. All are in `range(limit)`."""
     if limit > 2 * len(codes):
         return np.unique(codes, return_counts=True)
     counts = np.bincount(codes)
@@ -143,7 +151,7 @@ def _counts(codes: Ints, limit: int) -> tuple[Ints, Ints]:
 
 
 def _found(problem: str, tables: pa.Array, ids: pa.Array, wrong: pa.Array) -> ByKey[int, TableCensus]:
-    """Count, for each table, the ids that are marked as `wrong`, and keep a few as examples."""
+    """Record the ids marked as `wrong` under `problem`, for each table: their number, and a few examples."""
     tables, ids, found = tables.filter(wrong), ids.filter(wrong), ByKey[int, TableCensus]()
     for table in tables.unique().to_pylist():
         of_table = ids.filter(pc.equal(tables, table))

@@ -40,7 +40,7 @@ def has_closed_form(table: Blocks) -> bool:
 
 @dataclass(frozen=True)
 class GroupVectors:
-    """The result of `MomentPass` for one group of the cohort."""
+    """One cohort group's saved mean and scatter of vectors for each role, and its pairs' score moments."""
 
     references: dict[Role, Saved]  # `MomentReference`s, for the roles whose samples vary
     pairs: GroupScores  # of all its pairs, in closed form
@@ -57,7 +57,7 @@ class VectorSums(Additive):
 
 @dataclass(frozen=True)
 class MomentPass(Pass[Block, ByKey[int, VectorSums]]):
-    """Computes `GroupVectors` for each group, and under POOLED for the whole cohort.
+    """Computes the mean and scatter of each group's vectors and, under the key POOLED, of the whole cohort's.
 
     It holds for the cosine and the dot product only. `with_pairs` also asks for the moments of pairs' scores.
     """

@@ -27,7 +27,10 @@ _HELD_ENTRIES = 2_000_000
 
 @dataclass(frozen=True)
 class CountAt:
-    """A threshold to count errors at. It must not lie below its normalizer's floor in the tail."""
+    """A threshold to count errors at, with the index of the normalizer whose scores it applies to.
+
+    It must not lie below that normalizer's floor in the `Tail`, under which impostor pairs are not read.
+    """
 
     normalizer: int
     threshold: float
@@ -35,7 +38,7 @@ class CountAt:
 
 @dataclass
 class Totals(Additive):
-    """The pairs of each cell, and their errors at each threshold."""
+    """The numbers of pairs, and of errors at each threshold, by cell: each group, then across groups."""
 
     impostors: Ints  # [cell]
     genuines: Ints  # [cell]
@@ -124,7 +127,7 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         return SubjectSums.of(part) if isinstance(part, SubjectCounts) else part
 
     def results(self, finished: Mapping[int, Any]) -> list[list[Any]]:
-        """List the `SubjectSums`, and then what each follower finished under its keys."""
+        """Sort the finished parts into lists: one of the `SubjectSums`, and then one for each follower."""
         starts = (0, *self._followers)
         return [
             [part for key, part in finished.items() if start <= key < start + _FOLLOWER] for start in starts
@@ -137,7 +140,10 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         subjects: ChunkSubjects | None,
         kept: Mapping[int, list[Pairs]],
     ) -> None:
-        """Add a chunk's impostor pairs and false matches to `totals`, and those at some points to `kept`."""
+        """Add a chunk's impostor pairs and false matches to `totals`, and the false matches to `subjects`.
+
+        For each threshold's index in `kept`, its false matches are also appended there.
+        """
         groups, group = self._groups, chunk.sides.group
         codes, counts = chunk.impostors_by_groups(groups)
         inside = codes // groups == codes % groups
@@ -170,7 +176,11 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         subjects: ChunkSubjects | None,
         kept: Mapping[int, list[Pairs]],
     ) -> list[Pairs]:
-        """Add a chunk's genuine pairs and false non-matches likewise, and return all its genuine pairs."""
+        """Add a chunk's genuine pairs and false non-matches to `totals` and `subjects`. Return those pairs.
+
+        All the genuine pairs are returned. For each threshold's index in `kept`, its false non-matches are
+        appended there.
+        """
         batches = list(chunk.genuines())
         for batch in batches:
             _add_by_cell(totals.genuines, chunk, batch)
@@ -189,6 +199,7 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
 
 
 def _add_by_cell(counts: Ints, chunk: PairChunk, pairs: Pairs) -> None:
+    """Add the pairs to `counts` in place: under their group, or in the last item if they cross groups."""
     if chunk.sides.only_group is None:
         counts += np.bincount(chunk.cells(pairs, len(counts) - 1), minlength=len(counts))
     else:

@@ -25,7 +25,7 @@ class OperatingPoint:
 
     @property
     def fixed(self) -> bool:
-        """Whether the threshold is the system's or its model's own, and so carries no noise."""
+        """Whether the threshold was set in advance, and not estimated for a target FMR on any pairs."""
         return self.given and self.target_fmr is None
 
     @property
@@ -51,16 +51,16 @@ class ErrorCounts:
 
     @property
     def baselines(self) -> Ints:
-        """For each point, the number of the first method's point at the same target."""
+        """For each operating point, the index of the baseline's (first method's) point at the same target."""
         return np.arange(len(self.points)) % (len(self.points) // len(self.normalizers))
 
     @property
     def trials(self) -> int:
-        """The number of pairs, or searches, of both classes."""
+        """The total number of impostor and genuine pairs, or of non-mated and mated searches."""
         return int(self.counts.impostors.sum() + self.counts.genuines.sum())
 
     def with_thresholds_of(self, source: ErrorCounts | None) -> ErrorCounts:
-        """Record that the thresholds were taken from `source`, if there is one."""
+        """Return a copy that records that its thresholds were found on `source`; with no source, itself."""
         if not source:
             return self
         # A method that only follows a fixed threshold's FMR has no fixed threshold here either.
@@ -75,7 +75,7 @@ class ErrorCounts:
 def evidence_of(
     counts: Counts, sums: SubjectSums, pair_squares: Floats | None = None, *, independent: bool = False
 ) -> Evidence:
-    """Arrange counts for the intervals.
+    """Combine error counts and per-subject sums into the `Evidence` that intervals are computed from.
 
     `counts` has the errors at each point, then at their looser neighbours, then at their stricter ones.
     `pair_squares` are the sums over pairs of subjects, which searches do not have.

@@ -21,7 +21,7 @@ from fairnorm_spark.stats.sums import Range
 
 @dataclass(frozen=True)
 class ExtremeSearch:
-    """The limits beyond which a pair could be its group's lowest or highest."""
+    """The score limits beyond which a pair could be its group's lowest or highest, under any normalizer."""
 
     normalizers: Sequence[Normalizer]
     sampled: Bools  # by [genuine, group]: whether only a sample of those pairs has been seen
@@ -33,7 +33,7 @@ class ExtremeSearch:
     def of(
         cls, normalizers: Sequence[Normalizer], samples: Sequence[Sampled], sampled: Bools
     ) -> ExtremeSearch:
-        """Take the limits from each normalizer's sample of the pairs."""
+        """Set the limits from the lowest and highest impostor scores among the sampled pairs."""
 
         def limits(seen: Range) -> Range:
             low, high = (np.clip(end[0, :-1], -NEVER, NEVER) for end in (seen.low, seen.high))
@@ -52,7 +52,7 @@ class ExtremeSearch:
 
 
 class ChunkExtremes:
-    """Gathers the range of one chunk's decision values, by [normalizer, genuine, group].
+    """Gathers one chunk's lowest and highest normalized scores, by [normalizer, genuine, group].
 
     It reads the genuine pairs itself. The caller screens the impostor pairs with `floors` and `ceilings`.
     """
@@ -77,7 +77,7 @@ class ChunkExtremes:
                 self._add(pairs[pairs.score > FAILED], genuine=True)
 
     def add_highest(self, pairs: Pairs) -> None:
-        """Take in those of these screened impostor pairs that could be a group's highest."""
+        """Widen `ranges` by the exact scores of those impostor pairs that could be their group's highest."""
         floors = np.minimum(self.floors[0][pairs.gallery], self.floors[1][pairs.probe])
         self._add_impostors(pairs[pairs.score >= floors - self._chunk.score_error])
 

@@ -15,7 +15,10 @@ from fairnorm_spark.stats.sums import Additive
 
 @dataclass(frozen=True)
 class FailureCounts(Additive):
-    """Sums over each group's people, each of whom has n samples, of which f failed to acquire."""
+    """Each group's people, samples and failures to acquire, with the sums that an interval needs.
+
+    In the sums, a person has n samples, of which f failed.
+    """
 
     people: Floats
     samples: Floats
@@ -26,7 +29,7 @@ class FailureCounts(Additive):
 
     @classmethod
     def of(cls, subject: Ints, group: Ints, failed: Bools, groups: int) -> FailureCounts:
-        """Add up samples, among which are all those of each of their subjects."""
+        """Count samples and failures to acquire by group. Each subject's samples must all be in one call."""
         subject_code = np.unique(subject, return_inverse=True)[1]
         people, person = np.unique(subject_code * groups + group, return_inverse=True)
         n, f = np.bincount(person).astype(float), np.bincount(person, failed).astype(float)
@@ -50,7 +53,7 @@ class FailureCounts(Additive):
 
 @dataclass(frozen=True)
 class FailurePass(Pass[Block, FailureCounts]):
-    """Counts the failures among blocks of embeddings, or among those of one `role`."""
+    """Counts each group's samples and failures to acquire in blocks of embeddings, or in one `role`."""
 
     groups: int
     role: Role | None = None

@@ -78,7 +78,7 @@ class FitFairCsls(Pass[Block, GroupOffsets]):
             ) from None
 
     def _chosen(self) -> pd.DataFrame:
-        """Take subjects in a seeded order, evenly from the groups, until there are enough samples."""
+        """Choose the samples to fit on: subjects in a seeded order, evenly from the groups, up to a limit."""
         max_samples = fair_csls.MAX_SAMPLES * _MAX_LENGTH // max(self.table.length, _MAX_LENGTH)
         chosen = pd.DataFrame()
         for block in (block for block in self.table.blocks if self.classes[block.group] >= 0):

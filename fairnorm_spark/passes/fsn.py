@@ -30,7 +30,11 @@ _MAX_CLUSTERED_VALUES = MAX_CLUSTERED * 512
 def fit_clusters(
     runner: Runner, source: AllPairs | Shards, clusters: int, fit_fmr: float, seed: int
 ) -> ClusterReference:
-    """Cluster the cohort, and find each cluster's threshold on the pairs with either sample in it."""
+    """Fit FSN: cluster the cohort, and find how far each cluster's threshold lies above the overall one.
+
+    A cluster's threshold is found at `fit_fmr`, on the pairs with either sample in it. One with too few pairs
+    gets an offset of 0.
+    """
     assert source.table
     if not source.sizes().impostors.any():
         raise InputError("FSN cannot be fitted: the cohort has no impostor pairs.")
@@ -60,7 +64,7 @@ def fit_clusters(
 
 @dataclass(frozen=True)
 class _KMeans(Pass[Block, Floats]):
-    """Clusters a seeded sample of the whole table, in one task."""
+    """Finds the k-means centroids of a seeded sample of the whole table, in one task."""
 
     table: Blocks
     clusters: int

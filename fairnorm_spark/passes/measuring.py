@@ -40,7 +40,7 @@ class Measuring:
 
 @dataclass(frozen=True, kw_only=True)
 class FoundPoints:
-    """The operating points, and what the pass that counts their errors needs of the search for them."""
+    """The thresholds that were found, with what the counting pass needs: where to count, and the tail."""
 
     points: list[OperatingPoint]
     counted_at: list[CountAt]  # the points, and then thresholds near them
@@ -73,7 +73,10 @@ def sample_pairs(runner: Runner, request: Measuring) -> list[Sampled]:
 
 
 def find_points(runner: Runner, request: Measuring, samples: list[Sampled]) -> FoundPoints | None:
-    """Find each normalizer's threshold for each target. Return None for want of impostors."""
+    """Find each normalizer's threshold for each target.
+
+    With no impostor pairs, only given thresholds serve, and None is returned if one is lacking.
+    """
     source, normalizers = request.source, list(request.normalizers.values())
     sizes = source.sizes()
     is_sampled = (samples[0].sizes < [sizes.impostors, sizes.genuines])[:, :-1]
@@ -116,7 +119,7 @@ def find_points(runner: Runner, request: Measuring, samples: list[Sampled]) -> F
 
 
 def _given_points(request: Measuring) -> FoundPoints | None:
-    """Take the thresholds as they are given, for pairs with no impostors. Return None if one is lacking."""
+    """Make operating points from given thresholds alone, or return None if any would have to be found."""
     points, at = [], []
     for index, (name, normalizer) in enumerate(request.normalizers.items()):
         for target in request.targets:
@@ -143,7 +146,10 @@ def count_errors(
     found: FoundPoints,
     followers: Sequence[ErrorPass[Any]] = (),
 ) -> Measurement:
-    """Count the errors at the points that were found. The `followers` see each chunk as it is decided."""
+    """Count the errors at the thresholds in `found`, and check the false matches against the search's.
+
+    `followers` are further passes, which get each chunk with its errors during the same reading.
+    """
     points = len(found.points)
     counting = CountPass(
         request.source,
@@ -188,7 +194,7 @@ def count_errors(
 
 
 def _tail_thresholds(ranks: SampledRanks, floor: float) -> list[float]:
-    """Choose thresholds for exact points of the DET curve, where the sample runs thin and beyond its end."""
+    """Choose high thresholds at which to count exact DET points, where the sample has few scores or none."""
     known = [
         score for rank in (300, 100, 30, 10, 3) if np.isfinite(score := ranks.at_or_below(rank * ranks.step))
     ]

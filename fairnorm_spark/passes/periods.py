@@ -21,10 +21,11 @@ _DAYS = 1 << 16  # more than there are from 1970 to 2100
 
 
 class PeriodCounts(ErrorPass[sparse.csr_matrix]):
-    """Counts pairs and errors by period, as a sparse matrix.
+    """Counts pairs and errors by period of time, group and hash bucket of subjects, as a sparse matrix.
 
     Its rows are: impostor pairs, each point's false matches, genuine pairs, each point's false non-matches.
-    Its columns are [period, cell, bucket]. An impostor pair counts in the buckets of both its subjects.
+    Its columns are [period, cell, bucket], where a cell is a group or, last, all pairs across groups. An
+    impostor pair counts in the buckets of both its subjects.
     """
 
     points = ()  # an error does not know its period, so this decides the pairs itself
@@ -48,7 +49,7 @@ class PeriodCounts(ErrorPass[sparse.csr_matrix]):
     def _counted(
         self, source: ShardChunk, pairs: Pairs, periods: Ints, choices: Sequence[Any], *, both_sides: bool
     ) -> list[tuple[Ints, Ints]]:
-        """Return, for each choice among the pairs, the columns that they fall in and how many in each."""
+        """Return, for each subset of the pairs in `choices`, the matrix columns it hits, and how often."""
         days = periods.astype(np.intp) - UNDATED
         present = np.flatnonzero(np.bincount(days))
         require_few_periods(len(present))
@@ -67,7 +68,10 @@ class PeriodCounts(ErrorPass[sparse.csr_matrix]):
         return found
 
     def by_period(self, state: sparse.csr_matrix) -> tuple[Ints, list[sparse.coo_matrix]]:
-        """Return the periods that have pairs, and each row of the state by [period, cell × bucket]."""
+        """Return the periods that have pairs, and each row of `scan`'s summed matrix with a row for each.
+
+        The columns of each returned matrix are [cell, bucket], as the class describes them.
+        """
         width = self._cells * BUCKETS
         days = np.unique(state.indices // width)
         require_few_periods(len(days))

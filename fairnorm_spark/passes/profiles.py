@@ -45,7 +45,7 @@ class CohortVectors:
         return cls(replace(table, blocks=blocks), role if table.has_roles else None)
 
     def parts(self) -> list[tuple[Block, slice]]:
-        """List the blocks, each with the rows that belong."""
+        """List the blocks, each with the span of its rows that this selection includes."""
         parts = []
         for block in self.table.blocks:
             role = self.role
@@ -67,7 +67,10 @@ class CohortVectors:
 def neighbour_scores(
     table: Blocks, vectors: Floats, subjects: Ints, reference: SampleReference, kernel: KernelSetting
 ) -> Floats:
-    """Return each vector's highest scores against a reference, leaving out samples of its subject."""
+    """Return each vector's `reference.top` highest scores against the cohort's vectors in `reference`.
+
+    If those are `CohortVectors`, which know their subjects, samples of the vector's own subject are left out.
+    """
     cohort = reference.chunks
     assert reference.top
     both_subjects = (subjects, cohort.subjects()) if isinstance(cohort, CohortVectors) else None
@@ -78,7 +81,7 @@ def neighbour_scores(
 
 
 def _size(reference: SampleReference) -> int:
-    """Count the cohort's samples in a reference."""
+    """Count the cohort vectors that `reference` holds."""
     return (
         len(reference.chunks)
         if isinstance(reference.chunks, CohortVectors)
@@ -96,7 +99,7 @@ class Profiled(Additive):
 
 @dataclass(frozen=True)
 class ProfilePass(Pass[Block, Profiled]):
-    """Computes every sample's profiles against the `references`, and saves them block by block."""
+    """Computes each sample's centres and scales against the cohort data in `references`, and saves them."""
 
     table: Blocks
     references: References
@@ -167,7 +170,10 @@ def add_profiles(
     keep_roles: bool,
     kernel: KernelSetting = "auto",
 ) -> tuple[Blocks, Pooled]:
-    """Return the table with its samples' profiles, and their scores' moments by group."""
+    """Compute each sample's centres and scales against the cohort, and return the table with them attached.
+
+    Also return, by profile and group, the moments of the samples' scores against the cohort.
+    """
     profiled = runner.run(
         ProfilePass(
             table=table,

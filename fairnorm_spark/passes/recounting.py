@@ -1,4 +1,4 @@
-"""Count the errors among two kinds of pair that could flatter a group's rates, so that a verdict can ask."""
+"""Count the errors among repeated pairs and genuine pairs across groups, which may flatter the rates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ from fairnorm_spark.stats.sums import Additive
 
 @dataclass(frozen=True)
 class Recounted(Additive):
-    """Each array has a row of pairs and then a row of errors for each point, with a column for each cell."""
+    """The numbers of repeated pairs and of genuine pairs across groups, and of the errors among them.
+
+    Each array has a row of pairs, and then a row of errors for each operating point. It has a column for each
+    group, and a last one for pairs across groups.
+    """
 
     copied_impostors: Ints  # the rows that only repeat another
     copied_genuines: Ints
@@ -25,7 +29,7 @@ class Recounted(Additive):
 
 
 class RecountPass(ErrorPass[Recounted]):
-    """Counts the copies of pairs, and the genuine pairs whose two samples are in different groups."""
+    """Counts the repeated pairs and the genuine pairs across groups, and the errors among each kind."""
 
     points = ()  # it decides its few pairs itself
 
@@ -62,7 +66,7 @@ class RecountPass(ErrorPass[Recounted]):
 def wrongly_decided(
     chunk: PairChunk, pairs: Pairs, points: Sequence[OperatingPoint], *, genuine: bool
 ) -> Bools:
-    """Mark, for each point, those of some pairs of one class that it decides wrongly."""
+    """Mark, by [operating point, pair], the rejected pairs if `genuine`, and otherwise the accepted ones."""
     accepted = np.zeros((len(points), len(pairs)), bool)
     scored = pairs.score > FAILED
     if scored.any():

@@ -18,7 +18,7 @@ from fairnorm_spark.stats.sums import ByKey, Range
 
 @dataclass(frozen=True)
 class Drawn:
-    """One normalizer's decision values for some sampled pairs."""
+    """The normalized scores (decision values) of some sampled pairs, under one normalizer."""
 
     decisions: Floats
     kinds: Ints  # each one's cell, plus the number of cells if it is genuine
@@ -34,7 +34,7 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Sampled:
-    """What the sample of the pairs shows under one normalizer."""
+    """A summary of the sampled pairs under one normalizer: estimated ranks, score ranges and curves."""
 
     ranks: SampledRanks
     population: float  # about how many impostor pairs the normalizer covers
@@ -45,7 +45,7 @@ class Sampled:
 
 
 class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
-    """Draws about `size` pairs of each class, and gives a `Sampled` under each normalizer's index."""
+    """Samples about `size` impostor and `size` genuine pairs, and gives a `Sampled` for each normalizer."""
 
     by_key = True
 

@@ -15,9 +15,10 @@ from fairnorm_spark.stats.inference.evidence import Buckets, PersonSums, Squares
 
 @dataclass(frozen=True)
 class SubjectCounts:
-    """A row for a subject in a cell.
+    """The numbers of pairs and errors, with a row for each subject in each cell: a group, or across groups.
 
-    For P points the columns are: impostor pairs, P of false matches, genuine pairs, P of false non-matches.
+    The columns are: impostor pairs, each operating point's false matches, genuine pairs, and each point's
+    false non-matches.
     """
 
     subject: Ints
@@ -32,7 +33,7 @@ class SubjectCounts:
         ).merged()
 
     def merged(self) -> SubjectCounts:
-        """Add up the rows that share a subject and a cell."""
+        """Return a copy with one row for each subject in each group (or across groups), adding up repeats."""
         cells, (subjects, code) = self.groups + 1, np.unique(self.subject, return_inverse=True)
         keys, row = np.unique(code * cells + self.cell, return_inverse=True)
         return SubjectCounts(
@@ -40,13 +41,13 @@ class SubjectCounts:
         )
 
     def split(self, parts: int) -> Iterator[tuple[int, SubjectCounts]]:
-        """Cut it into parts that each hold whole buckets."""
+        """Split the rows into at most `parts` keyed parts, keeping each hash bucket of subjects together."""
         for part, rows in positions_by_code(self.subject % bucket_count(self.groups) % parts):
             yield part, SubjectCounts(self.subject[rows], self.cell[rows], self.counts[rows], self.groups)
 
 
 def _adder(codes: Ints, length: int) -> sparse.csr_matrix:
-    """Return the matrix that, from the left, adds up the rows that share a code."""
+    """Return a sparse matrix A such that row c of `A @ M` is the sum of the rows of M whose code is c."""
     ones = np.ones(len(codes), np.int64)
     return sparse.csr_matrix((ones, (codes, np.arange(len(codes)))), shape=(length, len(codes)))
 
@@ -63,18 +64,20 @@ class ChunkSubjects:
         self._false_matches[point].append(self._chunk.people.pair_keys(pairs))
 
     def add_genuines(self, pairs: Pairs, rejected_at: int | None = None) -> None:
+        """Count genuine pairs by person or, given an operating point's index, its false non-matches."""
         rows = self._chunk.people.of_sample[pairs.gallery] * 2 + (self._chunk.cells(pairs, -1) < 0)
         self._add(self._points + 1 + (0 if rejected_at is None else 1 + rejected_at), np.bincount(rows))
 
     def _add(self, column: int, counts: Ints) -> None:
-        """Add to a column. `counts` has two rows for each person: within their group, and across groups."""
+        """Add `counts` to one column. It has two items for each person: within their group, and across."""
         rows = np.flatnonzero(counts)
         self._entries.append((rows, np.full(len(rows), column), counts[rows]))
 
     def finish(self) -> tuple[SubjectCounts, Floats]:
-        """Return the counts, and by cell the sums over pairs of subjects: P rows of e², P of e·n, one of n².
+        """Return the counts by subject, and the sums over pairs of subjects that the FMR's variance needs.
 
-        Two subjects have n pairs and, at each of the P points, e false matches.
+        The sums have the rows that `as_squares` reads, and a column for each group and then for pairs across
+        groups.
         """
         chunk, people, cells = self._chunk, self._chunk.people, self._groups + 1
         by_person, size = chunk.impostors_by_person(self._groups), len(people.subject)
@@ -104,7 +107,10 @@ class ChunkSubjects:
 
 @dataclass(frozen=True)
 class SubjectSums:
-    """What is kept of the counts of some buckets' subjects. Sums of different buckets add."""
+    """The sums over subjects that intervals need. Sums over different hash buckets of subjects can be added.
+
+    In the comments, a subject has e errors among n pairs at each of P operating points.
+    """
 
     subjects: Ints  # [with any pair, with an impostor pair, with a genuine pair; cell]
     squares: Floats  # [impostor, genuine; P rows of e², P of e·n, one of n²; cell]
@@ -117,7 +123,7 @@ class SubjectSums:
 
     @classmethod
     def of(cls, table: SubjectCounts) -> SubjectSums:
-        """Reduce a table that holds whole subjects."""
+        """Reduce per-subject counts to sums. The table must hold all the counts of each of its subjects."""
         cells, half = table.groups + 1, table.counts.shape[1] // 2
         by_cell, squares, present = _adder(table.cell, cells), [], []
         for start in (0, half):
@@ -164,7 +170,7 @@ class SubjectSums:
         )
 
     def bucket_table(self) -> Buckets:
-        """Return the four counts of each bucket in each cell, in the order of their keys."""
+        """Return the pairs and errors of each hash bucket of subjects, sorted by bucket and then by group."""
         order = np.argsort(self.keys)
         impostors, genuines = np.split(self.buckets[order].T, 2)
         bucket, cell = np.divmod(self.keys[order], self.subjects.shape[1])
@@ -194,13 +200,16 @@ class SubjectSums:
 
 
 def _own_rates(counts: sparse.csr_matrix) -> tuple[sparse.csr_matrix, Floats]:
-    """Divide each row's errors by its pairs, which are its first column. Also return 1 / pairs, or 0."""
+    """Divide each row's errors by its pairs, in its first column. Also return 1 / pairs (0 for none)."""
     pairs = counts[:, 0].toarray()[:, 0]
     inverse = np.where(pairs > 0, 1 / np.maximum(pairs, 1), 0)
     return sparse.csr_matrix(counts[:, 1:].multiply(inverse[:, None])), inverse
 
 
 def as_squares(rows: Floats) -> Squares:
-    """Name the rows of an array that has P of e², P of e·n and one of n²."""
+    """Split stacked rows into `Squares`: the sums of errors², of errors × pairs, and of pairs².
+
+    The first two have a row for each operating point, and the third is the last row.
+    """
     errors_errors, errors_pairs = np.split(rows[:-1], 2)
     return Squares(errors_errors, errors_pairs, rows[-1])

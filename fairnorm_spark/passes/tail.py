@@ -20,7 +20,7 @@ MAX_KEPT_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Tail:
-    """The impostor pairs at or above some normalizer's floor, which is the lowest value of its brackets.
+    """The impostor pairs that reach some normalizer's floor: the lowest threshold that is tried for it.
 
     The first pass over tiles may save them, and later passes then read them and multiply nothing.
     """

@@ -48,7 +48,7 @@ class Fixed:
     rate: float | None = None  # the target that they were found for, on other pairs
 
     def leader(self, normalizer: int) -> int:
-        """Return the normalizer whose given threshold sets this one's false matches."""
+        """Return the normalizer whose false matches this one must equal: itself if its threshold is given."""
         return normalizer if normalizer in self.thresholds else min(self.thresholds)
 
 
@@ -57,7 +57,7 @@ Target = Fmr | Rank | Fixed
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The result of `find_thresholds`, with what its passes learnt on the way."""
+    """The thresholds that `find_thresholds` found, with the tail, counts and score ranges from its passes."""
 
     found: list[list[Found | None]]  # by normalizer and target; None for a normalizer with no impostors
     impostors: Ints  # by normalizer
@@ -227,7 +227,7 @@ def _tail_for(
     brackets: list[tuple[int, Bracket]],
     previous: Tail | None,
 ) -> Tail:
-    """Return the previous tail if it reaches down to every bracket, else a deeper one."""
+    """Return a `Tail` with every pair that reaches any bracket: `previous` if it has, else a new one."""
     floors = list(previous.floors) if previous else [np.inf] * len(normalizers)
     for index, bracket in brackets:
         floors[index] = min(floors[index], bracket.low)

@@ -20,7 +20,7 @@ def slices(length: int, step: int) -> Iterator[slice]:
 def in_batches(
     pieces: Iterable[Any], size: int, weigh: Callable[[Any], int] = attrgetter("nbytes")
 ) -> Iterator[list[Any]]:
-    """Gather consecutive arrays or tables until their bytes, or other weights, reach `size`."""
+    """Yield consecutive pieces in lists, each closed once its bytes, or other weights, reach `size`."""
     batch = []
     weight = 0
     for piece in pieces:

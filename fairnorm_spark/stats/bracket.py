@@ -26,7 +26,7 @@ ROUGH_PASSES = 3
 
 @dataclass(frozen=True)
 class SampledRanks:
-    """A sample's estimate of the rank, from the top, of some scores. Scores fall and ranks rise."""
+    """Sampled scores, highest first, each with an estimate of how many of all the scores are as high."""
 
     scores: Floats
     ranks: Floats
@@ -34,7 +34,7 @@ class SampledRanks:
 
     @classmethod
     def of(cls, scores: Floats, weights: Floats) -> SampledRanks:
-        """Rank sampled scores, each of which stands for `weights` pairs. At most 2,000 are kept."""
+        """Estimate the ranks of sampled scores, each standing for `weights` pairs. At most 2,000 are kept."""
         if not len(scores):
             return cls(scores=scores, ranks=weights, step=1.0)
         order = np.argsort(scores, kind="stable")[::-1]
@@ -63,7 +63,10 @@ class SampledRanks:
 
 @dataclass(frozen=True)
 class Bracket:
-    """The scores from `edges[0]` up to, not including, `edges[-1]`. The outer edges may be infinite."""
+    """A range of scores that should hold a threshold, cut into bins at `edges`.
+
+    It includes `edges[0]` but not `edges[-1]`, and either may be infinite.
+    """
 
     edges: Floats
     exact: bool = True  # else the pass may count on float32 scores, to narrow the bracket cheaply
@@ -79,7 +82,7 @@ class Bracket:
 
 @dataclass(frozen=True)
 class BracketCounts:
-    """How some scores lie in and above one bracket. The counts of different chunks add."""
+    """The number of scores above a bracket, and a histogram of those inside. Two chunks' counts add."""
 
     above: int
     histogram: Ints
@@ -89,7 +92,7 @@ class BracketCounts:
 
     @classmethod
     def of(cls, bracket: Bracket, scores: Floats, above: int = 0) -> BracketCounts:
-        """Count `scores`, which include all that may lie inside. `above` more are known to lie above."""
+        """Count `scores` above and inside a bracket. `above` is how many others are known to lie above it."""
         scores = np.sort(scores)
         places = np.searchsorted(scores, bracket.edges)
         inside = scores[places[0] : places[-1]]
@@ -242,12 +245,12 @@ class Search:
         self._aim(low=low, high=high, inside=inside)
 
     def _aim(self, low: float, high: float, inside: float) -> None:
-        """Set the next bracket, which holds about `inside` scores. With many, the pass may be rough."""
+        """Set the next bracket. If it should hold many scores (`inside`), its pass may count float32 ones."""
         rough = self._rough and inside > MAX_LISTED / 2 and self._passes < ROUGH_PASSES
         self.bracket = Bracket(_edges(low, high, self._sampled.scores), exact=not rough)
 
     def _finish(self, threshold: float, accepted: int) -> None:
-        """Record the threshold, with a looser and a stricter one read from the survey."""
+        """Set `found` to the threshold, with a looser and a stricter one from a bracket's bin edges."""
         assert self._survey
         edges, ranks = (values[np.isfinite(self._survey[0])] for values in self._survey)
         factor = neighbour_factor(accepted)
@@ -267,7 +270,7 @@ class Search:
 
 
 def _edges(low: float, high: float, sampled: Floats) -> Floats:
-    """Return the bins' edges: even steps, sampled scores, and even steps in the order of the floats.
+    """Return bin edges from `low` to `high`: even steps, sampled scores, and even steps in the floats' order.
 
     The last kind bounds the number of passes, however the scores are spread.
     """

@@ -11,12 +11,12 @@ _SIMULATED_PEOPLE = 100_000
 
 
 def top_count(people: int) -> int:
-    """Return how many of so many people count as the top ones: those with the most errors."""
+    """Return how many people make up the 5% with the most errors, rounded up."""
     return math.ceil(TOP_SHARE * people)
 
 
 def top_share(errors: Ints, people: Ints) -> float:
-    """Return the share of all errors that the top people have. `people[i]` people have `errors[i]` each."""
+    """Return the share of errors that the 5% with the most have. `people[i]` people have `errors[i]` each."""
     order = np.argsort(errors)[::-1]
     taken = np.diff(np.minimum(np.cumsum(people[order]), top_count(int(people.sum()))), prepend=0)
     return float(errors[order] @ taken / (errors @ people))

@@ -36,7 +36,7 @@ class Description:
 
 @dataclass(frozen=True)
 class _Errors:
-    """The error counts of a group at any threshold."""
+    """A group's sorted scores, from which its errors at any threshold can be counted."""
 
     impostors: Floats
     genuines: Floats
@@ -62,7 +62,7 @@ def describe(
     output: Callable[[Floats], Floats],
     llr: Callable[[Floats], Floats | None],
 ) -> Description:
-    """Describe sorted decision values, where higher means more alike.
+    """Compute one group's EER, d′, Cllr, DET curve, quantiles and histograms from sorted decision values.
 
     `failed_genuines` have no score: they are non-matches in the EER and the DET curve, and absent from
     the rest. `output` maps decision values to the scores that users see, and may rise or fall.
@@ -184,7 +184,7 @@ def _rising(scores: Floats) -> Floats:
 def _by_class(
     classes: dict[str, Floats], tabulate: Callable[[Floats], tuple[Floats, ...]], names: tuple[str, ...]
 ) -> Columns:
-    """Tabulate each class of pair and stack the rows, with the class in the column `pairs`."""
+    """Apply `tabulate` to the impostor and the genuine scores, and stack the rows, labelled under `pairs`."""
     tables = [np.array(tabulate(scores)) for scores in classes.values()]
     pairs = np.repeat(np.array(list(classes), object), [table.shape[1] for table in tables])
     return {"pairs": pairs, **dict(zip(names, np.hstack([np.empty((len(names), 0)), *tables]), strict=True))}
@@ -198,7 +198,10 @@ def _quantiles(scores: Floats) -> tuple[Floats, Floats]:
 
 
 def _histogram(scores: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return each bin's two edges and its share of all scores. Only the last includes its high edge."""
+    """Bin the scores, less outliers. Return the bins' low edges, high edges and shares of all the scores.
+
+    Only the last bin includes its high edge.
+    """
     core = _without_outliers(scores)
     edges = _edges(core)
     below = np.r_[scores.searchsorted(edges[:-1]), scores.searchsorted(edges[-1], "right")]
@@ -206,7 +209,7 @@ def _histogram(scores: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _without_outliers(scores: Floats) -> Floats:
-    """Keep the scores that are no further from the central 98% than that range is wide."""
+    """Drop the sorted scores that lie further outside the central 98% than that range is wide."""
     trimmed = min(math.ceil(len(scores) / 100), len(scores) // 10)
     low = scores[trimmed]
     high = scores[-1 - trimmed]

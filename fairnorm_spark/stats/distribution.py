@@ -28,7 +28,7 @@ class Distribution:
 
     @classmethod
     def of(cls, scores: Floats, edges: Floats | None = None) -> Distribution:
-        """Bin scores from each edge up to the next. With no edges, each distinct score is a bin."""
+        """Summarize scores in the bins between `edges`. With no edges, each distinct score is a bin."""
         if not len(scores):
             return cls()
         scores = np.sort(scores)
@@ -83,7 +83,7 @@ class Distribution:
         return Moments(self.count, mean, float(self.scatters.sum()) + between)
 
     def weighted_points(self) -> tuple[Floats, Floats]:
-        """Points and weights that stand in for the scores in a sum of a smooth function."""
+        """Return points and weights that stand in for the scores: each bin's mean ± standard deviation."""
         spread = np.sqrt(self.scatters / self.counts)
         return np.concatenate([self.means - spread, self.means + spread]), np.tile(self.counts / 2, 2)
 

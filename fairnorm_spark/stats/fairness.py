@@ -24,7 +24,7 @@ class Fairness:
 
 
 def auto_epsilon(operating_fmr: float) -> float:
-    """Return the paper's ε, lowered where it would swamp the rates that it is added to."""
+    """Return the ε that WERM adds to each rate: the paper's 1e-5, or 1% of the FMR if that is less."""
     return min(PAPER_EPSILON, operating_fmr / 100)
 
 

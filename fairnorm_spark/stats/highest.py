@@ -38,7 +38,7 @@ def with_scores(highest: Floats, rows: Ints, scores: Floats) -> Floats:
 def reaching(products: Floats, highest: Floats, room: float) -> tuple[Ints, Ints]:
     """Return the rows and columns of the approximate scores that could be among their row's highest.
 
-    Each of the `products` is within `room` of its exact score.
+    `highest` holds each row's best scores so far. Each of the `products` is within `room` of its exact score.
     """
     top = highest.shape[1]
     floors = highest[:, 0]
@@ -49,7 +49,10 @@ def reaching(products: Floats, highest: Floats, room: float) -> tuple[Ints, Ints
 
 
 def rescored(similarity: Similarity, left: Floats, rows: Ints, right: Floats, columns: Ints) -> Floats:
-    """Score pairs of `prepared` vectors in the one way that an audit and a model share, to the last bit."""
+    """Score `left[rows[i]]` with `right[columns[i]]` exactly, for vectors that are already `prepared`.
+
+    An audit and a model both use this, so that they agree to the last bit.
+    """
     return exact_scores("euclidean" if similarity == "euclidean" else "dot", left, rows, right, columns)
 
 

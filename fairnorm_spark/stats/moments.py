@@ -40,7 +40,7 @@ class Moments:
         )
 
     def __sub__(self, part: Moments) -> Moments:
-        """The moments of what is left when `part` of the scores is taken out."""
+        """Return the moments of the scores that are left when `part` of them is taken out."""
         count = self.count - part.count
         if not count:
             return Moments()
@@ -51,7 +51,7 @@ class Moments:
         return Moments(count=count, mean=mean, scatter=scatter if scatter > 1e-13 * self.scatter else 0.0)
 
     def std(self, ddof: int) -> float:
-        """The standard deviation; exactly 0 for too few scores, or for scores that do not vary."""
+        """Return the standard deviation: exactly 0 for too few scores, or for scores that do not vary."""
         if self.count <= ddof:
             return 0.0
         std = math.sqrt(self.scatter / (self.count - ddof))
@@ -81,7 +81,7 @@ class VectorMoments:
         return VectorMoments(count=count, mean=mean, scatter=self.scatter + other.scatter + between)
 
     def products_with(self, other: VectorMoments) -> Moments:
-        """The moments of the dot products of each of these vectors with each of the other's."""
+        """Compute the moments of the dot products of each of these vectors with each of the other's."""
         scatter = (
             self.count * (self.mean @ other.scatter @ self.mean)
             + other.count * (other.mean @ self.scatter @ other.mean)

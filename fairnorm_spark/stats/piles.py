@@ -21,7 +21,7 @@ _ALIKE, _ALIKE_AT_AN_END = 5.0, 1.5
 
 @dataclass(frozen=True)
 class Pile(Additive):
-    """The scores on one value, counted by class and group."""
+    """The numbers of pairs that share one exact score, by whether they are genuine and by group."""
 
     pairs: ByKey[tuple[bool, int], int]  # by whether they are genuine, and by group
 
@@ -30,7 +30,7 @@ class Pile(Additive):
 
 
 def piled_values(scores: Floats) -> list[float]:
-    """List the values that far more of these sorted scores have than is usual among them."""
+    """List the values that occur far more often among these sorted scores than the other values do."""
     if not (scores[_LEAST_SCORES - 1 :] == scores[: 1 - _LEAST_SCORES]).any():
         return []
     starts = np.flatnonzero(np.r_[True, scores[1:] != scores[:-1]])
@@ -43,7 +43,7 @@ def piled_values(scores: Floats) -> list[float]:
 
 
 def holds_both_classes(pile: Pile, given: Mapping[tuple[bool, int], int], *, at_an_end: bool) -> bool:
-    """Tell whether a pile takes like shares of the genuine and the impostor pairs, overall or in a group.
+    """Tell whether one score holds similar shares of the genuine and impostor pairs, overall or in a group.
 
     No real score does that, since genuine pairs score higher. `given` has all the pairs, counted as `pile`.
     """

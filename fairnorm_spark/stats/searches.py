@@ -77,7 +77,10 @@ class Candidates:
         return both
 
     def ranks(self) -> Ints:
-        """Return each mate's rank, with ties against it. The highest possible value means that or worse."""
+        """Return each search's rank of the probe's own subject (its mate), counting ties as ahead of it.
+
+        A rank one past the length of the list means that rank or worse.
+        """
         ranks: Ints = 1 + (self.score >= self.mate[:, None]).sum(axis=1, dtype=np.int16)
         return ranks
 
@@ -104,14 +107,17 @@ class Searches:
         return Searches(**joined)
 
     def under(self, normalizers: list[int]) -> Searches:
-        """Keep the outcomes under these normalizers alone."""
+        """Return a copy with the outcomes of only the normalizers at these indices."""
         by_normalizer = ("mate", "rank", "best", "best_subject", "best_group")
         return replace(self, **{name: getattr(self, name)[normalizers] for name in by_normalizer})
 
     def non_mated(self, leave_out: bool) -> Bools:
-        """Mark the non-mated searches. With `leave_out`, a mated probe makes one too, without its mate."""
+        """Mark the searches that can give a false positive: usable probes whose subject is not enrolled.
+
+        With `leave_out` every usable probe counts, as if its subject were taken out of the gallery.
+        """
         return (~self.mated | leave_out) & ~self.failed
 
     def found(self, normalizer: int, rank: int) -> Floats:
-        """Return the score of each mate that ranks this well, and −inf for the other searches."""
+        """Return each probe's score with its own subject if that ranks within `rank`, and otherwise −inf."""
         return np.where(self.rank[normalizer] <= rank, self.mate[normalizer], -np.inf)

@@ -34,7 +34,7 @@ class ByKey(dict[Key, Value]):
 
 @dataclass(frozen=True)
 class Range:
-    """The lowest and the highest value in each place of an array. A sum is the range of both."""
+    """Arrays of lowest and highest values, item by item. Adding two gives the ranges that cover both."""
 
     low: Floats
     high: Floats

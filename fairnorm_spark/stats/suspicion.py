@@ -68,7 +68,7 @@ class ScoreScale:
         return surprise
 
     def of_duplicate(self, scores: Floats, genuine: Floats) -> Floats:
-        """Return the strength of pairs that are duplicates. `genuine` is 1 for a genuine pair, else 0.
+        """Return the strength of suspicion for pairs that look like duplicates. `genuine` holds 1 or 0.
 
         Duplicates outrank all other suspects, and those filed under two subjects come first.
         """

@@ -21,7 +21,7 @@ _DIGITS = 2  # to which a person's number of pairs is rounded, so that few disti
 
 @dataclass(frozen=True)
 class Spread:
-    """How errors are spread over one part of the people."""
+    """For one subset of the people: those with the most errors, and how many have each count of errors."""
 
     worst: Rows  # the people who may be among a group's top ones
     # Rows of `kind`, `group`, `value` and `people`: how many have so many errors, or about so many pairs.

@@ -27,7 +27,10 @@ def as_rows(frame: pd.DataFrame, like: Sequence[pa.Table]) -> Rows:
 
 
 def named_pairs(chunk: PairChunk, pairs: Pairs, columns: Mapping[str, Any]) -> pa.Table:
-    """Tabulate pairs with their four ids, their cell, which is −1 across groups, and more columns."""
+    """Tabulate pairs with their sample and subject ids, and their group as `cell` (−1 across groups).
+
+    `columns` are added as they are.
+    """
     sides = pairs.gallery, pairs.probe
     ids = [id_column.take(samples) for id_column in chunk.ids() for samples in sides]
     return pa.table(

@@ -16,10 +16,11 @@ from fairnorm_spark.stats.inference.adjusted import BUCKETS
 
 @dataclass(frozen=True)
 class StratumCounts(ErrorPass[sparse.csr_matrix]):
-    """Counts the pairs and errors within groups, by stratum, as a sparse matrix.
+    """Counts the pairs and errors within groups by stratum: the two samples' values under `adjust_for`.
 
-    Its rows are: impostor pairs, each point's false matches, genuine pairs, each point's false non-matches.
-    Its columns are [group, stratum, bucket]. An impostor pair counts in the buckets of both its subjects.
+    The result is a sparse matrix. Its rows are: impostor pairs, each point's false matches, genuine pairs,
+    each point's false non-matches. Its columns are [group, stratum, hash bucket of subjects]. An impostor
+    pair counts in the buckets of both its subjects.
     """
 
     points: range
@@ -28,7 +29,7 @@ class StratumCounts(ErrorPass[sparse.csr_matrix]):
 
     @property
     def strata(self) -> list[tuple[int, int]]:
-        """List each stratum's two codes, the lower first."""
+        """List each stratum as the codes of its two samples' attribute values, the lower first."""
         return [(low, high) for high in range(self.values + 1) for low in range(high + 1)]
 
     def scan(self, chunk: Decided) -> sparse.csr_matrix:
@@ -37,14 +38,14 @@ class StratumCounts(ErrorPass[sparse.csr_matrix]):
         codes = source.sides.codes(Profile("stratum", "gallery")).astype(np.int64) % (self.values + 1)
 
         def columns(samples: Ints, other_codes: Ints) -> Ints:
-            """Return the column of each sample's pair with a sample that has the other code."""
+            """Return the matrix column of each sample's pair with a partner coded as in `other_codes`."""
             low, high = np.minimum(codes[samples], other_codes), np.maximum(codes[samples], other_codes)
             stratum = source.sides.group[samples].astype(np.int64) * strata + high * (high + 1) // 2 + low
             places: Ints = stratum * BUCKETS + source.subject[samples] % BUCKETS
             return places
 
         def counted(pairs: Pairs, *, both_sides: bool) -> tuple[Ints, Ints]:
-            """Return the columns that these pairs fall in, and how many fall in each."""
+            """Return the matrix columns that the pairs within groups fall in, and how many fall in each."""
             pairs = pairs[source.cells(pairs, across=-1) >= 0]
             places = columns(pairs.gallery, codes[pairs.probe])
             if both_sides:

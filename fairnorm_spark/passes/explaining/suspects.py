@@ -29,7 +29,10 @@ _SAMPLE = ["subject", "subject_id", "sample_id"]
 
 @dataclass(frozen=True)
 class Clues(Additive):
-    """The rows from which suspects are chosen. A couple is two subjects, with all the pairs between them."""
+    """Rows of evidence for faults in the labels: duplicates, one person under two ids, and misfiled samples.
+
+    A couple is two subjects, with all the pairs between them.
+    """
 
     duplicates: Rows  # pairs of samples that are too alike to be two captures
     couples: Rows  # couples that look like one person, each shown by its median pair
@@ -39,7 +42,7 @@ class Clues(Additive):
 
 @dataclass(frozen=True)
 class Suspects(ErrorPass[Clues]):
-    """Gathers `Clues`, and keeps the `most` strongest of each kind.
+    """Gathers evidence of faults in the labels as `Clues`, and keeps the `most` strongest of each kind.
 
     The subjects are divided into `keys` parts, and the result is one `Clues` for each part.
     """
@@ -63,16 +66,17 @@ class Suspects(ErrorPass[Clues]):
         return Clues(duplicates=duplicates, couples=couples, likenesses=likenesses, samples=samples)
 
     def _duplicates(self, chunk: PairChunk, pairs: Pairs, *, genuine: bool) -> pa.Table:
-        """Tabulate the strongest of the pairs that are too alike to be two captures."""
+        """Tabulate the most suspect of the pairs that score too high to be two separate captures."""
         pairs = pairs[pairs.score > self.scale.duplicate_from(genuine=genuine)]
         strength = self.scale.of_duplicate(pairs.score, np.full(len(pairs), float(genuine)))
         chosen = may_be_highest(strength, strength, self.most)
         return named_pairs(chunk, pairs[chosen], {"score": pairs.score[chosen], "strength": strength[chosen]})
 
     def _couples(self, chunk: PairChunk, accepted: Pairs) -> tuple[Rows, Rows]:
-        """Return the rows of `Clues.couples` and `Clues.likenesses` for one chunk.
+        """Find the pairs of subjects that look like one person, as rows of `Clues.couples` and `.likenesses`.
 
-        A couple counts if over half its pairs are accepted and `plausible`. Its median is then among them.
+        Two subjects count if over half their pairs are accepted and `plausible`. The median is then among
+        those.
         """
         couples, code, counts = np.unique(
             chunk.people.pair_keys(accepted), return_inverse=True, return_counts=True
@@ -184,14 +188,14 @@ def _reaching(chunk: PairChunk, impostors: Pairs, score: float) -> Pairs:
 
 
 def strongest(pairs: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Keep the strongest of some pairs. Ties go by subject id, and then by sample id."""
+    """Keep the `most` pairs with the highest `strength`. Ties go by subject id, and then by sample id."""
     subjects = pairs[PAIR_ORDER[2:]]
     ranked = pairs.assign(weakness=-pairs["strength"], low=subjects.min(axis=1), high=subjects.max(axis=1))
     return ranked.sort_values(["weakness", "low", "high", *PAIR_ORDER]).head(most)[pairs.columns]
 
 
 def _samples(chunk: PairChunk, genuines: Pairs, alike: Pairs) -> Rows:
-    """Tabulate each sample's genuine pairs, and its best pair with each subject that it looks like."""
+    """Tabulate each sample's count and sum of genuine scores, and its best score with each lookalike."""
     sample_ids, subject_ids = chunk.ids()
 
     def table(samples: Ints, **columns: object) -> pa.Table:

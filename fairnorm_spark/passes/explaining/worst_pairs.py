@@ -26,7 +26,10 @@ from fairnorm_spark.stats.arrays import Floats, positions_by_code
 
 @dataclass(frozen=True)
 class WorstPairs(ErrorPass[Rows]):
-    """Gives the `top` pairs of each cell and kind, worst first. Ties go to the ids that sort first."""
+    """Lists each group's `top` highest-scoring false matches and lowest-scoring false non-matches.
+
+    Pairs across groups get lists of their own. The worst come first, and ties go to the ids that sort first.
+    """
 
     points: tuple[int]
     normalizer: Normalizer
@@ -40,7 +43,7 @@ class WorstPairs(ErrorPass[Rows]):
         ]
 
     def _worst(self, chunk: PairChunk, errors: Pairs, *, genuine: bool) -> pa.Table:
-        """Tabulate those of one class's errors that could be among the `top` worst of their cell."""
+        """Tabulate the errors that could be among the `top` worst of their group, or across groups."""
 
         def decisions(scores: Floats) -> Floats:
             return self.normalizer.decision(scores, chunk.sides, errors.gallery, errors.probe)

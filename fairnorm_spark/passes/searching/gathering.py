@@ -28,7 +28,7 @@ _BUCKET_SUBJECTS = 2_000_000
 
 @dataclass(frozen=True)
 class Probes:
-    """A batch of probes, with what is already known of their mates."""
+    """A batch of probes, each with a lower bound on its score with its own subject (its mate)."""
 
     samples: Samples
     # [normalizer, probe]: the least that its mate scores, or +inf if no rank will be needed.
@@ -45,7 +45,7 @@ class BlockProbes:
 
 @dataclass(frozen=True)
 class BlockSubjects:
-    """The gallery subjects that one block gives to one bucket."""
+    """One block's gallery subjects whose hashes fall in one bucket, which one task then counts."""
 
     group: int
     subjects: Ints
@@ -66,7 +66,7 @@ def decisions(normalizer: Normalizer, probes: Sides, gallery: Sides, pairs: Pair
 
 
 def mate_scores(searcher: Searcher, gallery: Samples, normalizers: Sequence[Normalizer]) -> Floats:
-    """Return, by [normalizer, probe], the highest score with a gallery sample of the probe's subject."""
+    """Return, by [normalizer, probe], the best normalized score with the probe's own subject, or −inf."""
     highest = np.full((len(normalizers), len(searcher.probes)), -np.inf)
     for pairs in searcher.mates(gallery):
         for index, normalizer in enumerate(normalizers):

@@ -25,7 +25,7 @@ from fairnorm_spark.stats.threshold import allowed_false_matches, threshold_for
 
 @dataclass(frozen=True)
 class Decisions:
-    """Searches, with the protocol's rules for their errors."""
+    """The outcomes of searches, with the settings that decide which of them are errors."""
 
     searches: Searches
     groups: int
@@ -48,7 +48,7 @@ class Decisions:
         return self.searches.mated & (self.searches.found(at.normalizer, self.rank) < at.threshold)
 
     def by_cell(self, marked: Bools) -> Ints:
-        """Count searches by group. The last cell, for pairs across groups, stays empty."""
+        """Count the marked searches by group, with a last item of 0 where pairs across groups would be."""
         return np.bincount(self.searches.group[marked], minlength=self.groups + 1)
 
 
@@ -111,7 +111,7 @@ def _allowed(decided: Decisions, target: Fmr | Fixed, normalizer: int) -> int:
 
 
 def _subject_sums(decided: Decisions, points: list[CountAt]) -> SubjectSums:
-    """Add up each probe subject's searches and errors, since one person's searches err together."""
+    """Count each probe subject's searches and errors, and reduce them to the sums that intervals need."""
     searches, counted = decided.searches, decided.non_mated | decided.searches.mated
     marks = [decided.non_mated, *map(decided.false_positives, points)]
     marks += [searches.mated, *map(decided.false_negatives, points)]
@@ -123,7 +123,7 @@ def _subject_sums(decided: Decisions, points: list[CountAt]) -> SubjectSums:
 
 
 def _mutual(decided: Decisions, at: CountAt) -> Floats:
-    """Add up, by group, the covariance of two people who each are the other's false positive.
+    """Compute, by group, the extra variance of the false positives from people who falsely find each other.
 
     Under `leave_out`, two lookalikes make false positives in both directions, which are one event.
     """

@@ -59,7 +59,7 @@ class PartialSearch(Additive):
 class SearchPass(Pass[SearchChunk, ByKey[int, PartialSearch]]):
     """Searches the gallery with every batch of probes.
 
-    Its keys are the batches' numbers. Each ends as the batch's `Searches`, and the pairs screened by kernel.
+    The result under each batch's number is its `Searches`, and how many pairs each kernel screened.
     """
 
     table: Blocks
