@@ -1,4 +1,4 @@
-"""The one error that means "fix the input", and the wording that its messages share."""
+"""`InputError`, raised for bad input or settings, and helpers that word its messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ class EmptyTableError(InputError):
 
 
 def examples(values: Iterable[object], limit: int = EXAMPLES) -> str:
-    """Quote the first few values, so that spaces and control characters show."""
+    """List the first few values in quotes for a message, so that spaces and control characters show."""
     shown = [repr(str(value)[:80]) for value in islice(values, limit + 1)]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
 
@@ -27,7 +27,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Ask whether a mistyped word meant one of the known ones. Return no text if none is close."""
+    """Return " Did you mean ...?" with the known word closest to a mistyped one, or "" if none is close."""
     lowered = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), lowered, 1)
     return f" Did you mean {lowered[close[0]]!r}?" if close else ""

@@ -1,4 +1,4 @@
-"""What a run notices, as data. The verdict, the manifest, the log and the page all read the same notice.
+"""Warnings as structured data, which the verdict, the manifest, the log and the report all read.
 
 To add one, subclass `Notice` beside the code that notices it, and hand an instance to `job.notice`:
 
@@ -30,7 +30,7 @@ def with_examples(text: str, ids: Sequence[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Notice(ABC):
-    """One fact about a run's inputs or results that its reader must know.
+    """The base of a run's warnings: one fact about its inputs or results that the reader must know.
 
     A subclass adds fields that JSON can hold. No field but `example_ids` may hold a sample id, a subject id
     or a cell of a user's table that could be one, since the other fields go into the manifest and the log.
@@ -45,12 +45,12 @@ class Notice(ABC):
 
     @property
     def blocks_pass(self) -> bool:
-        """Whether it keeps a policy from passing, and a finding from being `even`."""
+        """Whether this notice keeps a policy from passing, and a finding from being `even`."""
         return True
 
     @abstractmethod
     def wording(self) -> str:
-        """Say what was noticed and what to do about it. The table's name and the last stop are added."""
+        """Say what was noticed and what to do about it. `text` adds the table's name and the full stop."""
 
     def text(self, *, with_ids: bool = False) -> str:
         """Return the whole warning."""
@@ -106,11 +106,11 @@ class NoticeRecord:
 
     @property
     def warning(self) -> str:
-        """Its text with any ids, for the log and the manifest's `warnings`."""
+        """The notice's text with any example ids, for the log and the manifest's `warnings`."""
         return with_examples(self.text, self.example_ids)
 
     def blocks(self, method: str) -> bool:
-        """Tell whether it keeps this method from passing."""
+        """Tell whether this notice keeps the given method from passing a policy."""
         return self.blocks_pass and (not self.methods or method in self.methods)
 
 

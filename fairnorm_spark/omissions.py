@@ -53,7 +53,7 @@ REASONS = {value.code: value for value in list(globals().values()) if isinstance
 
 @dataclass(frozen=True, kw_only=True)
 class LeftOut(Notice):
-    """Some rows of a table take no part."""
+    """A notice that some rows of a table were left out of the audit, with the reason and counts by group."""
 
     code = "left_out"
     table_key: str  # the table's key in the config

@@ -1,4 +1,7 @@
-"""Each system under each protocol, with the methods and targets that its settings and tables give it."""
+"""Expand an audit's settings into cases, one for each system under each protocol.
+
+A case knows which methods and target rates its settings and tables allow.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,7 @@ class Case:
 
     @classmethod
     def of(cls, config: Config, system_name: str, protocol_name: str) -> Case:
+        """Build the case of one system under one protocol, with the system's overrides for it applied."""
         system, protocol = config.systems[system_name], config.protocols[protocol_name]
         override = system.protocols.get(protocol_name, Override())
         given = {key: getattr(override, key) for key in override.model_fields_set}
@@ -45,7 +49,7 @@ class Case:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The words, names and settings of its task."""
+        """The terms, column names and settings of this case's task, such as verification."""
         return VOCABULARIES[self.protocol.task]
 
     def asks_for(self, setting: str) -> bool:
@@ -70,26 +74,32 @@ class Case:
 
     @property
     def members(self) -> list[Case]:
-        """The cases of the systems that this one fuses."""
+        """The cases of the systems whose scores this system fuses; empty if it fuses none."""
         return [Case.of(self.config, name, self.protocol_name) for name in self.system.fuse]
 
     @property
     def of_embeddings(self) -> bool:
+        """Whether the system's input is embeddings, and not precomputed scores."""
         return bool(self.system.embeddings or self.system.cohort_embeddings)
 
     @property
     def score_type(self) -> ScoreType:
+        """The kind of raw score, such as `similarity`. Embeddings scored by `euclidean` give a `distance`."""
         if self.of_embeddings:
             return "distance" if self.system.similarity == "euclidean" else "similarity"
         return self.system.score_type or "similarity"
 
     @property
     def sign(self) -> float:
-        """−1 for a distance, else 1. Inside fairnorm a higher score always means more alike."""
+        """The factor that makes a higher score mean more alike: −1 for a distance, else 1.
+
+        Inside fairnorm, scores always have that direction.
+        """
         return -1.0 if self.score_type == "distance" else 1.0
 
     @property
     def fit_options(self) -> FitOptions:
+        """The settings with which this case's normalization methods are fitted."""
         config = self.config
         return FitOptions(
             score_type=self.score_type,
@@ -108,20 +118,21 @@ class Case:
 
     @property
     def operating_points(self) -> list[float | None]:
-        """The target FMRs, after None if a threshold is given."""
+        """The points to measure errors at: None for a fixed threshold or a model's, then the target FMRs."""
         if self.system.threshold is None and self.system.model is None:
             return [*self.targets]
         return [None, *self.targets]
 
     @property
     def has_cohort_pairs(self) -> bool:
+        """Whether the case has scored pairs of cohort samples, on which per-group methods are fitted."""
         if self.system.fuse:
             by_group = all(isinstance(METHODS[method], GroupMethod) for method in self.system.fuse.values())
             return by_group and all(member.has_cohort_pairs for member in self.members)
         return bool(self.system.cohort_embeddings or self.system.cohort_scores or self.protocol.split)
 
     def profiles_of(self, method_name: str) -> tuple[Profile, ...]:
-        """List what a method must know of each test sample's scores against the cohort."""
+        """List the statistics of each test sample's scores against the cohort that a method needs."""
         method = METHODS[method_name]
         if not isinstance(method, GroupMethod):
             return method.profiles
@@ -130,7 +141,7 @@ class Case:
         return (sides[needs],) if needs in sides else ()
 
     def lacks(self, method_name: str) -> str | None:
-        """Name the table that a method needs and this case does not have, or return None."""
+        """Name the input that a method needs and this case does not have, or return None if it can run."""
         method, profiles = METHODS[method_name], self.profiles_of(method_name)
         if self.system.score_cutoff is not None and method_name != BASELINE:
             return "the scores beyond score_cutoff"

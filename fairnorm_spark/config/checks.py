@@ -1,4 +1,4 @@
-"""Find what is wrong with settings that are each valid alone."""
+"""Find conflicts between settings that are each valid alone, and word them as error messages."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fairnorm_spark.vocabulary import VOCABULARIES, Vocabulary
 
 
 def unknown_methods(where: str, names: list[str]) -> Iterator[str]:
-    """Name each method that does not exist. `where` is the key that lists them."""
+    """Yield an error message for each name that is not a method. `where` is the key that lists them."""
     for name in names:
         if name not in METHODS and (name, where) != (BEST, "methods"):
             hint = suggestion(name, list(METHODS)) or f" The methods are {', '.join(METHODS)}."
@@ -22,7 +22,7 @@ def unknown_methods(where: str, names: list[str]) -> Iterator[str]:
 
 
 def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
-    """List what is wrong with settings that are each valid alone."""
+    """List an error message for each conflict between a config's settings, or name that refers to nothing."""
     if len(config.systems) * len(config.protocols) > MAX_CASES:
         return [f"systems × protocols is more than {MAX_CASES:,}, the limit."]
     found = [*unknown_methods("methods", config.methods or []), *_unknown_names(config)]
@@ -51,7 +51,7 @@ def problems(config: Config, *, needs_test_set: bool = True) -> list[str]:
 
 
 def _policy_problems(config: Config, vocabulary: Vocabulary, all_cases: list[Case]) -> list[str]:
-    """Find what keeps the policy's rules for one task from being judged."""
+    """List the reasons why the policy's rules for one task could not be judged under this config."""
     assert config.policy
     of_task = [case for case in all_cases if case.vocabulary is vocabulary]
     if not of_task:
@@ -84,7 +84,7 @@ def _policy_problems(config: Config, vocabulary: Vocabulary, all_cases: list[Cas
 
 
 def _unknown_names(config: Config) -> Iterator[str]:
-    """Find each reference to a system, protocol or method that does not exist."""
+    """Yield an error message for each reference to a system, protocol or method that does not exist."""
     plain = [name for name, system in config.systems.items() if not system.fuse]
     pair_lists: dict[str, Protocol | Override] = {f"protocols.{n}": p for n, p in config.protocols.items()}
     for name, system in config.systems.items():
@@ -111,7 +111,10 @@ def _unknown_names(config: Config) -> Iterator[str]:
 
 
 def _problems_between(config: Config, all_cases: list[Case]) -> Iterator[str]:
-    """Find what keeps a case from taking another's thresholds, or from being compared with another."""
+    """Yield an error message for each misuse of `threshold_from` or `reference_system`.
+
+    These make one case take another's thresholds, or be compared with another.
+    """
     known = {(case.system_name, case.protocol_name): case for case in all_cases}
     if config.reference_system and len(config.systems) < 2:
         yield "reference_system: there is no other system to compare with it."
@@ -142,7 +145,7 @@ def _problems_between(config: Config, all_cases: list[Case]) -> Iterator[str]:
 
 
 def _unused_bands(config: Config) -> Iterator[str]:
-    """Name each banded attribute that no protocol uses, since that is most likely a slip."""
+    """Yield an error message for each attribute in `bands` that no protocol uses, most likely by mistake."""
     used = {name for protocol in config.protocols.values() for name in protocol.attributes}
     for name in {name: None for protocol in config.protocols.values() for name in protocol.bands}:
         if name not in used:
@@ -150,7 +153,7 @@ def _unused_bands(config: Config) -> Iterator[str]:
 
 
 def _unused_by_task(config: Config, all_cases: list[Case]) -> Iterator[str]:
-    """Name each setting of a task that no protocol has."""
+    """Yield an error message for each setting that belongs to a task which no protocol runs."""
     in_use = {case.vocabulary for case in all_cases}
     given = {
         key
@@ -174,11 +177,12 @@ def _unused_by_task(config: Config, all_cases: list[Case]) -> Iterator[str]:
 
 
 def _audited(case: Case) -> set[str]:
-    """Name the methods that a case has results for."""
+    """Name the methods that a case will have results for, with `deployed` if it has a model."""
     return {*case.methods} if case.system.model is None else {*case.methods, DEPLOYED}
 
 
 def _protocol_problems(case: Case) -> Iterator[str]:
+    """Yield an error message for each protocol setting that the case's task or other settings rule out."""
     protocol = case.protocol
     in_use = {
         "pairs": protocol.pairs,
@@ -204,6 +208,7 @@ def _protocol_problems(case: Case) -> Iterator[str]:
 
 
 def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
+    """Yield an error message for each conflict among one case's tables, settings and methods."""
     system, protocol = case.system, case.protocol
     yield from _protocol_problems(case)
     given = [key for key in ("embeddings", "scores", "fuse") if getattr(system, key)]
@@ -253,6 +258,7 @@ def _case_problems(case: Case, needs_test_set: bool) -> Iterator[str]:
 
 
 def _cutoff_problems(case: Case) -> Iterator[str]:
+    """Yield an error message if `score_cutoff` conflicts with the fixed threshold or with drawn pairs."""
     threshold, cutoff = case.system.threshold, case.system.score_cutoff
     if cutoff is None:
         return

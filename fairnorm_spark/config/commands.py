@@ -1,4 +1,4 @@
-"""The settings of `fit` and `apply`, which are those of an audit with some of them fixed."""
+"""Turn the settings of the commands `fit` and `apply` into an audit's `Config`, with some keys fixed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a YAML file, flags or keywords to a checked `Config`, with all the errors reported together."""
+"""Build a validated `Config` from a YAML file, flags or keywords, and report all its errors together."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
     }
 
     def compose_mapping_node(self, anchor: Any) -> Any:
+        """Parse a YAML mapping, and refuse one that repeats a key."""
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
@@ -69,6 +70,7 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
         return node
 
     def construct_document(self, node: Any) -> Any:
+        """Build the document's values, or refuse it if its aliases expand to too many."""
         # Aliases let a small file stand for a huge or endless one.
         waiting, values = [node], 0
         while waiting:
@@ -83,6 +85,7 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
 
 
 def _parse(text: str | bytes, name: str) -> Any:
+    """Parse YAML text, and turn any failure into an `InputError` that cites `name`."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -122,6 +125,11 @@ def _read_policy(where: str) -> Any:
 
 
 def _with_variables(value: Any, unset: set[str]) -> Any:
+    """Replace each `${NAME}` or `${NAME:-default}` in nested settings from the environment.
+
+    The names of variables that are not set, and have no default, are added to `unset`.
+    """
+
     def filled(variable: re.Match[str]) -> str:
         text = os.environ.get(variable[1], variable[2])
         if text is None:
@@ -136,7 +144,7 @@ def _with_variables(value: Any, unset: set[str]) -> Any:
 
 
 def _with_paths(settings: Mapping[str, Any], base: str) -> Settings:
-    """Make each path absolute, and put today's date, in UTC, for `{date}`."""
+    """Make each path in the settings absolute from `base`, and replace `{date}` with today's UTC date."""
     today = datetime.now(timezone.utc)
 
     def absolute(text: str) -> str:
@@ -161,7 +169,11 @@ def _with_paths(settings: Mapping[str, Any], base: str) -> Settings:
 
 
 def assign(settings: Settings, assignment: str) -> None:
-    """Apply `KEY=VALUE`, where dots in the key reach into mappings and the value is YAML."""
+    """Apply one `--set KEY=VALUE` to the settings, in place.
+
+    Dots in the key reach into nested mappings. A list, a mapping or a null is parsed as YAML, and any other
+    value stays text.
+    """
     dotted, equals, text = assignment.partition("=")
     if not equals or not dotted:
         raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
@@ -178,7 +190,7 @@ def assign(settings: Settings, assignment: str) -> None:
 
 
 def _assign_in_sections(settings: Settings, assignment: str) -> None:
-    """Apply an assignment to the systems or protocols that set its key, as they override the top level."""
+    """Repeat a `KEY=VALUE` in each system or protocol that has the key, as those override the top level."""
     key = re.split(r"[.=]", assignment)[0]
     section = next((section for section, keys in _SECTION_KEYS.items() if key in keys), "")
     if isinstance(entries := settings.get(section), dict):
@@ -250,7 +262,7 @@ def _in_sections(settings: Settings) -> Settings:
 
 
 def _messages(error: ValidationError, settings: Settings) -> Iterator[str]:
-    """Word each of pydantic's errors, under the key as the user wrote it."""
+    """Turn each of pydantic's validation errors into a message, under the key as the user wrote it."""
     for problem in error.errors():
         keys = [str(part) for part in problem["loc"] if not _UNION_BRANCH.match(str(part))]
         if keys[0] in _SECTION_KEYS and len(keys) > 2 and (keys[0] not in settings or keys[2] in settings):

@@ -18,7 +18,10 @@ DEPLOYED = "deployed"  # the method that a system's `model` is audited as
 
 
 def typed_rate(value: object) -> object:
-    """Read `0.1%`, `1/1000` or `1:1000` as the float that `1e-3` gives."""
+    """Parse a rate written as `0.1%`, `1/1000` or `1:1000` into a float. Return any other value unchanged.
+
+    Each of these gives exactly the float that `1e-3` does.
+    """
     if isinstance(value, str):
         part, _, whole = re.sub(r"%$", "/100", value.strip()).replace(":", "/").partition("/")
         with suppress(ValueError, ZeroDivisionError):
@@ -43,7 +46,10 @@ RULES = {
 
 
 def applies(key: str, vocabulary: Vocabulary) -> bool:
-    """Tell whether a task has the figure that a policy's key, in verification's name, is about."""
+    """Tell whether a policy's key, such as `max_fmr`, is about a figure that this task measures.
+
+    The key is given by its name in verification.
+    """
     return "fmr" in vocabulary.errors or not {"fmr", "werm"} & set(key.split("_"))
 
 
@@ -109,7 +115,10 @@ class Policy(BaseModel):
         return self
 
     def for_task(self, vocabulary: Vocabulary) -> Policy | None:
-        """Return a task's own rules under verification's names, or None if it has no limit."""
+        """Return a copy of the policy with one task's limits, or None if it sets no limit for that task.
+
+        The limits are moved to verification's keys, so a search's `max_fpir` becomes `max_fmr`.
+        """
         values = {
             key: getattr(self, vocabulary.column(key), None) if applies(key, vocabulary) else None
             for key in (*RULES, "fmr")
@@ -125,10 +134,12 @@ class Policy(BaseModel):
 
     @property
     def limits(self) -> dict[str, float]:
+        """The limits that are set, by the name of their rule, such as `max_fmr`."""
         return {rule: limit for rule in RULES if (limit := getattr(self, rule)) is not None}
 
     @property
     def needs_fixed_threshold(self) -> bool:
+        """Whether the policy must be judged at a threshold set in advance, and not at a target FMR."""
         return self.fixed_threshold or self.max_fmr is not None
 
     def problems(

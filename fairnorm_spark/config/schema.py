@@ -29,13 +29,14 @@ RECOMMEND_TMR_LOSS = 0.01
 
 
 def _listed(value: object) -> object:
-    """`a,b`, or one value, for a list."""
+    """Turn comma-separated text, or a single number, into a list. Return any other value unchanged."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return [value] if isinstance(value, int | float) else value
 
 
 def _switch(value: object) -> object:
+    """Read `write_models: true` as `all`, and `false` as `none`."""
     return {"true": "all", "false": "none"}.get(str(value).lower(), value)
 
 
@@ -44,6 +45,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _rising(edges: list[float]) -> list[float]:
+    """Return the edges of bands, or raise `ValueError` unless they strictly increase."""
     if edges != sorted(set(edges)):
         raise ValueError("the edges must rise")
     return edges
@@ -56,6 +58,7 @@ def _known_task(task: str) -> str:
 
 
 def _period(name: str) -> str:
+    """Return a period's name, such as `2026-05`, or raise `ValueError` if it is not one."""
     first_day(name)
     return name
 
@@ -85,11 +88,13 @@ Place = Annotated[
 
 
 class Section(BaseModel):
+    """The base of the config's models, which are immutable and refuse unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class TableRef(Section):
-    """A path, `table:name` or a DataFrame; or a mapping that also says how to read the path."""
+    """Where an input table is: a path, `table:name` or a DataFrame, with any options for reading it."""
 
     path: Place | None = None
     """The table's path, URI or `table:` name."""
@@ -117,6 +122,7 @@ class TableRef(Section):
 
     @property
     def shown(self) -> str:
+        """The table's name in messages and the manifest: its path without credentials, or `DataFrame`."""
         return without_credentials(self.path) if self.path else "DataFrame"
 
     @model_serializer
@@ -128,7 +134,10 @@ class TableRef(Section):
 
 
 class Draw(Section):
-    """A list of pairs to build. The value of its kind is the number of impostor pairs in each group."""
+    """The settings by which a list of pairs is drawn from the samples, in place of all pairs.
+
+    Exactly one of `random`, `balanced` and `hardest` is set, to the number of impostor pairs in each group.
+    """
 
     random: Count | None = None
     """Draws this many impostor pairs in each group, and as many genuine ones."""
@@ -157,17 +166,19 @@ class Draw(Section):
 
     @property
     def impostors(self) -> int:
+        """The number of impostor pairs to draw in each group."""
         return self.random or self.balanced or self.hardest or 0
 
     @property
     def genuines(self) -> int | None:
-        """None for all of them."""
+        """The number of genuine pairs to draw in each group, or None for all of them."""
         if self.genuine is None:
             return None if self.balanced else self.impostors
         return None if self.genuine == "all" else self.genuine
 
 
 def _pair_list(value: object) -> object:
+    """Parse a `pairs` setting as a `TableRef` if it names a table, and otherwise as a `Draw`."""
     if isinstance(value, Draw | TableRef):
         return value
     builds = isinstance(value, dict) and not {"path", "frame"} & value.keys()
@@ -178,6 +189,8 @@ PairList = Annotated[Draw | TableRef, BeforeValidator(_pair_list)]
 
 
 class SystemTables(Section):
+    """The settings that name a system's input tables: its test set, its cohort and its samples' labels."""
+
     embeddings: TableRef | None = None
     """The test set, as a table of embeddings."""
     cohort_embeddings: TableRef | None = None
@@ -195,6 +208,7 @@ class SystemTables(Section):
 
 
 def _model(value: object) -> object:
+    """Check that a `model` setting is a `Model` or a folder, and return a folder's path as text."""
     if not (type(value).__name__ == "Model" or (isinstance(value, str | os.PathLike) and value)):
         raise ValueError("must be a model's folder, or a Model")
     return _as_text(value)
@@ -210,6 +224,8 @@ ModelRef = Annotated[
 
 
 class PairTables(Section):
+    """The settings that restrict the test set's or the cohort's comparisons to a list of pairs."""
+
     pairs: PairList | None = None
     """A table of the pairs to compare, or a draw, in place of all pairs."""
     cohort_pairs: PairList | None = None
@@ -217,7 +233,7 @@ class PairTables(Section):
 
 
 class Override(SystemTables, PairTables):
-    """Other tables for one system under one protocol."""
+    """The settings that replace a system's tables or model under one protocol, or skip that protocol."""
 
     model: ModelRef = None
     """The saved model to audit under this protocol."""
@@ -232,11 +248,13 @@ class Override(SystemTables, PairTables):
 
     @model_serializer(mode="wrap")
     def _only_what_was_given(self, dump: Any) -> Any:
-        """Leave the other keys out of the manifest, since a null here would remove the system's table."""
+        """Serialize only the keys that the user set, since a null would remove the system's table."""
         return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
 
 
 class System(SystemTables):
+    """The settings of one matcher under audit: its tables, how it scores, and any threshold or model."""
+
     similarity: Literal["cosine", "dot", "euclidean"] = "cosine"
     """How two embeddings are scored."""
     pool_by: Annotated[str, Field(min_length=1)] | None = None
@@ -266,7 +284,7 @@ class System(SystemTables):
 
 
 class Keep(Section):
-    """The values of one attribute that take part: some labels, or a range with its ends."""
+    """A filter on one attribute: the labels, or the inclusive range, of the samples that take part."""
 
     labels: Names = []
     """The labels that take part, which may also be given as a bare list."""
@@ -298,6 +316,8 @@ Edges = Annotated[
 
 
 class Protocol(PairTables):
+    """The settings of one evaluation protocol: its task and groups, and which samples and pairs it uses."""
+
     task: Annotated[str, AfterValidator(_known_task)] = VERIFICATION.task
     """`verification` for pairs, `identification` for searches, or `attempts` for logs with no truth."""
     fpir: Targets | None = None
@@ -331,21 +351,25 @@ class Protocol(PairTables):
 
     @property
     def across_groups(self) -> bool:
-        """Whether tiles join different groups. Under `group_side`, each holds the whole other side."""
+        """Whether the all-against-all comparison must also pair one group's blocks with another's.
+
+        Under `group_side` it need not, as each group's tiles already hold the whole other side.
+        """
         return self.cross_group and self.group_side == "both"
 
     @property
     def draws(self) -> list[Draw]:
+        """The `Draw` settings among `pairs` and `cohort_pairs`."""
         return [draw for draw in (self.pairs, self.cohort_pairs) if isinstance(draw, Draw)]
 
     @property
     def matched(self) -> list[str]:
-        """The attributes that its draws match on."""
+        """The attributes on which the two samples of a drawn impostor pair must agree."""
         return _distinct([attribute for draw in self.draws for attribute in draw.match])
 
     @property
     def attributes(self) -> list[str]:
-        """Every attribute that it reads."""
+        """Every attribute column that the protocol reads, to group, match, filter or adjust by."""
         return [*self.group_by, *self.matched, *self.keep, *self.adjust_for]
 
 
@@ -365,6 +389,8 @@ class About(Section):
 
 
 class Config(Section):
+    """All the validated settings of an audit: its systems, protocols, methods, targets and outputs."""
+
     systems: Annotated[dict[Name, System], Field(min_length=1)]
     """The systems by name, by default one that is named `system`."""
     protocols: Annotated[dict[Name, Protocol], Field(min_length=1)]

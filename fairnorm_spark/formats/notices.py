@@ -9,7 +9,10 @@ from fairnorm_spark.notices import Notice
 
 @dataclass(frozen=True, kw_only=True)
 class ReaderNotice(Notice):
-    """A notice about a file. Those that differ only in `count` add up, across blocks and across tasks."""
+    """The base of warnings about an input file.
+
+    Those that differ only in `count` add up, across blocks and across tasks.
+    """
 
     count: int = 1
 
@@ -29,6 +32,8 @@ class ReaderNotice(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class TitleLines(ReaderNotice):
+    """A notice that title lines above a file's header were skipped."""
+
     code = "title_lines"
     blocks_pass = False
     file: str
@@ -39,6 +44,8 @@ class TitleLines(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class RowsAboveHeader(ReaderNotice):
+    """A notice that lines above a file's header were skipped, although they may be data."""
+
     code = "rows_above_header"
     file: str
 
@@ -51,6 +58,8 @@ class RowsAboveHeader(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatedHeader(ReaderNotice):
+    """A notice that repeats of a file's header line were skipped."""
+
     code = "repeated_header"
     blocks_pass = False
     file: str
@@ -61,7 +70,7 @@ class RepeatedHeader(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class UnnamedColumn(ReaderNotice):
-    """`count` is the number of values that were left out."""
+    """A notice that a column with values but no name was left out. `count` is the number of its values."""
 
     code = "unnamed_column"
     blocks_pass = False
@@ -73,6 +82,8 @@ class UnnamedColumn(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class CommentLines(ReaderNotice):
+    """A notice that comment lines, which start with #, were skipped."""
+
     code = "comment_lines"
     blocks_pass = False
     file: str
@@ -83,6 +94,8 @@ class CommentLines(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class CommentsLikeData(ReaderNotice):
+    """A notice that lines which start with # were skipped, although they have the fields of data."""
+
     code = "comments_like_data"
     file: str
 
@@ -95,7 +108,10 @@ class CommentsLikeData(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class ProbesWithoutSubject(ReaderNotice):
-    """If the subject was merely lost, the probe's genuine pairs count as impostors."""
+    """A notice that some probes have no subject id, and so count as people who are not in the gallery.
+
+    If the subject was merely lost, the probe's genuine pairs count as impostors.
+    """
 
     code = "probes_without_subject"
 
@@ -108,7 +124,10 @@ class ProbesWithoutSubject(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplesWithoutFile(ReaderNotice):
-    """The samples keep their rows, with no embedding, so `on_invalid` decides what becomes of them."""
+    """A notice that the metadata lists samples that have no embedding file, which are failures to acquire.
+
+    The samples keep their rows, with no embedding, so `on_invalid` decides what becomes of them.
+    """
 
     code = "samples_without_file"
     blocks_pass = False
@@ -119,7 +138,10 @@ class SamplesWithoutFile(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class IjbWithoutLabels(ReaderNotice):
-    """Explains the stop that follows for want of the labels."""
+    """A notice that no file of demographic labels lies beside IJB's lists.
+
+    It explains the error that follows for want of the labels.
+    """
 
     code = "ijb_without_labels"
     blocks_pass = False
@@ -132,7 +154,10 @@ class IjbWithoutLabels(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class IjbSubjectsFromPairs(ReaderNotice):
-    """Two templates of one person count as two people, unless genuine pairs connect them."""
+    """A notice that IJB's subjects were inferred from the genuine pairs, as no 1:N list names them.
+
+    Two templates of one person then count as two people, unless genuine pairs connect them.
+    """
 
     code = "ijb_subjects_from_pairs"
     file: str
@@ -146,7 +171,10 @@ class IjbSubjectsFromPairs(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class VaryingLabels(ReaderNotice):
-    """Concerns only columns that the audit does not use. One that it uses stops the run."""
+    """A notice that label columns were left out, because they vary between rows with the same `key`.
+
+    It concerns only columns that the audit does not use. One that it uses stops the run.
+    """
 
     code = "varying_labels"
     blocks_pass = False
@@ -161,6 +189,8 @@ class VaryingLabels(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class FurtherFields(ReaderNotice):
+    """A notice that a line's third field was taken as the score, and the numbers after its label skipped."""
+
     code = "further_fields"
     blocks_pass = False
     file: str
@@ -174,6 +204,8 @@ class FurtherFields(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class OtherSheets(ReaderNotice):
+    """A notice that only the first sheet of a workbook was read."""
+
     code = "other_sheets"
     blocks_pass = False
     file: str
@@ -184,7 +216,7 @@ class OtherSheets(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class SheetsLikeTheFirst(ReaderNotice):
-    """The table may go on in those sheets."""
+    """A notice that unread sheets of a workbook have the first one's columns, and so may hold more rows."""
 
     code = "sheets_like_the_first"
     file: str
@@ -198,6 +230,8 @@ class SheetsLikeTheFirst(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class UnassignedCandidates(ReaderNotice):
+    """A notice that the unassigned candidates with which FRTE pads its lists were skipped."""
+
     code = "unassigned_candidates"
     blocks_pass = False
 
@@ -207,7 +241,10 @@ class UnassignedCandidates(ReaderNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchesWithoutCandidates(ReaderNotice):
-    """These searches have no row. An audit still counts them, since `samples` lists the probes."""
+    """A notice that some searches returned no candidate, and so have no row.
+
+    An audit still counts them if `samples` lists their probes.
+    """
 
     code = "searches_without_candidates"
     blocks_pass = False

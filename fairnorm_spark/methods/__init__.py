@@ -1,1 +1,1 @@
-"""Score normalizers, on NumPy arrays. Nothing here knows of Spark or of files."""
+"""Score normalization methods on NumPy arrays, and the models that they fit. Nothing here knows of Spark."""

@@ -1,4 +1,4 @@
-"""`balanced`: the offsets that give the cohort its lowest WERM at one FMR, within a loss of TMR.
+"""The method `balanced`: score offsets by group that minimize the cohort's WERM, within a loss of TMR.
 
 The search moves each group's log FMR along its smoothed error trade-off. SciPy's solvers are slow to
 import and only fitting needs them, so they are imported where they are used.
@@ -29,7 +29,7 @@ TOLERANCE = 1e-7
 
 @dataclass(frozen=True, kw_only=True)
 class SearchStoppedEarly(FitNotice):
-    """The solver converged from neither of its starting points."""
+    """A notice that the search for `balanced`'s offsets converged from neither of its starting points."""
 
     code = "offset_search_stopped_early"
 
@@ -39,12 +39,13 @@ class SearchStoppedEarly(FitNotice):
 
 @dataclass(frozen=True)
 class SmoothedRates:
-    """A group's error rates, as `tail` estimates them for each class."""
+    """One group's FMR and FNMR as smooth functions of the threshold, fitted as in the method `tail`."""
 
     impostor_levels: Polyline
     genuine_levels: Polyline  # of the negated scores
 
     def log_fmr(self, thresholds: Floats) -> Floats:
+        """Return the natural log of the group's FMR at each threshold."""
         return -LN10 * np.maximum(self.impostor_levels.decision(thresholds), 0)
 
     def fnmr(self, thresholds: Floats) -> Floats:
@@ -69,7 +70,10 @@ def smoothed_rates(groups: Sequence[GroupScores], pooled: GroupScores) -> list[S
 
 
 def fit_no_offset(scores: GroupScores, context: FitContext) -> Linear:
-    """Check that a group can be fitted. Its offset depends on the other groups, so `balance` sets it."""
+    """Check that `balanced` can fit a group, and return a placeholder curve that changes no score.
+
+    The real offset depends on the other groups, so `balance` sets it.
+    """
     fit_levels(checked_ranks(scores.impostors, "impostor"))
     fit_levels(checked_ranks(scores.genuines, "genuine").negated())
     return Linear(centre=0.0, scale=1.0)
@@ -157,7 +161,7 @@ class _Search:
         return float(self.genuine_shares @ np.exp(self.log_fnmr(log_fmr)))
 
     def with_maxima(self, log_fmr: Floats) -> Floats:
-        """Make a point of the search from log FMRs, by appending the two tightest bounds."""
+        """Append the highest log FMR and log FNMR to the groups' log FMRs, to make a point of the search."""
         return np.append(log_fmr, [log_fmr.max(), self.log_fnmr(log_fmr).max()])
 
     def log_werm(self, point: Floats) -> tuple[float, Floats]:
@@ -204,7 +208,10 @@ class _Search:
         return solution.x[:-2], bool(solution.success)
 
     def best(self, baseline: Floats) -> tuple[Floats, bool]:
-        """Return the best log FMRs found from the baseline and from equal FMRs, and whether one converged."""
+        """Return the groups' log FMRs with the lowest WERM found, and whether either search converged.
+
+        One search starts from the baseline's FMRs, and the other from equal FMRs.
+        """
         baseline = np.maximum(baseline, self.target - DEPTH)
         max_fnmr = self.fnmr(baseline) + self.options.max_tmr_loss
         solutions = [self.solve(start, max_fnmr) for start in (baseline, np.full(len(baseline), self.target))]

@@ -1,4 +1,4 @@
-"""What a method is: the cohort statistics that it needs, and the frozen value that it makes of them.
+"""The base types of normalization methods: what each needs of the cohort, and the curve that it fits.
 
 Every score here is oriented so that higher means more alike: distances arrive negated.
 """
@@ -28,7 +28,10 @@ def score_range(score_type: ScoreType) -> tuple[float, float]:
 
 
 class UnfitError(Exception):
-    """A group's cohort cannot support a method. The text completes "its cohort ...": `has no variance`."""
+    """Raised when a method cannot be fitted on a group's cohort scores.
+
+    Its text completes "its cohort ...", as `has no variance` does.
+    """
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class FitOptions:
 
 @dataclass(frozen=True)
 class GroupScores:
-    """The cohort's pairs within one group.
+    """A summary of the cohort's impostor and genuine scores within one group.
 
     `impostor` and `genuine` give the count, mean and spread. `impostors` and `genuines` are whole
     distributions, for `Ranks` to read quantiles from. They are filled only for a method that needs them.
@@ -90,7 +93,10 @@ class Curve(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class FitNotice(Notice):
-    """Something that a method noticed while it was fitted. `fit_curves` fills in the method and the group."""
+    """The base of warnings that a method gives while it is fitted.
+
+    `fit_curves` fills in the method and the group.
+    """
 
     blocks_pass = False
 
@@ -160,12 +166,12 @@ class Profile:
 
     @property
     def key(self) -> str:
-        """The name under which `Sides.profiles` holds its values."""
+        """The key, such as `gallery_cohort`, of this profile's centres and scales in `Sides.profiles`."""
         return f"{self.role}_{self.kind}"
 
     @property
     def is_offset(self) -> bool:
-        """Whether it only shifts scores, by an amount that depends on nothing but the embedding."""
+        """Whether the profile only shifts scores, by an amount that depends on nothing but the embedding."""
         return self.kind in ("cluster", "neighbours", "fair")
 
 
@@ -175,7 +181,7 @@ TAGS: tuple[Literal["model", "stratum"], ...] = ("model", "stratum")
 
 @dataclass(frozen=True)
 class DeployedProfile(Profile):
-    """A profile against a deployed model's cohort, and not against the audit's cohort."""
+    """A `Profile` that compares a sample with a deployed model's cohort, and not with the audit's."""
 
     @property
     def key(self) -> str:

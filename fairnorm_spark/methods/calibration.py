@@ -64,7 +64,7 @@ class Logistic(LinearLlr):
 
 @dataclass(frozen=True)
 class Probability(CheckedCurve):
-    """Scores that are probabilities already, under the given prior."""
+    """The curve for scores that are already probabilities under the given prior. It changes none."""
 
     kind = "probability"
 
@@ -79,7 +79,7 @@ class Probability(CheckedCurve):
 
 @dataclass(frozen=True)
 class ProbabilityToLlr(Probability):
-    """Scores that are probabilities, shown as log-likelihood ratios."""
+    """The curve that converts scores that are probabilities to log-likelihood ratios."""
 
     kind = "probability-to-llr"
 
@@ -89,7 +89,7 @@ class ProbabilityToLlr(Probability):
 
 @dataclass(frozen=True)
 class TanhToProbability(Probability):
-    """Scores in [−1, 1], shown as probabilities."""
+    """The curve that converts scores in [−1, 1] to probabilities, as (1 + score) / 2."""
 
     kind = "tanh-to-probability"
 
@@ -102,7 +102,7 @@ class TanhToProbability(Probability):
 
 @dataclass(frozen=True)
 class TanhToLlr(ProbabilityToLlr):
-    """Scores in [−1, 1], shown as log-likelihood ratios."""
+    """The curve that converts scores in [−1, 1] to log-likelihood ratios, by arctanh."""
 
     kind = "tanh-to-llr"
 

@@ -1,4 +1,4 @@
-"""The two methods that need no label when scoring. Each is `s − ½(o(gallery) + o(probe))`.
+"""`csls` and `fair-csls`, which need no group label when scoring: `s − ½(o(gallery) + o(probe))`.
 
 For `csls` (Conneau et al., 2018), o(x) is the mean of x's highest scores against the cohort, so a face that
 is like many others must score higher to match. `fair-csls` weighs that, and adds a term from `fair_csls.py`.

@@ -17,6 +17,7 @@ MIN_SCALE = 1 / MAX_PARAMETER
 
 
 def _checked_number(value: object, name: str) -> float:
+    """Return a curve's parameter as a float, or raise `ValueError` unless it is a number of safe size."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= MAX_PARAMETER:
         raise ValueError(f"{name} must be a finite number, at most {MAX_PARAMETER:g} in size")
     return float(value)
@@ -24,7 +25,10 @@ def _checked_number(value: object, name: str) -> float:
 
 @dataclass(frozen=True)
 class CheckedCurve(Curve):
-    """A curve that refuses parameters under which it would fall or overflow, as from a damaged file."""
+    """The base of curves that validate their parameters when they are made, as from a damaged file.
+
+    Parameters under which the curve would decrease or overflow are refused.
+    """
 
     positive: ClassVar[tuple[str, ...]] = ()  # the fields that must be above 0
 
@@ -69,7 +73,7 @@ class Linear(CheckedCurve):
 
 @dataclass(frozen=True)
 class Polyline(CheckedCurve):
-    """Straight lines between knots, continued beyond the first and the last at the given slopes."""
+    """A piecewise linear curve through knots, continued beyond the first and the last at given slopes."""
 
     kind = "polyline"
 

@@ -1,4 +1,4 @@
-"""`fair-csls`: the weight of a sample's neighbours, a classifier of groups, and an offset for each group.
+"""Fit `fair-csls`: the weight of a sample's neighbours, a classifier of groups, and each group's offset.
 
 Every constant here is a count or a ratio, so the fit does not depend on the scale of a matcher's scores.
 """
@@ -149,7 +149,7 @@ class _Pairs:
 
 
 class _Cohort:
-    """The pairs of a cohort's chosen `rows`, scored as if neither subject were in the cohort.
+    """A scorer of the pairs among a cohort's chosen `rows`, as if neither subject were in the cohort.
 
     The two samples of a high-scoring impostor pair are often each other's neighbours, so the pair lowers its
     own normalized score, which no test pair can do. Left alone, that would hide part of the gaps between
@@ -182,7 +182,10 @@ class _Cohort:
             self.lifts[rows[part]] = np.maximum(best - runner_up, 0) / top
 
     def pairs(self, rows: Ints, fmr: float, rng: np.random.Generator) -> tuple[_Pairs, _Pairs] | None:
-        """Return one group's impostor pairs, thinned, and its genuine pairs. None if it has no pair."""
+        """Return a weighted sample of one group's impostor pairs, and its genuine pairs.
+
+        Return None if it has no pair.
+        """
         roles = self.probes
         gallery, probe = (rows, rows) if roles is None else (rows[~roles[rows]], rows[roles[rows]])
         total = len(rows) * (len(rows) - 1) // 2 if roles is None else len(gallery) * len(probe)
@@ -210,7 +213,7 @@ class _Cohort:
         return _Pairs.joined(impostors), _Pairs.joined(genuines)
 
     def _listed(self, first: Ints, second: Ints, scores: Floats, counts: Floats) -> _Pairs:
-        """Make `_Pairs`, taking each sample's partner's subject out of the mean of its neighbours."""
+        """Build `_Pairs`, with each sample's mean neighbour score taken without its partner's subject."""
 
         def neighbours_without(samples: Ints, partners: Ints) -> Floats:
             is_partner = self.nearest[samples] == self.subjects[partners, None]
@@ -396,6 +399,7 @@ def _cost(
     width = (high - low) / (4 * math.log(WINDOW))
 
     def errors_and_log_ratio(groups: Sequence[_Pairs], sign: int) -> tuple[float, float]:
+        """Return the smoothed count of errors plus 1, and the log of the groups' worst-to-mean rate."""
         margins = [sign * (pairs.normalized(offsets) - threshold) for pairs in groups]
         wrong = [expit(margin / width) if width else margin > 0 for margin in margins]
         errors = np.array([pairs.counts @ share for pairs, share in zip(groups, wrong, strict=True)])

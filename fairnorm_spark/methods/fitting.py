@@ -24,7 +24,7 @@ PairKind = Literal["impostor", "genuine"]
 
 @dataclass(frozen=True, kw_only=True)
 class PooledFit(Notice):
-    """Some groups' cohorts cannot support a method, so they get the curve of the whole cohort."""
+    """A notice that some groups' cohorts cannot support a method, so they get the whole cohort's curve."""
 
     code = "pooled_fit"
     blocks_pass = False
@@ -105,7 +105,7 @@ def fit_curves(
 
 
 def _groups_by_cause(causes: Mapping[str, str]) -> dict[str, list[str]]:
-    """Turn the cause of each group's failed fit into the groups that each cause holds for."""
+    """Invert a mapping from group to the cause of its failed fit, into the groups for each cause."""
     by_cause: dict[str, list[str]] = {}
     for group, cause in causes.items():
         by_cause.setdefault(cause, []).append(group)

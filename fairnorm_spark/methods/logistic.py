@@ -19,7 +19,10 @@ MAX_COARSENESS = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class SmoothedTargets(FitNotice):
-    """The two classes are separable, so plain logistic regression would give an infinite slope."""
+    """A notice that logistic regression used Platt's smoothed targets, as the two classes are separable.
+
+    Plain regression would give an infinite slope.
+    """
 
     code = "smoothed_targets"
 
@@ -35,7 +38,7 @@ class SmoothedTargets(FitNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class CoarseBins(FitNotice):
-    """The fitted curve is so steep that the width of the cohort's bins affects it."""
+    """A notice that a logistic fit is approximate, as its curve is too steep for the cohort's score bins."""
 
     code = "coarse_bins"
 

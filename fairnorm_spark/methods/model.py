@@ -1,4 +1,4 @@
-"""A fitted method, as a verification service uses it: NumPy alone, one pair or a batch."""
+"""`Model`: a fitted normalization that a service applies to one pair or a batch, with NumPy alone."""
 
 from __future__ import annotations
 
@@ -116,22 +116,22 @@ class Model:
 
     @property
     def needs_embeddings(self) -> bool:
-        """Whether it normalizes by each sample's embedding, so that a score alone is not enough."""
+        """Whether the model normalizes by each sample's embedding, so that a score alone is not enough."""
         return bool(self.references)
 
     @property
     def needs_group(self) -> bool:
-        """Whether it must be told each pair's group."""
+        """Whether the model must be given each pair's demographic group to normalize its score."""
         return bool(self.group_by) and any(set(by_group) != {None} for by_group in self._by_group)
 
     @property
     def holds_embeddings(self) -> bool:
-        """Whether it holds the cohort's embeddings, which are biometric data."""
+        """Whether the model contains the cohort's embeddings, which are biometric data."""
         return holds_embeddings(self.references)
 
     @property
     def role(self) -> Role:
-        """The side of a pair whose group picks its curve."""
+        """The side of a pair, `gallery` or `probe`, whose group decides which curve normalizes the score."""
         return "probe" if self.group_side == "probe" else "gallery"
 
     @property
@@ -141,7 +141,7 @@ class Model:
 
     @property
     def has_pooled_fit(self) -> bool:
-        """Whether it has a fit on the whole cohort, which serves any group that has none."""
+        """Whether the model has a fit on the whole cohort, as a fallback for groups without their own."""
         return None in self._by_group[0]
 
     @property
@@ -170,7 +170,7 @@ class Model:
         return bool(self._name_of(name))
 
     def serves(self, name: str) -> bool:
-        """Say whether it can normalize this group's scores, by the group's own fit or by the pooled one.
+        """Say whether the model can normalize a group's scores, by the group's own fit or the pooled one.
 
         Parameters
         ----------
@@ -232,7 +232,7 @@ class Model:
             self._for_group(by_group, name)
 
     def profile_of(self, profile: Profile, embeddings: ArrayLike, group: Groups) -> Floats:
-        """Compare samples with the cohort, as a per-sample method does.
+        """Compute the centre and scale by which a per-sample method normalizes each sample's scores.
 
         Parameters
         ----------
@@ -565,7 +565,7 @@ class Model:
         return content if to == "onnx" else content.decode()
 
     def contents(self) -> ModelContents:
-        """Return what `save` writes.
+        """Return the model's data in the form that `save` writes to its folder.
 
         Returns
         -------
@@ -600,7 +600,7 @@ class Model:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """Each group's name, under the key that all its spellings share."""
+        """Each group's name, keyed by its case-folded form, which all its spellings share."""
         return {_group_key(name): name for name in self.groups}
 
     def _name_of(self, group: str) -> str | None:
@@ -637,7 +637,7 @@ class Model:
         gallery_offset: ArrayLike | None,
         probe_offset: ArrayLike | None,
     ) -> tuple[Floats, bool]:
-        """Return the values that thresholds apply to, and whether the caller gave one pair or a batch."""
+        """Compute the normalized values that thresholds apply to, and say whether the input was one pair."""
         if gallery_offset is not None or probe_offset is not None:
             return self._decide_by_offsets(
                 score, embeddings=(gallery, probe), offsets=(gallery_offset, probe_offset)
@@ -692,7 +692,11 @@ class Model:
     def _decide_by_offsets(
         self, score: ArrayLike | None, embeddings: tuple[Any, Any], offsets: tuple[Any, Any]
     ) -> tuple[Floats, bool]:
-        """Do as `_decide` when a stored offset is given. Each tuple holds the gallery's, then the probe's."""
+        """Subtract the two samples' mean offset from each score, and say whether the input was one pair.
+
+        An offset that is not given is computed from the embedding. Each tuple holds the gallery's, then the
+        probe's.
+        """
         self._offset_profile()  # refuses a method that has no offsets
         for embedding, offset in zip(embeddings, offsets, strict=True):
             if embedding is None and (offset is None or score is None):

@@ -43,7 +43,10 @@ MODEL_FILE = "model.json"
 
 @dataclass(frozen=True)
 class ModelContents:
-    """All that a model's folder holds. In a mapping by group, the entry under None serves any other group."""
+    """The data in a saved model's folder: its description, its curves and its cohort references.
+
+    In a mapping by group, the entry under None serves any other group.
+    """
 
     description: Mapping[str, Any]  # the plain entries of `model.json`, such as the method and thresholds
     curves: Mapping[str | None, Curve]
@@ -52,7 +55,7 @@ class ModelContents:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelHoldsEmbeddings(Notice):
-    """A model that was saved holds biometric data."""
+    """A notice that a saved model contains the cohort's embeddings, which are biometric data."""
 
     code = "model_holds_embeddings"
     blocks_pass = False
@@ -67,7 +70,10 @@ class ModelHoldsEmbeddings(Notice):
 
 
 def write_contents(contents: ModelContents, folder: Location, notify: Notify) -> None:
-    """Write one Parquet file for each distinct reference, and then `model.json` with their checksums."""
+    """Save a model to a folder: a Parquet file for each distinct reference, then `model.json`.
+
+    The last holds the others' checksums.
+    """
     folder.make_folder()
     if holds_embeddings(contents.references):
         notify(ModelHoldsEmbeddings(method=contents.description["method"]))
@@ -163,7 +169,7 @@ def _store_by_group(values: Mapping[str | None, Value], store: Callable[[Value],
 
 
 def _restore_by_group(stored: dict[str, Any], restore: Callable[[Any], Value]) -> dict[str | None, Value]:
-    """Undo `_store_by_group`."""
+    """Rebuild a mapping by group from its JSON form, with the entry `otherwise` under the key None."""
     entries = {**stored["by_group"], None: stored["otherwise"]}
     return {group: restore(entry) for group, entry in entries.items() if entry}
 
@@ -173,7 +179,7 @@ def _checksum(document: Mapping[str, Any]) -> str:
 
 
 def _write_reference(reference: Reference, file: Location) -> dict[str, Any]:
-    """Write a reference's matrices as Parquet, and return its entry in `model.json`.
+    """Write a per-sample method's cohort data as Parquet, and return its entry in `model.json`.
 
     The file has one column, `values`. Each matrix is one row group, in row order, so that a large
     reference is written a piece at a time.
@@ -209,7 +215,11 @@ def _write_reference(reference: Reference, file: Location) -> dict[str, Any]:
 
 
 def _read_reference(entry: dict[str, Any], file: Location) -> Reference:
-    """Read what `_write_reference` wrote, given its entry in `model.json`."""
+    """Load a per-sample method's cohort data from a saved model's Parquet file.
+
+    `entry`, from `model.json`, says whether the file holds embeddings, cluster centroids, or a mean and a
+    scatter matrix. This is the inverse of `_write_reference`.
+    """
     import pyarrow.parquet as pq
 
     def matrices() -> Iterator[Floats]:

@@ -103,7 +103,7 @@ def fit_frr_far(scores: GroupScores, context: FitContext) -> Polyline:
 
 @dataclass(frozen=True, kw_only=True)
 class NoOverlap(FitNotice):
-    """`double-sigmoid` takes its widths from the overlap of the two classes, and there is none."""
+    """A notice that `double-sigmoid` takes its widths from the gap between classes that do not overlap."""
 
     code = "no_overlap"
 
@@ -115,7 +115,7 @@ class NoOverlap(FitNotice):
 
 @dataclass(frozen=True, kw_only=True)
 class OneSidedOverlap(FitNotice):
-    """One of `double-sigmoid`'s two widths would be zero."""
+    """A notice that one of `double-sigmoid`'s two widths would be zero, so the other serves both sides."""
 
     code = "one_sided_overlap"
 

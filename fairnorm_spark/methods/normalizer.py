@@ -24,7 +24,7 @@ _STEPS = np.arange(65, dtype=np.uint64)  # each round of `_crossings` cuts its r
 
 @dataclass(frozen=True)
 class Sides:
-    """What normalizers know of some samples. A pair refers to its two samples by their indices here."""
+    """The group codes and normalization statistics of some samples. Pairs refer to them by index."""
 
     group: Ints  # each sample's group code
     profiles: Mapping[str, Floats] = field(default_factory=dict)  # by `Profile.key`: rows `[centre, scale]`
@@ -35,14 +35,19 @@ class Sides:
         return int(self.group[0]) if len(self.group) and not np.ptp(self.group) else None
 
     def codes(self, tag: Profile | None) -> Ints:
-        """Return each sample's code under a tag (see `base.TAGS`) or, with no tag, its group's code."""
+        """Return each sample's group code or, given a `tag`, its code for that other label.
+
+        A tag is a stratum, or a group under a deployed model: see `base.TAGS`.
+        """
         return self.profiles[tag.key][0].astype(np.int32) if tag else self.group
 
     def take(self, samples: Ints) -> Sides:
+        """Return the groups and statistics of the samples at these indices."""
         return Sides(self.group[samples], {key: values[:, samples] for key, values in self.profiles.items()})
 
     @classmethod
     def join(cls, parts: Sequence[Sides]) -> Sides:
+        """Concatenate several sets of samples into one."""
         profiles = {key: np.hstack([part.profiles[key] for part in parts]) for key in parts[0].profiles}
         return cls(np.concatenate([part.group for part in parts]), profiles)
 
@@ -137,7 +142,10 @@ def raw_threshold(curve: Curve, threshold: float) -> float:
 
 @dataclass(frozen=True)
 class GroupCutoffs(Cutoffs):
-    """The cut-offs of a `GroupNormalizer`: the two ends of `band`, for each group code."""
+    """A normalized threshold as two raw scores for each group, for a `GroupNormalizer`.
+
+    A pair is surely rejected below `low`, and surely accepted above `high`.
+    """
 
     low: Floats
     high: Floats
@@ -165,7 +173,7 @@ class GroupCutoffs(Cutoffs):
 
 @dataclass(frozen=True)
 class GroupNormalizer(Normalizer):
-    """A curve for each group code. The group of the pair's sample in `role` picks the curve."""
+    """A normalizer that applies one curve for each group: that of the pair's sample in `role`."""
 
     curves: Sequence[Curve]
     role: Role = field(default="gallery", kw_only=True)
@@ -181,7 +189,10 @@ class GroupNormalizer(Normalizer):
         return decisions
 
     def _crossings(self, thresholds: Floats, max_gap: int) -> Floats:
-        """Find the crossings of every curve, indexed [below or at, threshold, group]."""
+        """Bracket the raw score at which each group's curve reaches each threshold.
+
+        The result is indexed [below or at, threshold, group].
+        """
         distinct = {id(curve): curve for curve in self.curves}
         crossings = {key: _crossings(curve, thresholds, max_gap) for key, curve in distinct.items()}
         return np.stack([crossings[id(curve)] for curve in self.curves], axis=2)
@@ -230,7 +241,7 @@ class GroupNormalizer(Normalizer):
 
 @dataclass(frozen=True)
 class Baseline(GroupNormalizer):
-    """The raw score, shown in the system's own units."""
+    """The normalizer that leaves scores raw, and shows them in the system's own units."""
 
     sign: float  # −1 for a distance
     to_llr: Curve | None  # for scores that claim to be calibrated
@@ -277,7 +288,10 @@ class SampleCutoffs(Cutoffs):
         return self._limits(sides, sign=1)
 
     def _limits(self, sides: Sides, sign: int) -> tuple[Floats, Floats]:
-        """Return `floors` for a `sign` of −1, and `ceilings` for 1."""
+        """Return each sample's raw cut-off as gallery and as probe, moved to allow for rounding.
+
+        A `sign` of −1 moves it down, for `floors`, and 1 moves it up, for `ceilings`.
+        """
         limits = dict.fromkeys(("gallery", "probe"), np.full(len(sides.group), -sign * NEVER))
         for profile in self.profiles:
             centre, scale = sides.profiles[profile.key]
@@ -297,7 +311,7 @@ def _pair_profiles(
 
 @dataclass(frozen=True)
 class SampleNormalizer(Normalizer):
-    """The mean of the z-scores of a pair's score under the profiles of one or both of its samples."""
+    """A normalizer that takes a score's z-score by one sample's centre and scale, or the mean of both's."""
 
     profiles: tuple[Profile, ...]
 

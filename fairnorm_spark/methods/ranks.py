@@ -13,14 +13,17 @@ from fairnorm_spark.stats.distribution import Distribution
 
 @dataclass(frozen=True)
 class Ranks:
-    """Distinct scores, rising, and how many pairs have each."""
+    """An empirical distribution of scores: the distinct scores in rising order, and the pairs at each."""
 
     scores: Floats
     counts: Floats
 
     @classmethod
     def of(cls, distribution: Distribution) -> Ranks:
-        """Rank binned scores: exactly for bins of ties or of one or two scores, else to within a bin."""
+        """Build the sorted scores and their counts from a binned distribution.
+
+        They are exact for bins of ties or of one or two scores, and else right to within a bin.
+        """
         points, weights = distribution.weighted_points()
         return cls.from_points(np.clip(points, distribution.lowest, distribution.highest), weights)
 
@@ -39,10 +42,12 @@ class Ranks:
         return Ranks(-self.scores[::-1], self.counts[::-1])
 
     def count_below(self, thresholds: Floats) -> Floats:
+        """Count the pairs that score strictly below each threshold."""
         below: Floats = np.r_[0.0, np.cumsum(self.counts)][np.searchsorted(self.scores, thresholds)]
         return below
 
     def share_below(self, thresholds: Floats) -> Floats:
+        """Return the fraction of the pairs that score strictly below each threshold."""
         return self.count_below(thresholds) / self.count
 
     def median(self) -> float:

@@ -45,7 +45,10 @@ class CohortScores:
 
 @dataclass(frozen=True)
 class MomentReference:
-    """A cohort's mean and scatter. A sample's dot products with it have mean x·m and variance xᵀCx."""
+    """The mean and scatter matrix of a cohort's embeddings, from which a sample's score moments follow.
+
+    A sample's dot products with the cohort have mean x·m and variance xᵀCx.
+    """
 
     moments: VectorMoments
 
@@ -59,7 +62,7 @@ class MomentReference:
 
 @dataclass(frozen=True)
 class SampleReference:
-    """The cohort's vectors themselves, for statistics that its mean and scatter cannot give."""
+    """The cohort's embeddings themselves, kept for statistics that their mean and scatter cannot give."""
 
     chunks: Any  # matrices, which can be iterated many times
     top: int | None = None  # keep only each sample's highest scores
@@ -82,7 +85,10 @@ class SampleReference:
         return _row_moments(pieces, len(vectors))
 
     def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
-        """Return `[centre, scale]` from at least the `top` highest scores of each vector."""
+        """Return `[centre, scale]`: the mean and standard deviation of each vector's `top` cohort scores.
+
+        `highest` must hold at least those scores.
+        """
         assert self.top
         top_scores = highest[:, -self.top :]
         # Contiguous, so that each row is summed in the same order.
@@ -92,11 +98,15 @@ class SampleReference:
 
 @dataclass(frozen=True)
 class NeighbourReference(SampleReference):
-    """The reference of `csls`, whose offset is the mean of a sample's highest scores, and `fair-csls`."""
+    """The cohort's embeddings for `csls` and `fair-csls`, with the latter's fitted group offsets.
+
+    Under `csls`, a sample's offset is the mean of its highest scores against them.
+    """
 
     fair: GroupOffsets | None = None
 
     def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
+        """Return `[centre, scale]`: each vector's `csls` or `fair-csls` offset, and a scale of 1."""
         assert self.top
         top_scores = np.ascontiguousarray(highest[:, -self.top :])
         is_score = np.isfinite(top_scores)  # a small cohort gives fewer than `top` scores
@@ -126,7 +136,7 @@ def _row_moments(pieces: Iterable[Floats], rows: int) -> CohortScores:
 
 @dataclass(frozen=True)
 class ClusterReference:
-    """Clusters of the cohort, and how far each one's threshold lies above the global one."""
+    """The cohort's clusters for `FSN`, and how far each one's threshold lies above the global one."""
 
     centroids: Floats
     offsets: Floats
@@ -145,7 +155,7 @@ Fetch = Callable[[], Reference]
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """The `Fetch` of a reference that is already in memory."""
+    """A loader (`Fetch`) that returns cohort data which are already in memory."""
 
     reference: Reference
 

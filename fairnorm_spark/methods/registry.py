@@ -1,4 +1,4 @@
-"""Every method by its name, and every curve by its name in a model file."""
+"""The registry of normalization methods by name, and of curve classes by their name in a model file."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -13,6 +13,7 @@ __all__ = ["BEST", "BEST_FOR_SEARCH", "BEST_METHODS", "CURVES", "IDENTITY", "MET
 
 
 def _always(need: Need) -> Callable[[FitOptions], Need]:
+    """Make a `GroupMethod.needs` function that gives the same answer whatever the options."""
     return lambda options: need
 
 

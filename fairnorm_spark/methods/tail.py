@@ -24,7 +24,10 @@ _FURTHER_LEVELS = -np.log10((np.arange(1_000) + 0.5) / 1_000)
 
 
 def fit_tail(scores: GroupScores, context: FitContext) -> Polyline:
-    """Fit a group's curve from score to level, with the whole cohort's help where the group is small."""
+    """Fit the method `tail` for one group: the curve from a score to −log₁₀ of the FMR at that score.
+
+    A small group's curve is shrunk towards the whole cohort's.
+    """
     return fit_shrunk_levels(
         checked_ranks(scores.impostors, "impostor"), fit_levels(Ranks.of(context.pooled.impostors))
     )
@@ -38,7 +41,10 @@ def checked_ranks(distribution: Distribution, kind: PairKind) -> Ranks:
 
 
 def fit_levels(ranks: Ranks) -> Polyline:
-    """Fit the curve from score to level: counted where scores are dense, and exponential beyond them."""
+    """Fit the curve from a score to its level: −log₁₀ of the share of the scores that reach it.
+
+    The share is counted where scores are dense, and falls exponentially beyond them.
+    """
     reaching = ranks.count - ranks.count_below(ranks.scores)
     last = max(int(np.count_nonzero(reaching[1:] >= _tail_size(ranks))) - 1, 0)
     excess = ranks.scores[last:] - ranks.scores[last]
@@ -53,7 +59,7 @@ def fit_levels(ranks: Ranks) -> Polyline:
 
 
 def fit_shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
-    """Fit a group's levels, extend them in the shape of the pooled cohort's, and shrink them towards it.
+    """Fit a group's curve from score to −log₁₀ tail rate, extended by and shrunk towards the pooled curve.
 
     An exponential tail alone would misjudge a small group more than a large one, as it is extrapolated
     further. The pooled cohort shows how the tail really bends over that stretch.
@@ -77,7 +83,7 @@ def fit_shrunk_levels(ranks: Ranks, pooled: Polyline) -> Polyline:
 
 
 def scores_at(curve: Polyline, levels: Floats) -> Floats:
-    """Invert a curve of levels: return the scores that have these levels, which must be 0 or more."""
+    """Return the scores at which a curve reaches these levels (−log₁₀ rates), which must be 0 or more."""
     beyond = np.maximum(levels - curve.values[-1], 0) / curve.slope_above
     scores: Floats = np.interp(levels, curve.values, curve.scores) + beyond
     return scores
@@ -89,7 +95,7 @@ def _tail_size(ranks: Ranks) -> float:
 
 
 def _level_curve(scores: Floats, levels: Floats, slope: float, count: float) -> Polyline:
-    """Join knots into a curve of levels, which goes on at `slope` above the last."""
+    """Join knots into a polyline from score to −log₁₀ rate, which goes on at `slope` above the last."""
     distinct = np.r_[True, np.diff(np.maximum.accumulate(scores)) > 0]  # rounding can merge close knots
     # Below the lowest score the level dips just under 0, so that the curve still rises.
     return Polyline(

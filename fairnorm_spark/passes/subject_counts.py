@@ -207,9 +207,10 @@ def _own_rates(counts: sparse.csr_matrix) -> tuple[sparse.csr_matrix, Floats]:
 
 
 def as_squares(rows: Floats) -> Squares:
-    """Split stacked rows into `Squares`: the sums of errors², of errors × pairs, and of pairs².
+    """Unpack a matrix of sums of squares over clusters of pairs into `Squares`, from which variances follow.
 
-    The first two have a row for each operating point, and the third is the last row.
+    Its rows are the sums of errors² at each operating point, then those of errors × pairs at each, and last
+    the sum of pairs².
     """
     errors_errors, errors_pairs = np.split(rows[:-1], 2)
     return Squares(errors_errors, errors_pairs, rows[-1])

@@ -1,4 +1,4 @@
-"""Thresholds of the raw score within parts of the pairs, by the same exact search as an audit's."""
+"""Find raw-score thresholds within subsets of the pairs, by the same exact search as an audit's."""
 
 from __future__ import annotations
 

@@ -54,7 +54,10 @@ def exclusions(table: DataFrame) -> DataFrame:
 
 
 def id_column(prefix: str, column: str) -> str:
-    """Name `sample_id` or `subject_id` in a table of samples, or on one side of a table of pairs."""
+    """Return the name of the column `sample_id` or `subject_id` under a side's prefix, as in `probe_id`.
+
+    The prefix is empty for a table of samples.
+    """
     return prefix + column.removeprefix("sample_") if prefix else column
 
 

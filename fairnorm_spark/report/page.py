@@ -1,4 +1,4 @@
-"""report.html, and the shorter form that a notebook shows."""
+"""Render an audit's result as report.html, or as the shorter HTML that a notebook shows."""
 
 import uuid
 from collections.abc import Callable
@@ -67,14 +67,19 @@ def render(result: AuditResult) -> str:
 
 
 def notebook_html(result: AuditResult) -> str:
-    """Render the findings, the comparison of methods and one figure, with styles that reach nothing else."""
+    """Render a short HTML report for a notebook: the findings, the comparison of methods and one figure.
+
+    Its styles affect nothing else on the page.
+    """
     return _fill("notebook.html.j2", result, salt=uuid.uuid4().hex)  # a notebook may show several results
 
 
 def _fill(template: str, result: AuditResult, salt: str) -> str:
+    """Render a Jinja template with an audit's result. `salt` keeps the ids in its SVG figures distinct."""
     numbers = count(1)
 
     def draw(chart: Callable[[Any], canvas.Chart | None], subject: object) -> tuple[int, Markup] | None:
+        """Draw a chart, and return its figure number and inline SVG, or None if it has nothing to show."""
         with canvas.style():
             figure = chart(subject)
         if figure is None:

@@ -12,7 +12,7 @@ from fairnorm_spark.vocabulary import VERIFICATION, VOCABULARIES
 
 @dataclass(frozen=True, kw_only=True)
 class InputRecord:
-    """A table that was read."""
+    """The manifest's record of one input table: its source, its number of rows and its fingerprint."""
 
     table: str  # its key in the config
     source: str
@@ -22,7 +22,7 @@ class InputRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class LeftOutRecord:
-    """Some rows of one table and group that took no part."""
+    """The manifest's record of how many rows of one table and group were left out, and why."""
 
     table: str
     reason: str  # in words
@@ -33,6 +33,7 @@ class LeftOutRecord:
 
     @property
     def of_cohort(self) -> bool:
+        """Whether the rows were left out of one of the cohort's tables, and not out of the test set."""
         return "cohort" in self.table
 
 

@@ -53,22 +53,28 @@ class AuditResult:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """A row for each system, protocol, method and operating point."""
+        """The table of overall error rates and fairness figures.
+
+        It has a row for each system, protocol, method and operating point.
+        """
         return self.tables["summary"]
 
     @property
     def groups(self) -> pd.DataFrame:
-        """A row for each system, protocol, method, operating point and group."""
+        """The table of each group's error rates.
+
+        It has a row for each system, protocol, method, operating point and group.
+        """
         return self.tables["groups"]
 
     @property
     def search_summary(self) -> pd.DataFrame:
-        """The same as `summary`, for the protocols with `task: identification`."""
+        """The table of overall rates, like `summary`, for 1:N searches (`task: identification`)."""
         return self.table("search_summary")
 
     @property
     def search_groups(self) -> pd.DataFrame:
-        """The same as `groups`, for the protocols with `task: identification`."""
+        """The table of each group's rates, like `groups`, for 1:N searches (`task: identification`)."""
         return self.table("search_groups")
 
     def table(self, name: str) -> pd.DataFrame:
@@ -77,7 +83,7 @@ class AuditResult:
 
     @property
     def has_intervals(self) -> bool:
-        """Whether any of its figures has an interval."""
+        """Whether any overall figure of the audit has a confidence interval."""
         summaries = (self.table(name) for name in MAIN_TABLES if name.endswith("summary"))
         return any(rows.filter(like="_low").notna().any(axis=None) for rows in summaries)
 
@@ -88,7 +94,7 @@ class AuditResult:
 
     @property
     def notices(self) -> list[NoticeRecord]:
-        """Each thing that the run noticed, with its `code`, its `text` and whether it `blocks_pass`."""
+        """The run's warnings as records, each with its `code`, its `text` and whether it `blocks_pass`."""
         return [NoticeRecord(**entry) for entry in self.manifest["notices"]]
 
     @property
@@ -98,7 +104,7 @@ class AuditResult:
 
     @property
     def verdict(self) -> str | None:
-        """`pass`, `fail` or `inconclusive`; None if the audit had no policy."""
+        """The policy's verdict: `pass`, `fail` or `inconclusive`. None if the audit had no policy."""
         verdict = self.manifest["verdict"]
         return str(verdict["outcome"]) if verdict else None
 

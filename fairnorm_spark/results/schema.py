@@ -26,6 +26,8 @@ TASK_TABLES = ("summary", "groups", "det", "periods")  # each task stores these 
 
 
 class CountColumns(NamedTuple):
+    """The names of the two columns that hold an error rate's numerator and denominator."""
+
     errors: str
     trials: str
 
@@ -47,10 +49,12 @@ def _typed(kind: pa.DataType, *names: str) -> list[tuple[str, pa.DataType]]:
 
 
 def _intervals(*names: str) -> list[tuple[str, pa.DataType]]:
+    """Return the schema fields `<name>_low` and `<name>_high` for each name."""
     return _typed(pa.float64(), *(f"{name}_{end}" for name in names for end in ("low", "high")))
 
 
 def _estimates(*names: str) -> list[tuple[str, pa.DataType]]:
+    """Return the schema fields of some figures and of their intervals."""
     return [*_typed(pa.float64(), *names), *_intervals(*names)]
 
 
@@ -256,7 +260,10 @@ EXPLANATIONS = ("concentration", "worst_pairs", "subject_errors", "suspects")
 
 
 def _for_task(vocabulary: Vocabulary, name: str, *added: tuple[str, pa.DataType]) -> pa.Schema:
-    """Give a table of verification another task's names, without the columns that the task cannot have."""
+    """Derive another task's schema for a table from verification's, with the `added` fields.
+
+    Columns get the task's names, and those that it cannot have are dropped.
+    """
     lacking = "adjusted|measured|left_out|raw_threshold|exact"
     if "fmr" not in vocabulary.errors:
         lacking += "|^fmr|impostor|false_matches|werm|delta|fdr|inequity|garbe"

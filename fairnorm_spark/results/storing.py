@@ -1,4 +1,4 @@
-"""Between the tables as the code has them, in verification's names, and as each task stores them."""
+"""Convert result tables between verification's column names, which the code uses, and each task's own."""
 
 from __future__ import annotations
 

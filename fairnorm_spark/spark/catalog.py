@@ -1,4 +1,4 @@
-"""Results appended to catalog tables, once for each run."""
+"""Append results to Spark catalog tables, once for each run, and read such tables."""
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -12,7 +12,7 @@ from fairnorm_spark.spark.session import get_spark
 
 
 def append_run(cluster: Cluster, name: str, rows: pa.Table, run_id: str) -> None:
-    """Append rows that all have this `run_id`, unless the table has the run already.
+    """Append one run's rows to a Spark catalog table, unless the table has that `run_id` already.
 
     A table of an older format first gets the newer columns, which are null in its earlier rows.
     """
@@ -36,7 +36,7 @@ def append_run(cluster: Cluster, name: str, rows: pa.Table, run_id: str) -> None
 
 
 def read_table(spark: SparkSession | None, name: str) -> DataFrame:
-    """Open a catalog table, in this session or else in the usual one."""
+    """Open a Spark catalog table, in the given session or else in the one that `get_spark` returns."""
     try:
         table = (spark or get_spark({})).table(name)
         assert table.columns  # Spark Connect looks for the table only now

@@ -31,7 +31,10 @@ _JAVA_HINT = "Install Java 17, which every supported Spark runs on, or set JAVA_
 
 
 def get_spark(settings: Mapping[str, Any] | None = None) -> SparkSession:
-    """Return a session. `settings`, without their `spark.` prefix, apply only to a new local one."""
+    """Return the active or the platform's Spark session, or else start a local one.
+
+    `settings`, without their `spark.` prefix, apply only to a new local one.
+    """
     from pyspark.sql import SparkSession
 
     if "SPARK_REMOTE" in os.environ:
@@ -59,7 +62,7 @@ def _check_connect_client() -> None:
 
 
 def _submitted_session() -> SparkSession:
-    """Return the session of a job that spark-submit started. Its settings stand."""
+    """Return the Spark session of a job that spark-submit started, with that job's settings kept."""
     from pyspark import SparkConf, SparkContext
     from pyspark.sql import SparkSession
 
@@ -88,7 +91,7 @@ def _local_session(settings: Mapping[str, Any]) -> SparkSession:
 
 
 def _local_settings() -> dict[str, Any]:
-    """Size a local Spark to this machine's cores and memory."""
+    """Return the settings of a local Spark session, sized to this machine's cores and memory."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     gigabytes = psutil.virtual_memory().total >> 30
     # Each core's Python worker may take 1 GB, beside the heap.

@@ -22,7 +22,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class SyntheticPeople:
-    """The settings of `synthetic_population`, which can make any chunk of its rows independently."""
+    """The generator behind `synthetic_population`, which can make any chunk of its rows independently."""
 
     subjects: int
     samples_per_subject: int

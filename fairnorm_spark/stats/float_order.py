@@ -14,6 +14,6 @@ def to_order(values: Floats) -> Ints:
 
 
 def from_order(order: Ints) -> Floats:
-    """Undo `to_order`."""
+    """Map the order-preserving integers of `to_order` back to their floats."""
     magnitude = np.abs(order).astype(np.int64).view(np.float64)
     return np.where(order < 0, -magnitude, magnitude)

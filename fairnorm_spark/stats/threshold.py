@@ -8,7 +8,10 @@ from fairnorm_spark.stats.arrays import Floats
 
 
 def allowed_false_matches(impostors: int, target_fmr: float) -> int:
-    """Return the largest count whose share of the impostors, as a float, does not exceed the target."""
+    """Return the most false matches among so many impostor pairs that keep the FMR within the target.
+
+    The FMR is compared as a float.
+    """
     allowed = min(math.floor(target_fmr * impostors) + 1, impostors)
     while allowed > 0 and allowed / impostors > target_fmr:
         allowed -= 1
@@ -16,6 +19,7 @@ def allowed_false_matches(impostors: int, target_fmr: float) -> int:
 
 
 def just_above(score: float) -> float:
+    """Return the next float above a score: the lowest threshold that rejects it."""
     return math.nextafter(score, math.inf)
 
 

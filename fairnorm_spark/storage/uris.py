@@ -27,7 +27,10 @@ def split_uri(uri: str) -> tuple[str, str, str, str]:
 
 
 def normalized(where: str) -> str:
-    """Make a path absolute and resolve `..`, on which Hadoop and the operating system could disagree."""
+    """Return a path or URI in canonical form: absolute, and with `..` resolved.
+
+    Hadoop and the operating system could disagree on what `..` means.
+    """
     if is_uri(where):
         scheme, authority, name, query = split_uri(where)
         if scheme != "file":

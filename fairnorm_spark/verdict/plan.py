@@ -196,7 +196,7 @@ def _why_no_clustering(kind: str, errors: Floats, pairs: Floats, subjects: Float
 
 
 def describe(plan: dict[str, Any]) -> str:
-    """Put a plan into words: the answer, each kind's need, and what they rest on."""
+    """Write an audit plan as text: the subjects to recruit, what each rate needs, and the assumptions."""
     source = {
         name: "from the pilot" if origin == "pilot" else origin for name, origin in plan["sources"].items()
     }

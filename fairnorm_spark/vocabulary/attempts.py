@@ -1,4 +1,4 @@
-"""The words of attempts, which have no ground truth and so only one kind of error."""
+"""The terms and column names of the task `attempts`, which has no ground truth and so one kind of error."""
 
 from fairnorm_spark.vocabulary.base import ErrorWords, Vocabulary
 

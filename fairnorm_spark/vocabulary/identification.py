@@ -1,4 +1,4 @@
-"""The words of identification, or 1:N, in which a probe searches a gallery."""
+"""The terms and column names of identification, or 1:N, in which a probe searches a gallery."""
 
 from fairnorm_spark.vocabulary.base import ErrorWords, Vocabulary
 

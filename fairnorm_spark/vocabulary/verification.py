@@ -1,4 +1,4 @@
-"""The words of verification, or 1:1, in which the code is written."""
+"""The terms of verification, or 1:1, which are also the names that the code uses for every task."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,1 +1,1 @@
-"""A model in forms that need no fairnorm: a SQL expression, an ONNX graph, and examples to test a port by."""
+"""Export a model as a SQL expression, an ONNX graph, or test cases, for use without fairnorm."""

@@ -1,4 +1,7 @@
-"""Made-up inputs with a model's answers, by which to test a port. None is anybody's embedding."""
+"""Export test cases for a reimplementation of a model: synthetic inputs, with the model's outputs.
+
+No real person's embedding is among them.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ _STEPS = (-0.2, -0.02, 0.02, 0.2)  # from the threshold
 
 
 def as_examples(model: Model, threshold: Threshold | None) -> str:
-    """Write the examples as JSON. Each has its `inputs`, its `normalized_score`, and whether it `accepts`."""
+    """Return JSON test cases for a model, each with its `inputs`, `normalized_score` and any `accepts`."""
     groups: list[str | None] = [None]
     if model.needs_group:
         groups = [group for group in model.groups if model.serves(group)]
@@ -42,6 +45,7 @@ def as_examples(model: Model, threshold: Threshold | None) -> str:
 def _of_group(
     model: Model, group: str | None, threshold: Threshold | None, rng: np.random.Generator
 ) -> Iterator[dict[str, Any]]:
+    """Yield one group's test cases, with raw scores at and around the threshold."""
     low, high = score_range(model.score_type)
     for _ in range(_PAIRS if model.needs_embeddings else 1):
         vectors: dict[str, Any] = {}
@@ -63,12 +67,16 @@ def _of_group(
 
 
 def _made_up(rng: np.random.Generator, length: int) -> Floats:
+    """Draw a random embedding of unit length, rounded to six decimals."""
     vector = rng.normal(size=length)
     return np.round(vector / np.linalg.norm(vector), 6)
 
 
 def _labels(model: Model, group: str | None) -> dict[str, Any]:
-    """Give a group's labels under the names of their columns. A band is given by a number that lies in it."""
+    """Return the input columns, such as `gallery_gender`, that put a test case in this group.
+
+    A band of a numeric attribute is given by a number that lies in it.
+    """
     if group is None:
         return {}
     labels: dict[str, Any] = {}
@@ -82,7 +90,7 @@ def _labels(model: Model, group: str | None) -> dict[str, Any]:
 
 
 def _edge(model: Model, group: str | None, threshold: Threshold | None, vectors: dict[str, Any]) -> float:
-    """Find the score at which the decision turns or, with no threshold to turn at, an ordinary score."""
+    """Return the raw score at which a rejection turns to an acceptance or, with none, an ordinary score."""
     if threshold is None:
         return model.score(**vectors) if vectors else 0.5
     if not vectors:

@@ -1,4 +1,4 @@
-"""Choose the form that a model is exported in, and refuse one that cannot express its method."""
+"""Export a model in a chosen format, and refuse a format that cannot express its method."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ FORMS = ("sql", "onnx", "examples")
 
 
 def forms_of(model: Model) -> list[str]:
-    """List the forms that can express a model's method."""
+    """List the export formats, of `sql`, `onnx` and `examples`, that can express a model's method."""
     has_offsets = bool(model.profiles) and all(profile.is_offset for profile in model.profiles)
     can = {"sql": has_offsets or not model.needs_embeddings, "onnx": has_offsets, "examples": True}
     return [form for form in FORMS if can[form]]
 
 
 def exported(model: Model, form: str, *, target_fmr: float | None, dialect: str) -> bytes:
-    """Return the content of the exported file."""
+    """Export a model as `sql`, `onnx` or `examples`, and return the file's content."""
     if form not in FORMS:
         raise InputError(f"There is no form {form!r}. Choose from {', '.join(FORMS)}.")
     if dialect not in DIALECTS:

@@ -1,4 +1,4 @@
-"""A label-free model's `offset` as an ONNX graph of standard operators, in float64."""
+"""Export `Model.offset`, which needs no group label, as an ONNX graph of standard operators in float64."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_BYTES = 2_000_000_000  # protobuf's limit on one file, less room for the r
 
 
 class _Graph:
-    """Collects nodes and constants, and names each result."""
+    """A builder of an ONNX graph, which collects its nodes and constants and names each result."""
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
@@ -43,7 +43,10 @@ class _Graph:
 
 
 def as_onnx(model: Model, threshold: Threshold) -> bytes:
-    """Build the graph from `embedding`, of n × d, to `offset`, of n. The threshold is in its metadata."""
+    """Return a serialized ONNX model that maps `embedding`, of shape n × d, to `offset`, of length n.
+
+    The threshold is in its metadata.
+    """
     graph, vectors = _Graph(), "embedding"
     if model.similarity == "cosine":
         vectors = graph("Div", vectors, graph("Sqrt", graph.squared_norms(vectors)))
@@ -80,14 +83,17 @@ def as_onnx(model: Model, threshold: Threshold) -> bytes:
 
 
 def _of_cluster(graph: _Graph, vectors: str, reference: ClusterReference) -> str:
-    """Look up the offset of the nearest centroid."""
+    """Add the nodes that look up the offset of each vector's nearest centroid. Return their output's name."""
     products = graph("MatMul", vectors, 2 * reference.centroids.T)
     closeness = graph("Sub", products, np.square(reference.centroids).sum(axis=1))
     return graph("Gather", reference.offsets.astype(float), graph("ArgMax", closeness, axis=1, keepdims=0))
 
 
 def _of_neighbours(graph: _Graph, vectors: str, reference: NeighbourReference, *, is_euclidean: bool) -> str:
-    """Average the highest scores against the cohort and, for `fair-csls`, add the likely group's offset."""
+    """Add the nodes that compute each vector's `csls` or `fair-csls` offset. Return their output's name.
+
+    They average the highest scores against the cohort and, for `fair-csls`, add the likely group's offset.
+    """
     cohort: Floats = np.vstack(list(reference.chunks)).astype(float)
     if cohort.nbytes > _MOST_BYTES:
         raise InputError(f"The cohort's {len(cohort):,} embeddings pass ONNX's limit of 2 GB. Fit on fewer.")

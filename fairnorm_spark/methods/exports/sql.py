@@ -1,4 +1,4 @@
-"""A model's `accepts` as one SQL expression.
+"""Export a model's match decision, `Model.accepts`, as one SQL expression.
 
 A group's curve never falls, so it comes to one threshold on the raw score, and no rounding can differ.
 """
@@ -28,9 +28,11 @@ class Ansi:
     double, varchar, to_number = "DOUBLE PRECISION", "VARCHAR", "CAST"
 
     def name(self, column: str) -> str:
+        """Quote a column's name."""
         return '"' + column.replace('"', '""') + '"'
 
     def text(self, value: str) -> str:
+        """Write a string literal."""
         return "'" + value.replace("'", "''") + "'"
 
     def number(self, value: float) -> str:
@@ -39,7 +41,7 @@ class Ansi:
 
 
 class Spark(Ansi):
-    """How Spark SQL writes them."""
+    """How Spark SQL writes column names, text and numbers."""
 
     double, varchar, to_number = "DOUBLE", "STRING", "TRY_CAST"
 
@@ -51,7 +53,10 @@ class Spark(Ansi):
         return "`" + column.replace("`", "``") + "`"
 
     def text(self, value: str) -> str:
-        """Write anything unusual in hex, since settings decide what Spark makes of \\ and ${ in a literal."""
+        """Write a string literal, in hex if it has unusual characters.
+
+        Spark's settings decide what it makes of \\ and ${ in a plain literal.
+        """
         if re.fullmatch(r"[\w .,/<>+()-]*", value):
             return f"'{value}'"
         return f"CAST(X'{value.encode().hex()}' AS STRING)"
@@ -61,7 +66,10 @@ DIALECTS = {"spark": Spark(), "ansi": Ansi()}
 
 
 def as_sql(model: Model, threshold: Threshold, sql: Ansi) -> str:
-    """Write the expression. It is true if the pair is accepted, and null if a value is missing or unknown."""
+    """Write a model's match decision as a SQL `CASE` expression.
+
+    It is true if the pair is accepted, and null if a value is missing or unknown.
+    """
     score = f"CAST({sql.name('score')} AS {sql.double})"
     low, high = map(sql.number, score_range(model.score_type))
     lines = [f"WHEN NOT ({score} BETWEEN {low} AND {high}) THEN NULL"]  # also a NaN, which SQL ranks highest
@@ -73,6 +81,7 @@ def as_sql(model: Model, threshold: Threshold, sql: Ansi) -> str:
 
 
 def _by_offsets(model: Model, threshold: Threshold, score: str, sql: Ansi) -> list[str]:
+    """Write the `CASE` branches that decide a pair from its score and its two samples' stored offsets."""
     gallery, probe = (f"CAST({sql.name(f'{side}_offset')} AS {sql.double})" for side in ("gallery", "probe"))
     alike = f"(0 - {score})" if model.score_type == "distance" else score
     return [
@@ -89,6 +98,8 @@ def raw_threshold(model: Model, curve: Curve, threshold: Threshold) -> float:
 
 
 def _by_group(model: Model, threshold: Threshold, score: str, sql: Ansi) -> list[str]:
+    """Write the `CASE` branches that compare a pair's score with its group's raw threshold."""
+
     def accepted(curve: Curve) -> str:
         sign = "<=" if model.score_type == "distance" else ">="
         return f"{score} {sign} {sql.number(raw_threshold(model, curve, threshold))}"
@@ -109,6 +120,7 @@ def _by_group(model: Model, threshold: Threshold, score: str, sql: Ansi) -> list
 
 
 def _is_in_group(model: Model, group: str, columns: Sequence[str], sql: Ansi) -> str:
+    """Write the SQL condition that a row's label columns name this group."""
     labels = group.split(SEPARATOR) if len(columns) > 1 else [group]
     if len(labels) != len(columns):
         raise InputError(
@@ -124,7 +136,10 @@ def _is_in_group(model: Model, group: str, columns: Sequence[str], sql: Ansi) ->
 
 
 def _is_in_band(column: str, band: str, edges: Sequence[float], sql: Ansi) -> str:
-    """Test a number against a band, whose lower edge belongs to it. The band's own name will do too."""
+    """Write the SQL condition that a column's number lies in a band, or that it holds the band's name.
+
+    A band includes its lower edge.
+    """
     names = band_names(edges)
     place, number = names.index(band), f"{sql.to_number}({column} AS {sql.double})"
     ends = [f"{number} >= {sql.number(edges[place - 1])}"] if place else []
@@ -135,7 +150,7 @@ def _is_in_band(column: str, band: str, edges: Sequence[float], sql: Ansi) -> st
 
 
 def _folded(column: str, sql: Ansi) -> str:
-    """Trim a label and fold its case, as `labels.fold` does."""
+    """Write the SQL that trims a label column and folds its case, as `labels.fold` does."""
     label = f"LOWER(TRIM(BOTH {sql.text(SPACES)} FROM CAST({column} AS {sql.varchar})))"
     for letter, folded in _FOLDED.items():
         label = f"REPLACE({label}, {sql.text(letter)}, {sql.text(folded)})"
@@ -143,7 +158,10 @@ def _folded(column: str, sql: Ansi) -> str:
 
 
 def _spellings(label: str) -> list[str]:
-    """List what `_folded` may make of a label: in either Unicode form, and a whole number with `.0`."""
+    """List the spellings that a label may have in SQL after `_folded`.
+
+    They are its two Unicode forms and, for a whole number, the same with `.0`.
+    """
     lowered = label.lower().translate(str.maketrans(_FOLDED))
     found = [unicodedata.normalize(form, text) for text in (fold(label), lowered) for form in ("NFC", "NFD")]
     if re.fullmatch(r"0|-?[1-9][0-9]*", label):

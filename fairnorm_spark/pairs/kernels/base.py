@@ -1,4 +1,4 @@
-"""What a kernel is: two sets of vectors with cut-offs go in, and the pairs that reach a cut-off come out.
+"""The interface of kernels, which find the pairs of two sets of vectors whose product reaches a cut-off.
 
 A kernel knows nothing of scores, subjects or tiles, and never hands out a whole matrix of products. So it is
 free to multiply and compare in one loop. Passes reach it through `pairs/screening.py`.
@@ -34,7 +34,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Survivors:
-    """The pairs that a screen could not rule out, each with its row, its column and its float32 product."""
+    """The pairs whose product may reach a cut-off, each with its row, its column and its float32 product."""
 
     row: Ints
     column: Ints

@@ -25,13 +25,14 @@ class KernelChoice:
         self.description = ""  # for the manifest, once the choice is made
 
     def kernel_for(self, rows: Operand, columns: Operand) -> Kernel:
+        """Return the kernel to use, which the first call chooses for its operands."""
         if self._kernel is None:
             self._kernel, self.description = choose_kernel(self._setting, rows, columns)
         return self._kernel
 
 
 def setting_for(setting: KernelSetting, pairs: float, least: float = _MIN_INT8_PAIRS) -> KernelSetting:
-    """Replace `auto` with `float32` for a job of fewer than `least` pairs."""
+    """Return the `kernel` setting for a job: `auto` becomes `float32` if it has fewer than `least` pairs."""
     return "float32" if setting == "auto" and pairs < least else setting
 
 
@@ -75,7 +76,7 @@ def _thinned(operand: Operand) -> Operand:
 
 
 def _seconds(kernel: Kernel, rows: Operand, columns: Operand) -> float:
-    """Time the fastest of three screens."""
+    """Return the seconds that a kernel takes to screen these operands, as the fastest of three runs."""
     times = []
     for _ in range(3):
         started = time.perf_counter()

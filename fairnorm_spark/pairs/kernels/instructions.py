@@ -14,7 +14,10 @@ RUN_STEPS = 16  # how many steps are added up in 16 bits, before the sums are wi
 
 @dataclass(frozen=True, kw_only=True)
 class InstructionSet:
-    """One processor's way to multiply bytes, and the patch of pairs whose sums fill its registers."""
+    """One processor's SIMD instructions for multiplying bytes, and the size of patch that suits them.
+
+    A patch is the small block of rows × columns whose sums fill the registers.
+    """
 
     name: str  # as the manifest shows it
     feature: str  # that the processor must have, as `_features` names it
@@ -29,10 +32,12 @@ class InstructionSet:
 
     @property
     def register_columns(self) -> int:
+        """The number of columns whose 32-bit sums fit in one vector register."""
         return self.register_bytes // STEP
 
     @property
     def patch_columns(self) -> int:
+        """The number of columns in a patch, the block of pairs that is multiplied at once."""
         return self.patch_registers * self.register_columns
 
 
@@ -92,7 +97,7 @@ INSTRUCTION_SETS = (
 
 
 def usable_instruction_sets() -> list[InstructionSet]:
-    """List the sets that this processor can run, the fastest first."""
+    """List the int8 instruction sets that this processor can run, the fastest first."""
     features = _features()
     return [instructions for instructions in INSTRUCTION_SETS if instructions.feature in features]
 

@@ -94,7 +94,7 @@ class Int8Kernel(Kernel):
 
 
 def _bounds(vectors: Packed, cutoffs: Floats, ceilings: Floats | None, error: float) -> Floats:
-    """Return a float32 row of `Bounds` for each vector."""
+    """Tabulate each vector's scale, norm, rounding loss, cut-off and ceiling, as float32 `Bounds`."""
     if ceilings is None:
         ceilings = np.full(len(cutoffs), -np.inf)
     bounds = Bounds(
@@ -108,5 +108,5 @@ def _bounds(vectors: Packed, cutoffs: Floats, ceilings: Floats | None, error: fl
 
 
 def _patches(span: slice, size: int) -> slice:
-    """Return the patches that hold a span of vectors, which starts where a patch does."""
+    """Convert a slice of vectors, which starts where a patch does, into the slice of patches that hold it."""
     return slice(span.start // size, (span.stop + size - 1) // size)

@@ -22,7 +22,10 @@ _LINE_BYTES = 64  # of the processor's cache
 
 @cache
 def piece_screener(instructions: InstructionSet) -> Callable[..., int]:
-    """Return the compiled loop for an instruction set. Numba compiles it at its first call."""
+    """Return the Numba function that lists the pairs of a piece that the int8 product cannot rule out.
+
+    It is specific to the instruction set, and is compiled at its first call.
+    """
     mark_patch = patch_marker(instructions)
     height = instructions.patch_rows
 

@@ -22,7 +22,10 @@ _INT8, _INT16, _INT32, _INT64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
 class Bounds(NamedTuple):
-    """What the screen knows of each vector, in the order in which it is stored. See `Rounded`."""
+    """One vector's scale, error bounds and limits, in the order in which the int8 kernel stores them.
+
+    `Rounded` defines the first three.
+    """
 
     scale: Value
     norm: Value
@@ -64,7 +67,7 @@ def patch_marker(instructions: InstructionSet) -> Callable[..., None]:
 
 
 class _PatchWriter:
-    """Writes the instructions for one patch."""
+    """Emits the LLVM instructions that multiply one patch of rows × columns in int8, and screen it."""
 
     def __init__(self, builder: ir.IRBuilder, instructions: InstructionSet) -> None:
         self._builder = builder
@@ -78,7 +81,7 @@ class _PatchWriter:
         self._floats = ir.VectorType(ir.FloatType(), instructions.register_columns)
 
     def products(self, rows: Value, columns: Value, starts: Value, steps: Value) -> Patch:
-        """Multiply each row with each column, exactly, into 32-bit integers."""
+        """Emit code that multiplies each row of the patch by each column, exactly, into 32-bit integers."""
         builder = self._builder
         if not self._set.widen:
             return self._sums(rows, columns, self._of_columns(starts, _INT64(0)), _INT64(0), steps)
@@ -94,7 +97,10 @@ class _PatchWriter:
         return {place: builder.load(total) for place, total in totals.items()}
 
     def _sums(self, rows: Value, columns: Value, starts: list[Value], first: Value, stop: Value) -> Patch:
-        """Add the products of some steps to `starts`. This loop is where nearly all the time goes."""
+        """Emit the loop that adds the byte products of steps `first` to `stop` to the sums `starts`.
+
+        This loop is where nearly all the time goes.
+        """
         builder = self._builder
         sums = self._variables(starts)
         with cgutils.for_range_slice(builder, first, stop, _INT64(STEPS_PER_TURN)) as (first_of_turn, _):
@@ -109,7 +115,7 @@ class _PatchWriter:
         return {place: builder.load(total) for place, total in sums.items()}
 
     def _multiply_add(self, sums: Value, of_row: Value, of_columns: Value) -> Value:
-        """Add the products of one step to a register of sums."""
+        """Emit the instruction that multiplies a row's four bytes with each column's, and adds to `sums`."""
         builder, multiply = self._builder, self._set.multiply
         factors = [of_row, of_columns]
         if not self._set.takes_int32:
@@ -119,7 +125,7 @@ class _PatchWriter:
         return self._call(multiply, self._ints, sums, *factors)
 
     def marks(self, products: Patch, row_bounds: Value, column_bounds: Value) -> list[Value]:
-        """Return an integer for each row, with a bit set for each column that may reach a limit."""
+        """Emit code for a bit mask of each row, set for the columns that may reach a cut-off or a ceiling."""
         builder = self._builder
         fields = [_INT64(field) for field in range(len(Bounds._fields))]
         by_field = [self._of_columns(column_bounds, field) for field in fields]

@@ -25,7 +25,7 @@ _VECTORS_AT_A_TIME = 96  # so that they stay in the cache
 
 @dataclass(frozen=True)
 class Rounded:
-    """Vectors rounded to `values × scale`, with the two bounds that the screen needs for each."""
+    """Vectors quantized to int8 as `values × scale`, with bounds on each one's norm and rounding error."""
 
     values: Ints  # filled up with zeros to a whole number of runs
     scale: Floats
@@ -62,7 +62,10 @@ class Rounded:
 
 
 def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
-    """Return each vector's smallest step that keeps its values within the levels, and its lanes short."""
+    """Return each vector's quantization step: the smallest at which the kernel cannot overflow.
+
+    It keeps the values within the instruction set's levels, and the norms of its 16-bit lanes short enough.
+    """
     magnitudes = np.abs(vectors)
     largest = np.maximum(magnitudes.max(axis=1), np.float32(1e-30))
     step_size: Floats = largest / np.float32(instructions.levels)
@@ -75,7 +78,7 @@ def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
 
 
 def _lane_sums(vectors: Floats) -> Floats:
-    """Add up each vector's values, by [vector, run, lane]."""
+    """Sum each vector's values by [vector, run of 64 values, lane], as the kernel's 16-bit sums do."""
     return (vectors.reshape(-1, _RUN) @ _BY_LANE).reshape(len(vectors), -1, 2)
 
 
@@ -102,6 +105,7 @@ class Packed:
 
     @classmethod
     def of(cls, vectors: Floats, instructions: InstructionSet, *, as_columns: bool) -> Packed:
+        """Quantize vectors to bytes, and lay them out as the kernel's rows or as its columns."""
         rounded = Rounded.of(vectors, instructions)
         if as_columns:
             values, width = rounded.values.view(np.uint8), instructions.patch_columns
@@ -120,7 +124,7 @@ class Packed:
 
 
 def _starting_sums(columns: Rounded, instructions: InstructionSet) -> Ints:
-    """Return, by [column, run], minus what the rows' offset adds to a sum, so that the two cancel.
+    """Return the initial value of each column's sums, by [column, run], which cancels the rows' offset.
 
     The kernel adds up (x + offset)·y, so starting at −offset·Σy leaves x·y, even if the sum wraps around.
     An int32 holds the two 16-bit lanes of a run. Where sums have 32 bits, the whole vector is one run.

@@ -12,7 +12,7 @@ _LENGTHS = (10, 520, MAX_EMBEDDING_LENGTH + 8)  # a screen appends 8 values to a
 
 
 def passes_self_test(kernel: Int8Kernel) -> bool:
-    """Say whether the kernel marks the right pairs of extreme vectors, and finds those of ordinary ones."""
+    """Say whether an int8 kernel agrees with NumPy on this processor, for extreme and ordinary vectors."""
     marks_right = all(_marks_right_pairs(kernel, _extreme_vectors(length)) for length in _LENGTHS)
     return marks_right and _screens_whole_numbers(kernel)
 
@@ -36,7 +36,7 @@ def mark_matrix(kernel: Int8Kernel, rows: Operand, columns: Operand, low: LowPro
 
 
 def _marks_right_pairs(kernel: Int8Kernel, vectors: Floats) -> bool:
-    """Check that the marks are those which exact products of the rounded vectors give."""
+    """Check that the kernel marks just the pairs that exact products of the rounded vectors would."""
     rounded = Rounded.of(vectors, kernel.instructions)
     restored = rounded.values * rounded.scale[:, None]
     estimates = restored @ restored.T

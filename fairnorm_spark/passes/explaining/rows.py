@@ -27,9 +27,10 @@ def as_rows(frame: pd.DataFrame, like: Sequence[pa.Table]) -> Rows:
 
 
 def named_pairs(chunk: PairChunk, pairs: Pairs, columns: Mapping[str, Any]) -> pa.Table:
-    """Tabulate pairs with their sample and subject ids, and their group as `cell` (−1 across groups).
+    """Build an Arrow table with a row for each of a chunk's `pairs`: its sample ids, subject ids and group.
 
-    `columns` are added as they are.
+    The group's code is in the column `cell`, and is −1 for a pair across groups. `columns` are added as they
+    are.
     """
     sides = pairs.gallery, pairs.probe
     ids = [id_column.take(samples) for id_column in chunk.ids() for samples in sides]

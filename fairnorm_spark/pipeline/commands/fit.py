@@ -16,7 +16,10 @@ from fairnorm_spark.results.tables.rates import model_thresholds
 
 
 def run_fit(config: Config, spark: SparkSource) -> Model:
-    """Fit the config's one method, find its thresholds on the cohort if it can, and save it to any `out`."""
+    """Fit the config's one method on its cohort, and return the model, which is saved if `out` is set.
+
+    Its thresholds are found on the cohort too, where the method allows that.
+    """
     (case,) = cases(config)
     name = case.methods[-1]
     # A cohort sample's profile would take in its scores with itself, and so mislead about thresholds.

@@ -18,12 +18,13 @@ from fairnorm_spark.vocabulary import ATTEMPTS
 
 
 class Attempts(Verification):
-    """Audits how often each group's claims are rejected, at the threshold that is in use."""
+    """The task that audits how often each group's identity claims are rejected, at the threshold in use."""
 
     vocabulary = ATTEMPTS
     has_curves = False
 
     def open(self, job: CaseRun) -> Inputs:
+        """Open the log of attempts, which needs a `subject_id`, and drop any column `genuine`."""
         system = job.case.system
         assert system.scores
         found = reader_for(job, test_set=True).open("scores", system.scores, "scores")
@@ -39,6 +40,7 @@ class Attempts(Verification):
     def measure(
         self, job: CaseRun, dataset: Dataset, normalizers: Normalizers, like: ErrorCounts | None
     ) -> Measured:
+        """Count rejections as verification counts false non-matches, and add their rate to the summary."""
         measured = super().measure(job, dataset, normalizers, like)
         summary = measured.tables["summary"]
         summary = summary.assign(**fnmr_from_tmr(summary))

@@ -24,7 +24,7 @@ from fairnorm_spark.vocabulary import Vocabulary
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
-    """What a task found on one case's test set."""
+    """The error counts, result tables and accounting from measuring one case's test set."""
 
     errors: ErrorCounts
     tables: Tables  # at least `summary` and `groups`, in verification's names
@@ -38,7 +38,10 @@ class Measured:
 
 
 class Task(ABC):
-    """One kind of audit. The fitting of methods, the statistics, the verdict and the report are shared."""
+    """The base of a kind of audit, such as verification: how it checks its tables and counts its errors.
+
+    The fitting of methods, the statistics, the verdict and the report are shared by all tasks.
+    """
 
     vocabulary: ClassVar[Vocabulary]
     # Whether its thresholds hold for one pair, so that a saved model can keep them.

@@ -12,7 +12,7 @@ from fairnorm_spark.pipeline.tasks.verification import Verification
 
 
 def task_of(case: Case) -> Task:
-    """Return a case's task. One that has only a vocabulary is audited as verification is."""
+    """Return the `Task` that audits a case. A task with a vocabulary but no class is run as verification."""
     return _task_classes().get(case.protocol.task, Verification)()
 
 

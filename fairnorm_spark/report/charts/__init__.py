@@ -1,1 +1,1 @@
-"""The figures. Each module draws from a case, and gives None where the case has nothing to show."""
+"""The report's matplotlib figures. A drawing function returns None if its case has nothing to show."""

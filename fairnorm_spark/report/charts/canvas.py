@@ -54,11 +54,12 @@ _STYLE: Any = {
 
 
 def style() -> AbstractContextManager[None]:
+    """Return a context manager in which matplotlib draws in the report's style."""
     return matplotlib.rc_context(_STYLE)
 
 
 class Chart(Figure):
-    """A figure that a notebook can show although pyplot does not know of it."""
+    """A matplotlib figure that shows itself as SVG in a notebook, without being registered with pyplot."""
 
     def _repr_svg_(self) -> str:
         return svg(self, "notebook")
@@ -77,7 +78,10 @@ def svg(figure: Figure, salt: str) -> str:
 
 
 def _compact(tag: re.Match[str]) -> str:
-    """Drop digits too fine to see, and repeated commands. Only tags pass here, never the text in them."""
+    """Shorten one SVG tag, by dropping digits too fine to see and repeated path commands.
+
+    Only tags pass here, never the text between them.
+    """
     text = re.sub(r"(?<=\d\d\.\d)\d+|(?<=\.\d\d)\d+", "", " ".join(tag[0].split()))
     if " C " not in text and " Q " not in text:  # after a move or a line, a bare point is a line
         text = text.replace(" L ", " ")
@@ -128,18 +132,25 @@ def panels(
 
 
 def key(label: str, color: str = INK, **look: Any) -> Line2D:
-    """Make an entry for a legend. The space keeps matplotlib from hiding a name that starts with _."""
+    """Make an entry for a legend.
+
+    The label gets a leading space, since matplotlib hides one that starts with _.
+    """
     return Line2D([], [], label=f" {label}", color=color, **{"linestyle": "none", **look})
 
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
-    """Name the rows 0, 1, ... from the top. Plain text costs a fraction of what ticks do."""
+    """Write a label to the left of each row of a chart, from the top down.
+
+    They are plain text, which costs a fraction of what ticks do.
+    """
     beside = axes.get_yaxis_transform() + ScaledTranslation(-0.11, 0, axes.figure.dpi_scale_trans)
     for place, label in enumerate(labels):
         axes.text(0, place, label, transform=beside, ha="right", va="center_baseline")
 
 
 def as_rows(axes: Axes, count: int) -> None:
+    """Set up axes for `count` horizontal rows, numbered from the top, with a vertical grid and no y ticks."""
     axes.set(ylim=(count - 0.5, -0.5), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.grid(True, axis="x")

@@ -1,4 +1,4 @@
-"""The error rates of each group, and of each pair of groups."""
+"""Charts of the error rates of each group, and of the FMR between each two groups."""
 
 import numpy as np
 import pandas as pd
@@ -72,6 +72,7 @@ def group_rates(case: CaseView) -> Chart:
 
 
 def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colours: np.ndarray) -> None:
+    """Draw one error rate for each group as a dot with its interval, `shift` below the middle of its row."""
     places, values = np.arange(len(stage)) + shift, stage[rate].to_numpy(float)
     bars(axes, "x", places, stage[f"{rate}_low"], stage[f"{rate}_high"], list(colours), linewidth=1.3)
     for marker, which in (("o", values > 0), ("<", values == 0)):

@@ -1,4 +1,4 @@
-"""The methods side by side: fairness against accuracy, across operating points, and what drives it."""
+"""Charts that compare the methods: WERM against accuracy, by operating point, and the error behind it."""
 
 import math
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ _MAX_WITH_BARS = 12  # methods; the bars of more would hide each other
 
 
 def _marker(case: CaseView, method: str) -> dict[str, Any]:
+    """Return a method's marker style: as the baseline, as the method shown as "after", or as any other."""
     if method == BASELINE:
         return {"color": INK, "marker": "o", "markerfacecolor": "white", "markersize": 7, "zorder": 4}
     if method in case.compared:
@@ -75,7 +76,7 @@ def _werm_panel(case: CaseView, title: str, rows: pd.DataFrame) -> tuple[Chart, 
 
 
 def _spread(wanted: np.ndarray, step: float) -> np.ndarray:
-    """Move rising positions in [0, 1] as little as it takes to put them at least `step` apart."""
+    """Move sorted label positions in [0, 1] as little as it takes to put them at least `step` apart."""
     steps = step * np.arange(len(wanted))
     pushed_up = np.maximum.accumulate(wanted - steps)
     pushed_down = np.minimum.accumulate((wanted - steps)[::-1])[::-1]
@@ -84,7 +85,7 @@ def _spread(wanted: np.ndarray, step: float) -> np.ndarray:
 
 
 def _label_points(case: CaseView, axes: Axes, points: dict[str, tuple[float, float]]) -> None:
-    """Name the points in a column at the right, with leader lines. Beside the points, names would collide."""
+    """Label each method's point in a column at the right, with leader lines, so that no names collide."""
     methods = sorted(points, key=lambda method: points[method][1])
     spots = (axes.transData + axes.transAxes.inverted()).transform([points[method] for method in methods])
     step = min(0.9 * _LABEL_HEIGHT * axes.figure.dpi / axes.bbox.height, 1 / len(methods))
@@ -169,14 +170,21 @@ def werm_across_points(case: CaseView) -> Chart | None:
 
 
 def telling_deltas(points: Sequence[CaseView]) -> Chart | None:
-    """Draw δ for the report: only where WERM is more than noise, and if there are dots to compare."""
+    """Draw `delta_by_method` for the operating points whose WERM is more than noise.
+
+    Points that are judged per person are left out. Return None if fewer than two dots remain to compare.
+    """
     telling = [case for case in points if case.has_werm and not (case.werm_is_noise or case.is_per_person)]
     dots = sum(not math.isnan(row["delta"]) for case in telling for row in case.methods.values())
     return delta_by_method(telling) if dots > 1 else None
 
 
 def delta_by_method(points: Sequence[CaseView], only: str | None = None) -> Chart | None:
-    """Draw each method's δ, with a dot for each of the cases at its own operating point."""
+    """Draw each method's δ, which shows whether the gap in FMR or in FNMR weighs more in its WERM.
+
+    Each of `points` is a case at one operating point, and gives a dot. With `only`, just that method and the
+    baseline are drawn.
+    """
     deltas: dict[str, list[float]] = {}
     for case in points:
         for method, row in case.methods.items():

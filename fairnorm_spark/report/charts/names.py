@@ -21,7 +21,10 @@ _ROOM = 30  # letters
 
 
 def styles(case: CaseView) -> dict[str, dict[str, Any]]:
-    """Style each group's line by its place in the whole result, so that it looks the same in every figure."""
+    """Return each group's colour, line style and marker.
+
+    They follow from its place in the whole result, so that it looks the same in every figure.
+    """
     tables = [case.result.table(vocabulary.table("groups")) for vocabulary in VOCABULARIES.values()]
     return {
         group: {
@@ -43,6 +46,7 @@ def _width(text: str) -> float:
 
 
 def _start(text: str, room: float) -> str:
+    """Return the longest prefix of a text that fits a width of `room` average letters."""
     return text[: sum(used <= room for used in accumulate(map(_width, text)))]
 
 
@@ -55,7 +59,7 @@ def _shorten(name: str) -> str:
 
 
 def short(names: Sequence[str]) -> list[str]:
-    """Shorten names to labels, and number those that come out the same by their sorted order."""
+    """Shorten names to fit as chart labels. Labels that come out the same get their name's sorted number."""
     labels = [_shorten(name) for name in names]
     repeated, order = Counter(labels), sorted(names)
     return [
@@ -65,7 +69,7 @@ def short(names: Sequence[str]) -> list[str]:
 
 
 def of_groups(case: CaseView, groups: Sequence[str]) -> list[str]:
-    """Label groups, with a mark on those that are set aside."""
+    """Return a short chart label for each group, with `*` on those set aside for having too few people."""
     aside = set(case.set_aside)
     return [
         f"{label} *" if group in aside else label for group, label in zip(groups, short(groups), strict=True)
@@ -73,7 +77,7 @@ def of_groups(case: CaseView, groups: Sequence[str]) -> list[str]:
 
 
 def note(case: CaseView, shown: Sequence[str]) -> str:
-    """Explain the mark of `of_groups`, and say if groups are not shown."""
+    """Write a chart's footnote, which explains the `*` on groups set aside and says if groups are omitted."""
     mark = (
         "* Too few people: set aside, and in no fairness figure." if set(shown) & set(case.set_aside) else ""
     )
@@ -86,6 +90,7 @@ def margin(labels: Sequence[str]) -> float:
 
 
 def stage_titles(case: CaseView) -> list[str]:
+    """Return a chart's panel titles: before and after normalization, or one if no method is compared."""
     if not case.after:
         return ["No normalization" if case.first_method == BASELINE else "As shipped"]
     return ["Before: no normalization", f"After: {_shorten(case.after[0])}"]

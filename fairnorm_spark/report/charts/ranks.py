@@ -1,4 +1,4 @@
-"""How a search's misses fall as more of its candidates are looked at."""
+"""The chart of a 1:N search's miss rate (FNIR) against the rank, the number of candidates looked at."""
 
 from matplotlib.ticker import MaxNLocator
 

@@ -1,4 +1,4 @@
-"""Axes for error rates, which span powers of ten and may be zero, and intervals that may have no end."""
+"""Log axes and interval bars for error rates, which span powers of ten and may be zero or unbounded."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,14 @@ _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2
 
 
 def log_limits(values: ArrayLike, pad: float = 1.3) -> tuple[float, float]:
-    """Return limits around those of the values that a log axis can show."""
+    """Return the limits of a log axis that holds all the positive, finite values, with a factor of `pad`."""
     shown = np.asarray(values, float)
     shown = shown[np.isfinite(shown) & (shown > 0)]
     return (float(shown.min()) / pad, float(shown.max()) * pad) if len(shown) else (1e-4, 1.0)
 
 
 def log_ticks(low: float, high: float, most: int) -> list[float]:
+    """Choose at most `most` round tick values between `low` and `high` on a log axis."""
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     for steps in _TICK_STEPS:
         ticks = [tick for power in powers for step in steps if low <= (tick := step * 10.0**power) <= high]
@@ -33,6 +34,7 @@ def log_ticks(low: float, high: float, most: int) -> list[float]:
 def log_axis(
     axes: Axes, which: Literal["x", "y"], limits: tuple[float, float], write: Format = percent, most: int = 5
 ) -> None:
+    """Make the x or y axis logarithmic, with these limits, a grid, and ticks that `write` formats."""
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     ticks = log_ticks(limits[0], min(limits[1], 1) if write is percent else limits[1], most)
@@ -51,7 +53,10 @@ def bars(
     colors: str | Sequence[str],
     **look: Any,
 ) -> None:
-    """Draw intervals along an axis whose limits are set. An end beyond them, as 0 or ∞, runs to the edge."""
+    """Draw error bars from `low` to `high`, along an axis whose limits are already set.
+
+    An end beyond those limits, such as 0 or ∞, runs to the edge.
+    """
     limits = axes.get_xlim() if which == "x" else axes.get_ylim()
     ends = np.clip(np.array([low, high], float), *limits)
     if np.isfinite(ends).any():

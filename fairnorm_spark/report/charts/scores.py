@@ -1,4 +1,4 @@
-"""Each group's scores: how they are distributed, and how they trade one error against the other."""
+"""Charts of each group's scores: their distributions, and their DET curves."""
 
 import numpy as np
 import pandas as pd
@@ -78,7 +78,10 @@ def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) ->
 
 
 def _draw_whiskers(axes: Axes, quantiles: pd.DataFrame, colours: dict[str, str]) -> None:
-    """Draw a line out to each tail, where the errors are, since a histogram is too thin to see there."""
+    """Draw a line over the middle 99.8% of each group's impostor scores, and of its genuine scores.
+
+    The errors lie in the tails, where a histogram is too thin to see.
+    """
     places = {group: place for place, group in enumerate(colours)}
     wanted = quantiles["group"].isin(places) & quantiles["quantile"].round(6).isin(_WHISKER_ENDS)
     ends = quantiles[wanted].groupby(["group", "pairs"])["score"].agg(["min", "max"])

@@ -1,4 +1,4 @@
-"""Each group's figure in time order, with its band, its reference and its alarms."""
+"""The chart of each group's rate over time, with its interval, its reference level and its alarms."""
 
 import math
 
@@ -16,7 +16,7 @@ _LINE, _ALARM = names.COLOURS[0], names.COLOURS[1]
 
 
 def small_multiples(rows: pd.DataFrame, alarms: pd.DataFrame, groups: list[str]) -> Chart:
-    """Draw one figure of one operating point, in a panel for each group, all on one scale."""
+    """Draw one rate or ratio over time at one operating point, in a panel for each group, on one scale."""
     columns = min(len(groups), _COLUMNS)
     lines = math.ceil(len(groups) / columns)
     height = lines * _PANEL + _LEGEND
@@ -60,10 +60,12 @@ def small_multiples(rows: pd.DataFrame, alarms: pd.DataFrame, groups: list[str])
 
 
 def _days(rows: pd.DataFrame) -> np.ndarray:
+    """Return the rows' dates as days since 1970, for the time axis."""
     return np.asarray(rows["day"].to_numpy("datetime64[D]"), float)
 
 
 def _draw_series(axes: Axes, rows: pd.DataFrame, alarms: pd.DataFrame) -> None:
+    """Draw one group's values over time, with their interval, their reference level and any alarms."""
     for number, (_, spell) in enumerate(rows.groupby("spell")):
         days = _days(spell)
         axes.fill_between(days, spell["low"], spell["high"], color=_LINE, alpha=0.18, linewidth=0)

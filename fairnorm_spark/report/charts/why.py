@@ -1,4 +1,4 @@
-"""How errors are spread over people and over strata, and the rates among like pairs."""
+"""Charts that explain a gap: how errors are spread over people and strata, and the adjusted rates."""
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ MAX_STRATA, MAX_GROUPS_BY_STRATUM = 15, 6
 
 
 def _height(rows: int) -> float:
+    """Return the height in inches of a panel with so many rows."""
     return max(0.7, rows * (0.42 if rows <= 8 else 0.21))
 
 
@@ -26,17 +27,20 @@ def _colours(case: CaseView, groups: list[str]) -> np.ndarray:
 
 
 def _ruled(axes: Axes, rows: int) -> None:
+    """Set up axes for horizontal rows, with a faint line between each two."""
     as_rows(axes, rows)
     axes.hlines(np.arange(1, rows) - 0.5, *axes.get_xlim(), colors=NOISE, linewidth=0.6, zorder=0)
 
 
 def _share_axis(axes: Axes, most: float, steps: int) -> None:
+    """Make the x axis show percentages, from 0 to the fraction `most`."""
     axes.set_xlim(0, most)
     axes.locator_params(axis="x", nbins=steps, steps=[1, 2, 2.5, 5, 10])
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0 if most > 0.1 else 1))
 
 
 def _rate_axis(axes: Axes, values: np.ndarray, most: int = 5) -> None:
+    """Make the x axis a log scale that holds these error rates."""
     low, high = log_limits(values)
     # Room at the left, so that no errors are not taken for the lowest rate.
     log_axis(axes, "x", (low / 2 if (values == 0).any() else low, high), most=most)
@@ -45,6 +49,7 @@ def _rate_axis(axes: Axes, values: np.ndarray, most: int = 5) -> None:
 def _dots(
     axes: Axes, rates: np.ndarray, places: np.ndarray, edges: np.ndarray, faces: np.ndarray, marker: str
 ) -> None:
+    """Draw a marker for each rate in its row. A rate of zero becomes a `<` at the left edge."""
     for shape, which in ((marker, rates > 0), ("<", rates == 0)):
         if which.any():
             axes.scatter(
@@ -61,7 +66,7 @@ def _dots(
 
 
 def concentration(case: CaseView) -> Chart | None:
-    """Draw the share of each group's errors that its top 5% of people have, beside what chance gives."""
+    """Draw the share of each group's errors that falls on its 5% most error-prone people, beside chance's."""
     found = why.explanation(case)
     if not found or all(rows["errors"].lt(why.FEW_ERRORS).all() for rows in found.spread.values()):
         return None
@@ -92,7 +97,7 @@ def concentration(case: CaseView) -> Chart | None:
 
 
 def adjusted_rates(case: CaseView) -> Chart | None:
-    """Draw each group's FMR and FNMR with their intervals, as measured and among like pairs."""
+    """Draw each group's FMR and FNMR with their intervals, as measured and as adjusted by `adjust_for`."""
     found = why.adjustment(case)
     if not found or len(found.untold) == len(RATES):
         return None
@@ -179,6 +184,7 @@ def rates_by_stratum(case: CaseView) -> Chart | None:
 
 
 def _rank(found: why.Adjustment, value: str) -> int:
+    """Return a value's place in the order of the bands, or the place after the last if it is not a band."""
     return found.bands.index(value) if value in found.bands else len(found.bands)
 
 

@@ -1,4 +1,4 @@
-"""What the counts themselves give notice of: missing classes, targets out of reach, groups with no errors."""
+"""Warnings that follow from the error counts: missing classes, targets out of reach, no errors seen."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _NAMED = 20
 
 @dataclass(frozen=True, kw_only=True)
 class MissingClass(Notice):
-    """Some groups have no trials of one class. Each rule that needs them is inconclusive of itself."""
+    """A notice that some groups have no impostor trials, or no genuine ones.
+
+    Each rule of a policy that needs them is inconclusive of itself.
+    """
 
     code = "missing_class"
     blocks_pass = False
@@ -32,6 +35,8 @@ class MissingClass(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class TooSmall(Notice):
+    """A notice that some groups have fewer people than `min_subjects`, and are in no fairness figure."""
+
     code = "too_small"
     blocks_pass = False
 
@@ -42,7 +47,10 @@ class TooSmall(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class TargetOutOfReach(Notice):
-    """Not one false match shows where a threshold lies. No rule passes at that point."""
+    """A notice that no impostor score meets a target FMR, so the threshold lies just above the highest.
+
+    Not one false match shows where it should lie, and no rule passes at that point.
+    """
 
     code = "target_out_of_reach"
     blocks_pass = False
@@ -61,6 +69,8 @@ class TargetOutOfReach(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class NoErrors(Notice):
+    """A notice that some groups have no errors of one kind at an operating point, so ε drives WERM."""
+
     code = "no_errors"
     blocks_pass = False
     point: str
@@ -75,6 +85,8 @@ class NoErrors(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class FewPeopleDominate(Notice):
+    """A notice that a few people have most of some groups' genuine pairs, so rates per person are judged."""
+
     code = "few_people_dominate"
     blocks_pass = False
     trials: str

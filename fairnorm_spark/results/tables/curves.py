@@ -15,7 +15,10 @@ from fairnorm_spark.stats.curves import Columns
 
 
 def cross_group_table(measured: Measurement) -> pd.DataFrame:
-    """Build `cross_group`, which is empty unless some impostor pairs lie across groups."""
+    """Build the table `cross_group`: the FMR for each gallery group and probe group.
+
+    It is empty unless some impostor pairs lie across groups.
+    """
     totals, names = measured.totals, np.array(measured.errors.groups, object)
     if not totals.across.nnz:
         return pd.DataFrame()
@@ -35,7 +38,7 @@ def cross_group_table(measured: Measurement) -> pd.DataFrame:
 
 
 def curve_tables(measured: Measurement) -> Tables:
-    """Build `separation`, `det`, `quantiles` and `histograms`."""
+    """Build the tables that describe each group's scores: `separation`, `det`, `quantiles`, `histograms`."""
     parts: dict[str, list[dict[str, Any]]] = {"separation": [], "det": [], "quantiles": [], "histograms": []}
     errors, sizes = measured.errors, measured.sizes
     for index, (method, sample) in enumerate(zip(errors.normalizers, measured.samples, strict=True)):
@@ -55,7 +58,10 @@ def curve_tables(measured: Measurement) -> Tables:
 
 
 def ending_at(curves: Tables, cutoff: float, sign: float) -> Tables:
-    """Cut from the curves what lies beyond a `score_cutoff`, where the scores are not known."""
+    """Trim the tables of score curves at a `score_cutoff`, beyond which the scores are not known.
+
+    The figures of separation, such as the EER, need all the scores, and are dropped.
+    """
 
     def reported(name: str, *columns: str) -> pd.DataFrame:
         rows = curves[name]
@@ -84,7 +90,10 @@ def _with_true_extremes(quantiles: Columns, measured: Measurement, normalizer: i
 
 
 def _stacked(parts: list[dict[str, Any]]) -> pd.DataFrame:
-    """Stack parts that hold columns and single values. A frame for each would take seconds."""
+    """Concatenate dicts of columns into one DataFrame, with each single value repeated down its part.
+
+    A frame for each part would take seconds.
+    """
 
     def column(value: object) -> Any:
         return np.array([value], object) if isinstance(value, str) else np.atleast_1d(np.asarray(value))

@@ -1,1 +1,1 @@
-"""What the counts say about the population: intervals, tests and sample sizes."""
+"""Statistical inference from error counts: confidence intervals, tests and sample sizes."""

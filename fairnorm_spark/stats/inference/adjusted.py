@@ -1,4 +1,7 @@
-"""Error rates among like pairs, by direct standardization, with intervals that allow for shared subjects."""
+"""Error rates adjusted to a common mix of strata, by direct standardization.
+
+Their intervals allow for pairs that share subjects.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,10 @@ BUCKETS = 64
 
 @dataclass(frozen=True)
 class Adjusted:
-    """One kind of rate for each group. It is NaN for a group that lacks a stratum that counts."""
+    """Each group's FMR or FNMR, standardized to a common mix of strata, with its variance.
+
+    The rate is NaN for a group that has no pairs in a stratum with weight.
+    """
 
     rate: Floats
     variance: Floats
@@ -27,16 +33,20 @@ class Adjusted:
     most_trials: Floats
 
     def of(self, groups: Bools) -> Adjusted:
+        """Return the rates of only the groups that the mask selects."""
         return Adjusted(self.rate[groups], self.variance[groups], self.step[groups], self.most_trials[groups])
 
     def no_surer_than(self, rate: Floats, low: Floats, high: Floats) -> Adjusted:
-        """Allow for as much noise as the unadjusted interval, which knows when few people make the errors."""
+        """Return a copy whose effective sample size is capped at that of the unadjusted rate's interval.
+
+        That interval, `low` to `high`, reflects when a few people make most of the errors.
+        """
         ends = [divide_or(Z * Z * end * (1 - end), (end - rate) ** 2, np.inf) for end in (low, high)]
         trials = np.minimum(*(np.where(end > 0, end, np.inf) for end in ends))  # Wilson's bounds, solved
         return replace(self, most_trials=trials)
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Return Fay and Feuer's gamma interval for weighted counts, or Wilson's where that is wider."""
+        """Return each adjusted rate's 95% interval: Fay and Feuer's gamma one, or Wilson's where wider."""
 
         def quantile(mean: Floats, variance: Floats, level: float) -> Floats:
             ends: Floats = divide_or(variance, mean, 0) * gammaincinv(divide_or(mean**2, variance, 1), level)
@@ -48,19 +58,25 @@ class Adjusted:
 
     @property
     def trials(self) -> Floats:
-        """How many independent pairs would tell as much."""
+        """Each group's effective sample size: the number of independent pairs that would be as precise."""
         return np.minimum((self.rate + self.step) / (self.variance + self.step**2), self.most_trials)
 
 
 def stratum_weights(pairs: Floats, compared: Bools, usable: Bools) -> Floats:
-    """Weigh the `usable` strata in which every `compared` group has pairs, by their share of the pairs."""
+    """Return each stratum's weight in the standardized rates: its share of the compared groups' pairs.
+
+    A stratum gets 0 unless it is `usable` and every `compared` group has pairs in it.
+    """
     of_compared = pairs[compared & pairs.any(axis=1)]
     counted = np.where(of_compared.all(axis=0) & usable, of_compared.sum(axis=0), 0)
     return divide_or(counted, counted.sum(), 0)
 
 
 def adjusted(errors: Floats, pairs: Floats, weights: Floats, sides: int) -> Adjusted:
-    """Standardize counts by [group, stratum, bucket], in which each pair stands `sides` times."""
+    """Compute each group's error rate as a weighted mean over strata, with its cluster-robust variance.
+
+    The counts are by [group, stratum, bucket of subjects], and each pair is in them `sides` times.
+    """
     totals = pairs.sum(axis=2) / sides
     rates, steps = divide_or(errors.sum(axis=2) / sides, totals, 0), divide_or(weights, totals, 0)
     residuals = np.einsum("gs,gsb->gb", steps, errors - rates[:, :, None] * pairs)
@@ -81,7 +97,10 @@ def adjusted(errors: Floats, pairs: Floats, weights: Floats, sides: int) -> Adju
 def werm_interval(
     fmr: Adjusted, fnmr: Adjusted, alpha: float, epsilon: float, seed: int
 ) -> tuple[float, float]:
-    """Bound WERM as for an audit of independent pairs that has these rates and these effective sizes."""
+    """Return a 95% interval for the WERM of adjusted rates.
+
+    It is that of an audit of independent pairs with these rates and these effective sizes.
+    """
     pairs = [np.nan_to_num(np.r_[kind.trials, 0]) for kind in (fmr, fnmr)]
     errors = [np.nan_to_num(np.r_[kind.rate * kind.trials, 0])[None] for kind in (fmr, fnmr)]
     counts, none = Counts(*pairs, *errors), np.zeros(0, np.int64)
@@ -100,7 +119,7 @@ def werm_interval(
 def adjusted_ratio(
     group: Estimate, others: Sequence[Estimate], pairs: Floats, measured: Estimate
 ) -> Estimate:
-    """Divide a group's adjusted rate by the mean of the others', which have these numbers of `pairs`.
+    """Estimate a group's adjusted rate over the mean of the other groups', weighted by their `pairs`.
 
     The intervals are joined by Zou's MOVER. `measured` is the ratio before adjustment: its interval allows
     for few people, and adjusting must not make a gap look surer.

@@ -38,10 +38,11 @@ class Estimate:
 
     @classmethod
     def of(cls, row: Row, column: str) -> Estimate:
+        """Read a value and its interval from a row's `column`, `<column>_low` and `<column>_high`."""
         return cls(number(row, column), number(row, f"{column}_low"), number(row, f"{column}_high"))
 
     def as_columns(self, column: str) -> dict[str, float]:
-        """Return the cells that `of` reads."""
+        """Return the value and its interval under the keys `column`, `<column>_low` and `<column>_high`."""
         return {column: self.value, f"{column}_low": self.low, f"{column}_high": self.high}
 
     @property
@@ -49,15 +50,22 @@ class Estimate:
         return not any(map(math.isnan, (self.value, self.low, self.high)))
 
     def complement(self) -> Estimate:
-        """Return 1 less the figure, as an FNMR from a TMR."""
+        """Return 1 minus the estimate, with its interval, as when a TMR is turned into an FNMR."""
         return Estimate(1 - self.value, 1 - self.high, 1 - self.low)
 
     def root(self) -> Estimate:
-        """Take square roots, on which scale a rate's noise hardly depends on its size."""
+        """Return the estimate with the square root of its value and of both ends of its interval.
+
+        This stabilizes the variance: on that scale, a rate's noise hardly depends on its size.
+        """
         return Estimate(*(math.sqrt(max(end, 0)) for end in (self.value, self.low, self.high)))
 
     def exceeds(self, other: Estimate, widen: float) -> bool:
-        """Tell whether the gap is over `widen` times the two facing margins, added as independent errors."""
+        """Tell whether this estimate is significantly higher than `other`.
+
+        On the square-root scale, the difference must be over `widen` times the two margins that face each
+        other, added as independent errors.
+        """
         upper, lower = self.root(), other.root()
         noise = math.hypot(upper.value - upper.low, lower.high - lower.value)
         return upper.value - lower.value > widen * noise

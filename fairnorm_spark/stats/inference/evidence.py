@@ -14,7 +14,7 @@ from fairnorm_spark.stats.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Counts:
-    """The pairs of each class, and the errors among them at each point."""
+    """The numbers of impostor and genuine pairs in each group, and their errors at each operating point."""
 
     impostors: Ints  # [C]
     genuines: Ints  # [C]
@@ -22,7 +22,7 @@ class Counts:
     false_non_matches: Ints  # [P, C]
 
     def at(self, points: slice | list[int]) -> Counts:
-        """Return the counts at some of the points."""
+        """Return the counts at only the selected operating points."""
         return Counts(
             self.impostors, self.genuines, self.false_matches[points], self.false_non_matches[points]
         )
@@ -58,7 +58,7 @@ class Buckets:
 
 @dataclass(frozen=True)
 class PersonSums:
-    """Sums over people, in which each counts once however many pairs they have.
+    """Sums of people's own error rates, from which rates that weigh every person equally are computed.
 
     A person's rate is their own FNMR. The rows of buckets are those of `Buckets`.
     """
@@ -75,7 +75,7 @@ class PersonSums:
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that the intervals of one system under one protocol are computed from."""
+    """The error counts and per-subject sums from which one case's confidence intervals are computed."""
 
     counts: Counts
     # Counts at a threshold on either side of each point's, for about `neighbour_factor` times as many
@@ -96,10 +96,17 @@ class Evidence:
 
 
 def neighbour_factor(false_matches: float) -> float:
-    """Return the factor on a point's false matches at which its looser and stricter neighbours lie."""
+    """Return how many times more, and fewer, false matches a threshold's two neighbours should have.
+
+    Errors are also counted at those looser and stricter thresholds, to show how the rates move with it.
+    """
     return 1.15 + 6 / math.sqrt(max(false_matches, 1))
 
 
 def bucket_count(groups: int) -> int:
-    """Choose the number of buckets: a power of two, so that two audits' buckets can be matched up."""
+    """Return how many buckets to hash subjects into for per-subject counts: 64 to 4,096, by the groups.
+
+    More groups get fewer buckets. The number is a power of two, so that two audits' buckets can be matched
+    up.
+    """
     return min(4096, max(64, 1 << (32_768 // int(groups)).bit_length() - 1))

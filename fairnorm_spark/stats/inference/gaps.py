@@ -1,4 +1,4 @@
-"""The finding: whether some group errs more than the others, and how many more people would settle it.
+"""Test whether some group's error rate is above the others', and estimate the people needed to tell.
 
 Arrays have an item per cell. `compared` marks the groups that take part, and never the last cell.
 """
@@ -24,7 +24,9 @@ _EQUAL_PART = 0.1
 
 
 def gap_levels(pairs: Floats, false_alarms: float = FALSE_ALARMS / 2) -> Floats:
-    """Share the false alarms of one kind of error among groups that have these numbers of pairs.
+    """Return each group's significance level in the gap test, as its share of the chance of a false alarm.
+
+    `pairs` holds each group's number of pairs, and `false_alarms` is the total for one kind of error.
 
     A group with a share s of the pairs tells s·(1 − s) about its gap to the rest, and gets that much.
     """
@@ -36,7 +38,10 @@ def gap_levels(pairs: Floats, false_alarms: float = FALSE_ALARMS / 2) -> Floats:
 
 
 def critical_value(groups: int) -> float:
-    """Return by how many standard errors one of so many equal groups must exceed the rest, for a `gap`."""
+    """Return the gap test's critical z value for this many groups of equal size.
+
+    A group must exceed the rest by so many standard errors for the finding `gap`.
+    """
     return float(-ndtri(gap_levels(np.ones(groups))[0]))
 
 
@@ -70,12 +75,12 @@ def versus_rest(kind: ErrorRates, compared: Bools, false_alarms: float = FALSE_A
 
 
 def _beside_rest(values: Floats) -> Floats:
-    """Stack each group's value on the sum of the other groups'."""
+    """Return two rows: each group's value, and the sum of all the other groups' values."""
     return np.stack([values, np.maximum(values.sum() - values, 0)])
 
 
 def _trials(kind: ErrorRates, compared: Bools) -> Floats:
-    """Count the effective trials, [2, group], of each group and of its rest."""
+    """Return the effective sample size of each group (row 0), and of the other groups together (row 1)."""
     pairs, errors = kind.pairs[compared], kind.errors[compared]
     effect = kind.design_effect[compared]
     # If there is no gap, larger groups tell how a small one's errors cluster. They do not tell how heavy
@@ -87,7 +92,10 @@ def _trials(kind: ErrorRates, compared: Bools) -> Floats:
 
 
 def _chance_of_excess(rates: Floats, trials: Floats, common: float) -> Floats:
-    """Compute the mid-p value of each group's share of the errors, were all true rates the `common` one."""
+    """Compute the one-sided mid-p value that each group's error rate is above the other groups'.
+
+    The null hypothesis is that all true rates are the `common` one.
+    """
     in_group, in_rest = rates * trials / (1 - common)
     share = trials[0] / trials.sum(axis=0)
     as_many = np.where(in_group > 0, betainc(np.maximum(in_group, 1e-9), in_rest + 1, share), 1)
@@ -98,7 +106,7 @@ def _chance_of_excess(rates: Floats, trials: Floats, common: float) -> Floats:
 
 @dataclass(frozen=True)
 class Finding:
-    """What one operating point of an audit shows."""
+    """Whether the groups' error rates differ at one operating point: `gap`, `even` or `cannot tell`."""
 
     outcome: str  # GAP, EVEN or CANNOT_TELL
     possible_gap: float  # the highest relative rate that the intervals allow; NaN if one has no bound
@@ -106,7 +114,10 @@ class Finding:
 
 
 def find(kinds: Sequence[ErrorRates], compared: Bools, tolerance: float) -> Finding:
-    """Look for a gap, and failing that, see whether every relative rate is surely within the tolerance."""
+    """Decide whether the groups' error rates show a `gap`, are `even`, or leave it at `cannot tell`.
+
+    With no significant gap, they are `even` if every relative rate's upper bound is within the tolerance.
+    """
     versus = tuple(versus_rest(kind, compared) for kind in kinds)
     highs = np.array([kind.relative_interval()[1][compared] for kind in kinds if kind.pairs.any()])
     possible = float(highs.max()) if highs.size and np.isfinite(highs).all() else np.nan
@@ -117,7 +128,7 @@ def find(kinds: Sequence[ErrorRates], compared: Bools, tolerance: float) -> Find
 
 @dataclass(frozen=True)
 class _Growth:
-    """How one kind of error would be measured if the compared groups had more people like their own."""
+    """A model of how the groups' FMRs or FNMRs would gain precision with more people like their own."""
 
     pairs: Floats
     relative: Floats  # each group's rate over that of all the compared groups
@@ -128,6 +139,7 @@ class _Growth:
 
     @classmethod
     def of(cls, kind: ErrorRates, compared: Bools, assumed_rate: float) -> "_Growth":
+        """Fit the model to the compared groups. `assumed_rate` stands in if no error was seen."""
         errors, pairs = kind.errors[compared], kind.pairs[compared]
         seen = errors.sum() / pairs.sum()
         rate = seen or assumed_rate or 0.5 / pairs.sum()  # with nothing to go by, half an error
@@ -148,14 +160,17 @@ class _Growth:
         )
 
     def factor(self, variance: float) -> Floats:
-        """Return how many times its people each group needs, for this squared relative error."""
+        """Return the factor by which each group's people must grow, to reach this squared relative error."""
         root = np.sqrt(self.by_subjects**2 + 4 * self.by_pairs * variance)
         return (
             np.where(self.squared, (self.by_subjects + root) / 2, self.by_pairs + self.by_subjects) / variance
         )
 
     def errors(self, factor: Floats) -> tuple[Floats, Floats]:
-        """Return each group's share of the pairs and the standard error of its log rate over the rest's."""
+        """Predict each group's share of the pairs and its gap's standard error, after growth by `factor`.
+
+        The gap is the log of its rate over the other groups', and `factor` multiplies its people.
+        """
         more_pairs = np.where(self.squared, factor**2, factor)
         variance, pairs = self.by_pairs / more_pairs + self.by_subjects / factor, self.pairs * more_pairs
         rest = _beside_rest(variance * pairs**2)[1] / _beside_rest(pairs)[1] ** 2
@@ -163,13 +178,19 @@ class _Growth:
 
 
 def _log_versus_rest(relative: Floats | float, share: Floats) -> Floats:
-    """Turn a rate over the overall one into the log of that rate over the rest's, for this share of pairs."""
+    """Convert a group's rate relative to the overall rate into the log of its rate over the other groups'.
+
+    `share` is the group's share of the pairs.
+    """
     logs: Floats = np.log(np.maximum(relative * (1 - share), 1e-12) / np.maximum(1 - share * relative, 1e-12))
     return logs
 
 
 def _chance_to_settle(growths: Sequence[_Growth], factor: Floats, tolerance: float) -> float:
-    """Return the chance to settle if the system is fair, or if it is as observed, whichever is lower."""
+    """Return the chance that an audit with `factor` times the people would find `gap` or `even`.
+
+    It is the lower of the chances for a fair system, and for one with the observed rates.
+    """
     fair, even, gap = 1.0, 1.0, 0.0
     for growth in growths:
         share, error = growth.errors(factor)
@@ -184,7 +205,7 @@ def _chance_to_settle(growths: Sequence[_Growth], factor: Floats, tolerance: flo
 def subjects_needed(
     kinds: Sequence[ErrorRates], subjects: Floats, compared: Bools, operating_fmr: float, tolerance: float
 ) -> Floats:
-    """Estimate how many more people each group needs before the audit is likely to settle.
+    """Estimate how many more people each group needs before the audit is likely to find `gap` or `even`.
 
     All groups are brought to one precision, so the least precise recruit first. The answer is NaN with no
     subject ids, and where no number of people would give a fair system an `even`.

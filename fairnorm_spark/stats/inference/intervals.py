@@ -39,7 +39,7 @@ _NO_DRAWS = np.empty(0)
 
 @dataclass(frozen=True)
 class Point:
-    """One method at one threshold: an index of the evidence's P axis."""
+    """An operating point: one method at one threshold. Its place in a list is its index in the `Evidence`."""
 
     baseline: int  # the baseline's point at the same operating point; its own index for the baseline
     fixed: bool  # the threshold was given, not fitted, so it carries no uncertainty
@@ -49,7 +49,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Intervals:
-    """Columns of the result tables. Undefined figures are NaN.
+    """The intervals and findings of one case, as columns of its result tables. Undefined figures are NaN.
 
     `finding` is text; `supported`, `fmr_gap` and `fnmr_gap` are boolean; the rest are floats.
     """
@@ -60,7 +60,10 @@ class Intervals:
 
 @dataclass
 class _Estimates:
-    """One point's overall figures, and what its differences from the baseline need."""
+    """One operating point's overall rates and WERM, with their intervals and bootstrap draws.
+
+    The draws let a method be compared with the baseline.
+    """
 
     drift: Floats
     threshold_known: bool  # it was given, or a false match shows where it lies
@@ -76,7 +79,7 @@ class _Estimates:
         draws: Floats = _NO_DRAWS,
         centre: float = math.nan,
     ) -> None:
-        """Keep a figure, if it is defined, with an interval that holds it."""
+        """Store a figure under `name` unless it is NaN, with its interval widened to contain its value."""
         if not math.isnan(value):
             self.figures[name] = Resampled(value, min(low, value), max(high, value), draws, centre)
 
@@ -148,6 +151,7 @@ def intervals(
 
 
 def _ends(*names: str) -> list[str]:
+    """Return the column names `<name>_low` and `<name>_high` for each name."""
     return [f"{name}_{end}" for name in names for end in ("low", "high")]
 
 
@@ -186,7 +190,10 @@ def _estimate(
     alpha: float,
     seed: int,
 ) -> _Estimates:
-    """Bound one point's overall rates and WERM. `z` are its normal deviates, by kind, cell and draw."""
+    """Compute one operating point's overall FMR, TMR, WERM and WERM's two ratios, with their intervals.
+
+    `z` are its normal deviates, by kind of error, cell and draw.
+    """
     false_matches, non_matches = kinds
     drift = fmr_drift(false_matches, z[0, -1])
     # Where the true FMR is above its target, the true threshold is stricter than the one found.
@@ -227,7 +234,7 @@ def _estimate(
 
 
 def _add_differences(method: _Estimates, baseline: _Estimates) -> None:
-    """Add to a method's figures how far its TMR and WERM lie from the baseline's."""
+    """Add to a method's figures the differences of its TMR and WERM from the baseline's, with intervals."""
     for name in {"tmr", "werm"} & method.figures.keys() & baseline.figures.keys():
         new, old = method.figures[name], baseline.figures[name]
         if method is baseline:

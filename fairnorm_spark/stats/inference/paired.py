@@ -24,7 +24,7 @@ _UNSEEN_ERRORS = 2
 
 @dataclass(frozen=True)
 class BucketRate:
-    """One error rate, as counts by bucket."""
+    """An error rate, held as counts of errors and pairs in each hash bucket of subjects."""
 
     errors: Ints
     pairs: Ints
@@ -35,6 +35,7 @@ class BucketRate:
 
     @property
     def size(self) -> float:
+        """The number of pairs that the rate rests on."""
         return float(self.pairs.sum() / self.sides)
 
     @property
@@ -42,7 +43,10 @@ class BucketRate:
         return float(self.errors.sum() / self.pairs.sum()) if self.size else math.nan
 
     def residuals(self, rate: float, buckets: int) -> Floats:
-        """Return each bucket's share of the distance from `rate`, with the noise of a found threshold."""
+        """Return each bucket's contribution to the difference between the observed rate and `rate`.
+
+        If the threshold was estimated from these pairs, its noise is included.
+        """
         residuals: Floats = merged(self.errors - rate * self.pairs, buckets) / self.size
         if (fmr := self.overall_fmr) and fmr.rate > 0:
             residuals = residuals - self.slope * fmr.residuals(fmr.rate, buckets) / fmr.rate
@@ -50,7 +54,7 @@ class BucketRate:
 
 
 def merged(values: Floats | Ints, buckets: int) -> Floats:
-    """Add up buckets into fewer. Both numbers are powers of two."""
+    """Sum values by bucket into a smaller number of buckets. Both numbers must be powers of two."""
     return np.asarray(values.reshape(-1, buckets).sum(axis=0), float)
 
 
@@ -69,7 +73,7 @@ def difference(new: BucketRate, old: BucketRate) -> tuple[float, float]:
 
 
 def clear_change(new: BucketRate, old: BucketRate, critical: float) -> int:
-    """Return 1 if the rate rose beyond the noise, −1 if it fell, and else 0.
+    """Test a paired change in an error rate: return 1 for a significant rise, −1 for a fall, and else 0.
 
     `critical` is a normal deviate. The standard error includes the change itself, so their ratio cannot pass
     the root of the number of buckets. It is therefore held against Student's bound, put on that scale.
@@ -84,7 +88,7 @@ def clear_change(new: BucketRate, old: BucketRate, critical: float) -> int:
 
 
 def share_in_common(new: Ints, old: Ints) -> float:
-    """Estimate what share of the larger audit's people the other has too, from their numbers by bucket.
+    """Estimate the share of the larger audit's people who are in both audits, from their counts by bucket.
 
     A person in both adds to the same bucket of both, so only the others make the two sets of counts differ.
     """
@@ -104,7 +108,7 @@ def mostly_same_people(new: Ints, old: Ints) -> bool:
 
 
 def by_bucket(evidence: Evidence, values: Floats | Ints) -> Floats:
-    """Add up a value of each row of the evidence's buckets, by [cell, bucket]."""
+    """Sum a value for each row of `evidence.buckets` into a matrix indexed [cell, bucket of subjects]."""
     table, cells = evidence.buckets, len(evidence.counts.impostors)
     buckets = min(bucket_count(cells - 1), MAX_BUCKETS)
     sums = np.bincount(table.cell * buckets + table.bucket % buckets, values, cells * buckets)
@@ -112,7 +116,11 @@ def by_bucket(evidence: Evidence, values: Floats | Ints) -> Floats:
 
 
 def bucket_counts(evidence: Evidence, point: int) -> Floats:
-    """Tabulate a point's four counts, by [count, cell, bucket]. The last cell is for pairs across groups."""
+    """Tabulate one operating point's pairs and errors, by [count, cell, bucket of subjects].
+
+    The counts are impostors, genuines, false matches and false non-matches. A cell is a group, and the last
+    is for pairs across groups.
+    """
     table = evidence.buckets
     kinds = table.impostors, table.genuines, table.false_matches[point], table.false_non_matches[point]
     return np.array([by_bucket(evidence, kind) for kind in kinds])
@@ -131,7 +139,7 @@ def fnmr_slopes(evidence: Evidence, point: int) -> Floats:
 
 
 def joined(first: Evidence, second: Evidence) -> Evidence | None:
-    """Put the points of two systems into one evidence, or return None if their pairs are not the same."""
+    """Stack two systems' operating points into one `Evidence`, or return None if their pairs differ."""
     for name in ("bucket", "cell", "impostors", "genuines"):
         if not np.array_equal(getattr(first.buckets, name), getattr(second.buckets, name)):
             return None

@@ -13,7 +13,7 @@ from fairnorm_spark.stats.inference.rates import LEAST_EFFECTIVE_SHARE, divide_o
 
 
 def dominated_groups(evidence: Evidence) -> Bools:
-    """Mark the groups in which a few people have most of the genuine pairs. No error plays a part in this."""
+    """Mark the groups in which a few people have most of the genuine pairs. Only pairs count, not errors."""
     pairs = evidence.counts.genuines.astype(float)
     # Kish's count: so many people, with equal shares of the pairs, would tell as much.
     effective = divide_or(pairs * pairs, evidence.genuines_by_subject.pairs_pairs, 0)
@@ -22,7 +22,7 @@ def dominated_groups(evidence: Evidence) -> Bools:
 
 
 def weighted_by_person(evidence: Evidence) -> Evidence:
-    """Return the evidence as if every person had the same number of genuine pairs, and their own FNMR.
+    """Reweight the error counts so that every person has the same number of genuine pairs, at their own FNMR.
 
     Every interval and test then serves the rate per person unchanged. That number is the harmonic mean of
     the people's pairs, at which a mean of their rates has the binomial variance that it really has.
@@ -57,12 +57,18 @@ def weighted_by_person(evidence: Evidence) -> Evidence:
 
 
 def _weighted(counts: Floats) -> Ints:
-    """Pass weighted counts off as counts. Nothing that reads the evidence needs them whole."""
+    """Cast fractional, weighted counts to the integer array type, for the type checker only.
+
+    Nothing that reads the evidence needs them whole.
+    """
     return cast("Ints", counts)
 
 
 def overall_rates(evidence: Evidence) -> Floats:
-    """Return each point's FNMR per person over everyone, with a person's pairs in all groups together."""
+    """Return the mean of all people's own FNMRs at each operating point.
+
+    A person's pairs in all groups are taken together.
+    """
     sums = evidence.by_person
     assert sums
     return divide_or(sums.overall_rates[:, 0], np.array(sums.overall_people), np.nan)

@@ -28,7 +28,10 @@ class Clustering(NamedTuple):
 
 
 def faces(fmr: float, strength: float = 1) -> Clustering:
-    """Return the clustering of two face matchers on LFW, or a weaker or stronger one. 0 is independence."""
+    """Return the score correlations that are typical of face matchers at this FMR, scaled by `strength`.
+
+    A strength of 1 gives those of two matchers on LFW, and 0 gives independent pairs.
+    """
     # The stricter the threshold, the more of the false matches come from a few subjects.
     one = float(np.interp(math.log10(fmr), [-4, -3, -2], [0.16, 0.12, 0.07]))
     both, genuine = (1 - (1 - usual) ** strength for usual in (0.7, 0.45))
@@ -72,7 +75,10 @@ def group_rates(overall: float, ratio: float, groups: int) -> Floats:
 def power(
     kind: str, rates: Floats, groups: int, subjects: int, samples: int, clustering: Clustering
 ) -> float:
-    """Compute the chance that the `gap` test finds the first of the two rates to be above the second."""
+    """Compute the gap test's power: the chance that it detects that one group's rate is above the rest's.
+
+    `rates` holds that group's true rate, and then each other group's.
+    """
     pairs = float(pair_counts(subjects, samples)[kind == "fnmr"])
     own_and_rest: Floats = np.array([pairs, (groups - 1) * pairs])
     student = Z / stdtrit(subjects - 1, 1 - TAIL)
@@ -95,7 +101,7 @@ def power(
 
 
 def subjects_for(kind: str, rates: Floats, groups: int, samples: int, clustering: Clustering) -> int:
-    """Find the fewest subjects in each group that give the power, or else `MOST_SUBJECTS`."""
+    """Find the fewest subjects per group at which the gap test has 80% power, or else `MOST_SUBJECTS`."""
 
     def enough(subjects: int) -> bool:
         return power(kind, rates, groups, subjects, samples, clustering) >= POWER
@@ -104,7 +110,10 @@ def subjects_for(kind: str, rates: Floats, groups: int, samples: int, clustering
 
 
 def interval_trials(rate: float, low: float, subjects: float, *, widened: bool) -> float:
-    """Recover the effective trials behind a lower bound: Wilson's, or that of `ErrorRates.interval`."""
+    """Infer a rate's effective sample size from the lower bound of its 95% interval.
+
+    The bound is taken to be Wilson's or, if `widened`, that of `ErrorRates.interval`.
+    """
     if not (0 < low < rate < 1 and subjects > 1):
         return math.nan
     trials = Z**2 * low * (1 - low) / (rate - low) ** 2

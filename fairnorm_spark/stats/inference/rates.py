@@ -47,7 +47,7 @@ def wilson(rate: Floats, trials: Floats, z: float = Z) -> tuple[Floats, Floats]:
 
 
 def ratio_bounds(rates: Floats, trials: Floats, tail: float = TAIL) -> tuple[Floats, Floats]:
-    """Bound the first row's rates over the second's, by Jeffreys's interval for two Poisson counts."""
+    """Return a confidence interval for `rates[0] / rates[1]`, by Jeffreys's method for two Poisson counts."""
     # A binomial count varies as a Poisson count of 1 / (1 − rate) times as many trials.
     exposure = trials / (1 - rates * trials / (trials + 1))
     first, second = rates * exposure + 0.5
@@ -58,7 +58,10 @@ def ratio_bounds(rates: Floats, trials: Floats, tail: float = TAIL) -> tuple[Flo
 
 @dataclass(frozen=True, kw_only=True)
 class ErrorRates:
-    """The false matches or the false non-matches at one operating point. Arrays have an item per cell."""
+    """Each group's FMR or FNMR at one operating point, with the variances that its intervals need.
+
+    Arrays have an item per cell: one for each group, and a last for the pairs across groups.
+    """
 
     errors: Floats
     pairs: Floats
@@ -76,7 +79,10 @@ class ErrorRates:
 
     @classmethod
     def of_people(cls, errors: Floats, pairs: Floats, people: Floats, squares: Squares) -> ErrorRates:
-        """Describe errors that no threshold moves, such as failures to acquire, from sums over people."""
+        """Build the rates of errors that depend on no threshold, such as failures to acquire.
+
+        `squares` holds their sums of squares over people.
+        """
         variance = _squared_residuals(squares, 0, divide_or(errors, pairs, 0))
         return cls(
             errors=errors,
@@ -119,21 +125,24 @@ class ErrorRates:
 
     @cached_property
     def overlaps(self) -> Floats:
-        """With how many other pairs a pair shares all its people (row 0), and just one person (row 1)."""
+        """The mean number of other pairs that share all of a pair's people (row 0), or just one (row 1)."""
         if self.independent:
             return np.zeros((2, len(self.pairs)))
         return divide_or(np.stack([self.cluster_squares - self.pairs, self.links]), self.pairs, 0)
 
     @cached_property
     def correlations(self) -> Floats:
-        """How two pairs' errors correlate under each of the two `overlaps`, estimated from all cells."""
+        """The correlation of two pairs' errors if they share all their people, and if they share just one.
+
+        Both are estimated from all cells together.
+        """
         binomial = self._binomial_variance
         excess = np.stack([self.cluster_variance - binomial, self.variance - self.cluster_variance])
         return np.clip(divide_or(excess.sum(axis=1), self.overlaps @ binomial, 0), 0, 1)
 
     @cached_property
     def design_effect(self) -> Floats:
-        """How many of a cell's pairs tell as much as one independent pair.
+        """Each cell's design effect: its rate's variance over the variance that independent pairs would give.
 
         It is raised toward what the correlations in all the cells would give. A group that happens to lack
         its few error-prone subjects shows both too low a rate and too little clustering, and would otherwise
@@ -163,7 +172,10 @@ class ErrorRates:
 
     @cached_property
     def effective_subjects(self) -> Floats:
-        """Kish's count: so many subjects, with equal shares of the pairs, would tell as much."""
+        """Each cell's effective number of subjects, by Kish's formula.
+
+        So many subjects, with equal shares of the pairs, would give the same precision.
+        """
         return divide_or((self.sides * self.pairs) ** 2, self.links + self.sides * self.cluster_squares, 0)
 
     @cached_property
@@ -182,7 +194,10 @@ class ErrorRates:
 
     @cached_property
     def adjusted_trials(self) -> Floats:
-        """Effective trials, reduced where a variance rests on few subjects, and so is low and uncertain."""
+        """The effective sample size that intervals use, reduced where the variance rests on few subjects.
+
+        Such a variance is both too low and uncertain.
+        """
         if self.independent:
             return np.maximum(self.pairs, 1)
         trials = np.minimum(self._unbiased_trials, self.pairs / self.design_effect)
@@ -194,7 +209,7 @@ class ErrorRates:
 
     @cached_property
     def unseen_variance(self) -> Floats:
-        """What an error-prone subject, whom no cell has, would add to a rate's squared relative error."""
+        """What one error-prone subject, missing from the sample, would add to a rate's relative variance."""
         effective = self.effective_subjects
         subjects = max(effective[:-1].sum(), effective[-1], 1)
         # Pairs that already err together as far as they can leave no room for more.
@@ -221,7 +236,7 @@ class ErrorRates:
 
     @cached_property
     def pooled(self) -> ErrorRates:
-        """The same errors with all pairs as one cell."""
+        """The overall rate: an `ErrorRates` in which all the pairs are merged into one cell."""
 
         def total(values: Floats) -> Floats:
             return np.asarray(values.sum(axis=-1, keepdims=True))
@@ -251,7 +266,7 @@ class ErrorRates:
         )
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Bound each cell's rate by Wilson's interval, widened at each end where that is too bold."""
+        """Return each cell's 95% interval: Wilson's, widened at each end where that would be too narrow."""
         return self._interval
 
     @cached_property
@@ -268,7 +283,11 @@ class ErrorRates:
         return low, np.where(measured, expit(centre + margin), high)
 
     def relative_interval(self) -> tuple[Floats, Floats]:
-        """Bound each group's rate over `rate_within_groups`, by Wilson's interval for its share of errors."""
+        """Return a 95% interval for each group's rate divided by the pooled rate of all the groups.
+
+        The divisor is `rate_within_groups`. The bounds come from Wilson's interval for the group's share of
+        the errors.
+        """
         return self._relative_interval
 
     @cached_property

@@ -21,13 +21,16 @@ TINY = 1e-30
 
 
 def draw_count(groups: int) -> int:
-    """Return how many draws to make: always an even number, and fewer with many groups to bound the time."""
+    """Return the number of bootstrap draws: always even, and fewer with many groups to bound the time."""
     return 2 * min(1000, max(125, 100_000 // groups))
 
 
 @lru_cache(maxsize=4)
 def _normal_draws(buckets: int, cells: int, seed: int) -> tuple[Floats, Floats]:
-    """Draw the buckets' multipliers and the cells' own. An audit needs the same million many times."""
+    """Draw the bootstrap's standard normal multipliers: a set for the buckets, and a set for the cells.
+
+    They are cached, since an audit needs the same million numbers many times.
+    """
     random, half = np.random.default_rng(seed), draw_count(cells) // 2
     shared = random.standard_normal((buckets, half), np.float32)
     unseen = random.standard_normal((2, 2, cells + 1, half), np.float32)
@@ -36,7 +39,7 @@ def _normal_draws(buckets: int, cells: int, seed: int) -> tuple[Floats, Floats]:
 
 
 class Multipliers:
-    """Normal multipliers for each bucket of subjects, the same for every method."""
+    """The bootstrap's random normal weights for each bucket of subjects, the same for every method."""
 
     def __init__(self, buckets: int, cells: int, seed: int) -> None:
         self._shared, self._unseen = _normal_draws(min(buckets, _MULTIPLIERS), cells, seed)
@@ -80,7 +83,7 @@ def _log_step(start: Floats, end: Floats) -> Floats:
 
 
 def tmr_draws(false_matches: ErrorRates, non_matches: ErrorRates, z: Floats, shift: Floats) -> Floats:
-    """Draw the TMR at a threshold that is moved to change the log of the FMR by `shift`."""
+    """Return bootstrap draws of the overall TMR, with the threshold moved to shift the log FMR by `shift`."""
     pooled = non_matches.pooled
     up = _log_step(false_matches.errors, false_matches.looser)
     down = _log_step(false_matches.stricter, false_matches.errors)
@@ -101,7 +104,7 @@ def tmr_draws(false_matches: ErrorRates, non_matches: ErrorRates, z: Floats, shi
 
 @dataclass(frozen=True)
 class RateDraws:
-    """Draws of the groups' rates, [group, draw].
+    """Bootstrap draws of the groups' error rates, [group, draw], in a low, a middle and a high version.
 
     A count of k leaves a rate's quantiles between those of gamma distributions of shapes k and k + 1, as
     in an exact Poisson interval. With many errors they agree.
@@ -115,7 +118,10 @@ class RateDraws:
 def rate_draws(
     false_matches: ErrorRates, kind: ErrorRates, rated: Bools, z: Floats, shift: Floats
 ) -> RateDraws:
-    """Draw the rates of the `rated` cells, at a threshold that is moved as in `tmr_draws`."""
+    """Return bootstrap draws of the `rated` groups' error rates.
+
+    In each draw, the threshold is moved so as to change the log of the overall FMR by `shift`.
+    """
     pooled = kind.pooled
     borrowed = _BORROWED_ERRORS / (pooled.errors + 0.5)
     looser = kind.looser + borrowed * (pooled.looser + 0.5)

@@ -1,4 +1,4 @@
-"""A test for a rise over a reference, which keeps its promise however often it is looked at.
+"""A sequential test for a rise in an error rate, whose false alarms stay bounded however often it is run.
 
 Each period at which a rise could have begun has an e-process: the likelihood ratio of the periods since then,
 mixed over the sizes that a rise may have. By Ville's inequality a steady series ever takes
@@ -21,14 +21,14 @@ _LEAST_ERRORS = 5  # effective ones, in each count that a gap is compared by
 
 
 def effective_trials(rate: Floats, high: Floats) -> Floats:
-    """Return how many independent trials would give this upper bound, by solving Wilson's interval."""
+    """Infer a rate's effective sample size from its upper 95% bound, by solving Wilson's interval."""
     high = np.minimum(high, 1 - 1e-9)
     return divide_or(Z * Z * high * (1 - high), (high - rate) ** 2, np.inf)
 
 
 @dataclass(frozen=True)
 class Pooled:
-    """A rate over some periods together. Each array has an item for each such set of periods."""
+    """An error rate pooled over a window of periods, as effective counts. Arrays have an item per window."""
 
     errors: Floats  # effective: so many independent errors would tell as much
     trials: Floats
@@ -40,14 +40,17 @@ class Pooled:
 
 @dataclass(frozen=True, kw_only=True)
 class Counts:
-    """One rate in each period, with its `trials`, and the `effective` number that its interval shows."""
+    """A time series of one error rate, with each period's number of `trials` and `effective` sample size.
+
+    The effective size is the one that the rate's interval implies.
+    """
 
     rate: Floats
     trials: Floats
     effective: Floats
 
     def pooled(self, first: Ints, last: Ints) -> Pooled:
-        """Pool the periods from `first` to `last`.
+        """Pool the rate over each window of periods from `first` to `last`, as effective errors and trials.
 
         The noise beyond a binomial's comes from who was there. The same people may be there in every period,
         so that part is taken to be shared by all of them, and does not average out.
@@ -62,7 +65,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Rise:
-    """The log of a figure over its reference, for some windows of periods."""
+    """The log ratio of a rate or a gap to its reference value, with its error, for each window of periods."""
 
     size: Floats
     error: Floats  # its standard error
@@ -88,7 +91,7 @@ def rise_in_rate(window: Pooled, reference: Pooled) -> Rise:
 
 
 def rise_in_gap(window: Pooled, window_rest: Pooled, reference: Pooled, reference_rest: Pooled) -> Rise:
-    """Compare a group's rate over the other groups' with the same ratio in the reference."""
+    """Measure how far a group's rate, divided by the other groups', has risen since the reference periods."""
     parts = window, window_rest, reference, reference_rest
     logs, variances = zip(*map(_log_rate, parts), strict=True)
     size, error = (logs[0] - logs[1]) - (logs[2] - logs[3]), np.sqrt(sum(variances))
@@ -105,7 +108,10 @@ def _log_rate(pooled: Pooled) -> tuple[Floats, Floats]:
 
 
 def log_evidence(rise: Rise, start: Ints) -> Floats:
-    """Return the log of each window's e-value, times the share of α that its `start` (0, 1, ...) has."""
+    """Return the log e-value for a rise in each window, weighted by the share of α that its start gets.
+
+    `start` numbers each window's first period, from 0.
+    """
     shrink = _TYPICAL_RISE**2 / (_TYPICAL_RISE**2 + rise.error**2)
     mixture = np.log(2) + np.log1p(-shrink) / 2 + rise.deviate**2 * shrink / 2
     share = _PATIENCE / ((start + _PATIENCE) * (start + _PATIENCE + 1))
@@ -124,13 +130,18 @@ class Episode:
 
 
 def windows(periods: int) -> tuple[Ints, Ints]:
-    """Return the first and the last period of every window, by [last, length − 1]. None begins before 0."""
+    """List the windows of consecutive periods to test, as two matrices: their first and their last periods.
+
+    Both are indexed [last, length − 1]. No window begins before period 0.
+    """
     last, back = np.meshgrid(np.arange(periods), np.arange(min(periods, LONGEST_WINDOW)), indexing="ij")
     return np.maximum(last - back, 0), last
 
 
 def episodes(rise: Rise, alpha: float, tolerance: float, least_level: float = 0.0) -> list[Episode]:
-    """Find the alarms of one series, whose `rise` is over its `windows`. No later period changes one.
+    """Find the alarms of one time series, given its `rise` in each of its `windows`.
+
+    A later period never changes an alarm that was raised.
 
     An alarm ends once the newest periods are within the tolerance, and clearly under what raised it.
     """
@@ -152,6 +163,9 @@ def episodes(rise: Rise, alpha: float, tolerance: float, least_level: float = 0.
 
 
 def largest_hidden(rise: Rise) -> float:
-    """Return the highest ratio to the reference that the newest three periods leave plausible."""
+    """Return the largest rise that could have gone undetected, as a ratio to the reference.
+
+    It is the upper end of that ratio's 95% interval over the newest three periods.
+    """
     length = min(rise.size.shape[1], 3) - 1
     return float(np.exp(rise.size[-1, length] + Z * rise.error[-1, length]))

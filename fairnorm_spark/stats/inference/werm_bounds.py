@@ -20,11 +20,15 @@ _MARGIN_POWER = 1.2
 
 
 def _upper(draws: Floats) -> float:
+    """Return the 97.5th percentile of the draws."""
     return float(np.quantile(draws, 1 - TAIL))
 
 
 def _contrasts(rates: Floats, others: Floats, epsilon: float) -> Floats:
-    """Return the log of each group's rate over the geometric mean of it and the rest, from `others`."""
+    """Return the log of each group's rate over the geometric mean of all the groups' rates, for each draw.
+
+    In that mean, the group's own rate comes from `rates`, and the other groups' from `others`.
+    """
     logs = np.log(others + epsilon)
     contrasts: Floats = np.log(rates) - (logs.sum(axis=0) - logs + np.log(rates + epsilon)) / len(rates)
     return contrasts
@@ -37,13 +41,20 @@ def log_ratios(rates: Floats, epsilon: float) -> Floats:
 
 
 def _row_quantiles(draws: Floats, *shares: float) -> list[Floats]:
-    """Return a column of each row's nearest order statistic. Sorting is faster here than `np.quantile`."""
+    """Return, for each of `shares`, a column with that quantile of each row, as the nearest order statistic.
+
+    Sorting is faster here than `np.quantile`.
+    """
     ordered = np.sort(draws, axis=1)
     return [ordered[:, [round(share * (draws.shape[1] - 1))]] for share in shares]
 
 
 def _lower_band(contrasts: Floats) -> tuple[float, Floats]:
-    """Return the highest simultaneous bound of the contrasts, and each draw's shortfall from the bounds."""
+    """Return a lower confidence bound on the largest contrast, and each draw's shortfall from the bounds.
+
+    It is the highest of the groups' simultaneous bounds. A contrast is a log rate minus the groups' mean log
+    rate.
+    """
     (centre,), error = _row_quantiles(contrasts, 0.5), np.maximum(contrasts.std(axis=1, keepdims=True), 1e-6)
     band = centre - error * _upper(((centre - contrasts) / error).max(axis=0))
     # A group that lies well below the bound is not the worst, and its noise need not be paid for.
@@ -52,7 +63,9 @@ def _lower_band(contrasts: Floats) -> tuple[float, Floats]:
 
 
 def _upper_draws(contrasts: Floats) -> Floats:
-    """Draw the contrast that may be largest, held down by the groups that are close behind it.
+    """Return the draws whose upper percentile bounds the largest of the groups' log ratios from above.
+
+    They are those of the group that may be worst, held down by the groups that are close behind it.
 
     If they are close, the largest estimate is too low only when all of theirs are. Each is taken to lie
     one standard error further behind than it seems.
@@ -66,7 +79,10 @@ def _upper_draws(contrasts: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class LogRatio:
-    """The bounds on the log of one ratio. A weighted sum of two of these bounds the log of WERM."""
+    """Confidence bounds on the log of the worst group's FMR or FNMR over the groups' geometric mean.
+
+    A weighted sum of the two bounds the log of WERM.
+    """
 
     banded: float  # the largest contrast, after each is lowered to its simultaneous (max-t) bound
     shortfall: Floats  # in each draw, the most by which a contrast that may be largest lies below its bound
@@ -76,6 +92,7 @@ class LogRatio:
 
     @classmethod
     def of(cls, kind: ErrorRates, rated: Bools, draws: RateDraws, epsilon: float) -> "LogRatio":
+        """Compute the bounds from bootstrap draws of the `rated` groups' rates."""
         contrasts = _contrasts(draws.middle, draws.middle, epsilon)
         # A group with no errors cannot be shown to be the worst.
         banded, shortfall = _lower_band(contrasts[kind.errors[rated] > 0])
@@ -87,6 +104,7 @@ class LogRatio:
         return cls(banded, shortfall, worst, least, float(contrasts.mean(axis=1).max()))
 
     def mixed(self, other: "LogRatio", alpha: float) -> "LogRatio":
+        """Combine the bounds of two log ratios with weights `alpha` and 1 − `alpha`, as log WERM does."""
         return LogRatio(
             alpha * self.banded + (1 - alpha) * other.banded,
             alpha * self.shortfall + (1 - alpha) * other.shortfall,
@@ -114,7 +132,9 @@ class Resampled:
 
 
 def werm_difference(method: Resampled, baseline: Resampled) -> tuple[float, float]:
-    """Bound a difference of WERMs by the spread of its paired draws, stretched away from 0.
+    """Return a 95% interval for a method's WERM minus the baseline's.
+
+    It is the spread of their paired draws, stretched away from 0.
 
     Noise raises a low WERM more than a high one, so it shrinks their difference. The end that confirms a
     change is therefore safe as it is. The other moves out, as far as the two WERMs' own margins allow.

@@ -10,7 +10,9 @@ _CANDIDATES = 12  # of many groups, only so many can give the widest ratio at ei
 
 
 def worst_over_best(kind: ErrorRates, compared: Bools) -> Estimate:
-    """Estimate the ratio among the `compared` groups. It is infinite if the best of them has no error.
+    """Estimate the highest error rate over the lowest among the `compared` groups, with a 95% interval.
+
+    It is infinite if the best of them has no error.
 
     The true ratio is that of one couple of groups, so the highest of all couples' upper bounds lies above
     it. Any couple may look unequal by chance, so the lower bounds share their 2.5% among all the couples.
@@ -24,6 +26,7 @@ def worst_over_best(kind: ErrorRates, compared: Bools) -> Estimate:
     value = float(divide_or(rates.max(), rates.min(), np.inf))
 
     def bounds(worse: Ints, better: Ints, tail: float) -> tuple[Floats, Floats]:
+        """Bound the ratio of rates for each couple of one of the first `worse` and first `better` groups."""
         first, second = np.meshgrid(worse[:_CANDIDATES], better[:_CANDIDATES])
         couples = np.stack([first[first != second], second[first != second]])
         return ratio_bounds(rates[couples], trials[couples], tail)

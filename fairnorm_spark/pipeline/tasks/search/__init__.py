@@ -1,1 +1,1 @@
-"""The steps that `task: identification` has in place of those that measure pairs."""
+"""The pipeline's steps for 1:N search (`task: identification`), which replace those that measure pairs."""

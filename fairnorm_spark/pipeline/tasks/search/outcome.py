@@ -1,4 +1,4 @@
-"""What running a protocol's searches gives, whether from embeddings or from scores."""
+"""The results of a protocol's 1:N searches, in one form for both embeddings and scores."""
 
 from dataclasses import dataclass
 
