@@ -12,7 +12,10 @@ _NAME = re.compile(r"(\d{4})-(?:(\d\d)(?:-(\d\d))?|W(\d\d)|Q([1-4]))")
 
 
 def period_name(day: int, every: Every) -> str:
-    """Name the period that holds a day, which is counted from 1 January 1970. Weeks are those of ISO 8601."""
+    """Name the day, ISO week, month or quarter that holds `day`, a number of days since 1 January 1970.
+
+    The names look like `2026-05-31`, `2026-W22`, `2026-05` and `2026-Q2`.
+    """
     moment = _EPOCH + timedelta(days=day)
     if every == "week":
         year, week, _ = moment.isocalendar()
@@ -23,7 +26,7 @@ def period_name(day: int, every: Every) -> str:
 
 
 def first_day(name: str) -> date:
-    """Return the day on which a period begins. Raise `ValueError` if this is not a period's name."""
+    """Return the first day of a period named like `2026-W22`. Raise `ValueError` if `name` names none."""
     if not (found := _NAME.fullmatch(name)):
         raise ValueError("should be a day, week, month or quarter: 2026-05-31, 2026-W22, 2026-05 or 2026-Q2")
     year, month, day, week, quarter = (int(part) if part else None for part in found.groups())

@@ -30,10 +30,10 @@ _MAX_CLUSTERED_VALUES = MAX_CLUSTERED * 512
 def fit_clusters(
     runner: Runner, source: AllPairs | Shards, clusters: int, fit_fmr: float, seed: int
 ) -> ClusterReference:
-    """Fit FSN: cluster the cohort, and find how far each cluster's threshold lies above the overall one.
+    """Fit fair score normalization (FSN): cluster the cohort's embeddings, and find each cluster's offset.
 
-    A cluster's threshold is found at `fit_fmr`, on the pairs with either sample in it. One with too few pairs
-    gets an offset of 0.
+    The offset is the cluster's threshold at `fit_fmr` less the whole cohort's. A cluster's threshold is found
+    on the impostor pairs with either sample in the cluster. With too few such pairs, the offset is 0.
     """
     assert source.table
     if not source.sizes().impostors.any():

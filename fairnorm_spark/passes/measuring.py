@@ -40,7 +40,11 @@ class Measuring:
 
 @dataclass(frozen=True, kw_only=True)
 class FoundPoints:
-    """The thresholds that were found, with what the counting pass needs: where to count, and the tail."""
+    """The operating points of every method and target, with what the pass that counts errors needs.
+
+    That is every threshold to count at, the tail of high-scoring pairs, and the false matches that the count
+    must reproduce. It also records the passes, kernels and extreme scores from finding the thresholds.
+    """
 
     points: list[OperatingPoint]
     counted_at: list[CountAt]  # the points, and then thresholds near them
@@ -53,7 +57,10 @@ class FoundPoints:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """All that was measured on pairs: the errors, and what the curves and explanations are made of."""
+    """The result of measuring methods on pairs: error counts, thresholds, and summaries of sampled scores.
+
+    It also has the numbers of pairs, and the results of any further passes that ran with the counting.
+    """
 
     errors: ErrorCounts
     found: FoundPoints
@@ -64,7 +71,7 @@ class Measurement:
 
 
 def sample_pairs(runner: Runner, request: Measuring) -> list[Sampled]:
-    """Draw a seeded sample of the pairs, and describe its scores under each normalizer."""
+    """Draw a seeded sample of the pairs, and return a summary of their scores for each normalizer."""
     normalizers = list(request.normalizers.values())
     sampling = SamplePass(
         request.source, normalizers, request.sample_size, request.seed, curves=request.curves
@@ -73,9 +80,10 @@ def sample_pairs(runner: Runner, request: Measuring) -> list[Sampled]:
 
 
 def find_points(runner: Runner, request: Measuring, samples: list[Sampled]) -> FoundPoints | None:
-    """Find each normalizer's threshold for each target.
+    """Find each normalizer's exact threshold for each target, and list the thresholds to count errors at.
 
-    With no impostor pairs, only given thresholds serve, and None is returned if one is lacking.
+    Those include a looser and a stricter one for intervals, and high ones for DET curves. With no impostor
+    pairs nothing can be found, so the result is None unless the request gives every threshold.
     """
     source, normalizers = request.source, list(request.normalizers.values())
     sizes = source.sizes()
@@ -146,9 +154,11 @@ def count_errors(
     found: FoundPoints,
     followers: Sequence[ErrorPass[Any]] = (),
 ) -> Measurement:
-    """Count the errors at the thresholds in `found`, and check the false matches against the search's.
+    """Count each group's false matches and false non-matches at the thresholds in `found`, in one pass.
 
-    `followers` are further passes, which get each chunk with its errors during the same reading.
+    It also gathers the sums by subject that intervals need. `followers` are further passes, which get each
+    chunk with its errors during the same reading. Raise `RuntimeError` if the false matches differ from those
+    counted while the thresholds were found.
     """
     points = len(found.points)
     counting = CountPass(
@@ -194,7 +204,11 @@ def count_errors(
 
 
 def _tail_thresholds(ranks: SampledRanks, floor: float) -> list[float]:
-    """Choose high thresholds at which to count exact DET points, where the sample has few scores or none."""
+    """Choose high thresholds at which to count exact DET points, where the sample has few scores or none.
+
+    They are a few of the highest sampled impostor scores, and eight even steps beyond. They are returned in
+    rising order, without any below `floor`.
+    """
     known = [
         score for rank in (300, 100, 30, 10, 3) if np.isfinite(score := ranks.at_or_below(rank * ranks.step))
     ]

@@ -49,7 +49,11 @@ class PeriodCounts(ErrorPass[sparse.csr_matrix]):
     def _counted(
         self, source: ShardChunk, pairs: Pairs, periods: Ints, choices: Sequence[Any], *, both_sides: bool
     ) -> list[tuple[Ints, Ints]]:
-        """Return, for each subset of the pairs in `choices`, the matrix columns it hits, and how often."""
+        """Count each subset of `pairs` in `choices` by period, group and hash bucket of subjects.
+
+        Return one sparse row for each subset, as (column numbers, counts). A pair counts in its gallery
+        subject's bucket and, with `both_sides`, in its probe subject's too.
+        """
         days = periods.astype(np.intp) - UNDATED
         present = np.flatnonzero(np.bincount(days))
         require_few_periods(len(present))

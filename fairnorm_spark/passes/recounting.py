@@ -66,7 +66,11 @@ class RecountPass(ErrorPass[Recounted]):
 def wrongly_decided(
     chunk: PairChunk, pairs: Pairs, points: Sequence[OperatingPoint], *, genuine: bool
 ) -> Bools:
-    """Mark, by [operating point, pair], the rejected pairs if `genuine`, and otherwise the accepted ones."""
+    """Mark the pairs that are errors at each operating point, in an array by [operating point, pair].
+
+    If the pairs are `genuine`, the errors are those rejected, and otherwise those accepted. A pair that
+    failed to acquire is always rejected.
+    """
     accepted = np.zeros((len(points), len(pairs)), bool)
     scored = pairs.score > FAILED
     if scored.any():

@@ -18,7 +18,11 @@ from fairnorm_spark.stats.sums import ByKey, Range
 
 @dataclass(frozen=True)
 class Drawn:
-    """The normalized scores (decision values) of some sampled pairs, under one normalizer."""
+    """The normalized scores of some sampled pairs under one normalizer, with each pair's group and class.
+
+    It also has the number of pairs drawn and the range of their raw scores, by group and class. Two can be
+    added, which joins the samples of two chunks.
+    """
 
     decisions: Floats
     kinds: Ints  # each one's cell, plus the number of cells if it is genuine
@@ -45,7 +49,11 @@ class Sampled:
 
 
 class SamplePass(Pass[PairChunk, ByKey[int, Drawn]]):
-    """Samples about `size` impostor and `size` genuine pairs, and gives a `Sampled` for each normalizer."""
+    """A pass that samples about `size` impostor and `size` genuine pairs, and summarizes their scores.
+
+    The result is a `Sampled` for each normalizer, whose estimated ranks serve to bracket thresholds. A group
+    with few pairs is sampled at a higher rate.
+    """
 
     by_key = True
 

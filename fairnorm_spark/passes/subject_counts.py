@@ -41,7 +41,10 @@ class SubjectCounts:
         )
 
     def split(self, parts: int) -> Iterator[tuple[int, SubjectCounts]]:
-        """Split the rows into at most `parts` keyed parts, keeping each hash bucket of subjects together."""
+        """Split the rows by subject into at most `parts` tables, and yield each as (part number, table).
+
+        All the subjects of one hash bucket go to the same part.
+        """
         for part, rows in positions_by_code(self.subject % bucket_count(self.groups) % parts):
             yield part, SubjectCounts(self.subject[rows], self.cell[rows], self.counts[rows], self.groups)
 
@@ -64,20 +67,27 @@ class ChunkSubjects:
         self._false_matches[point].append(self._chunk.people.pair_keys(pairs))
 
     def add_genuines(self, pairs: Pairs, rejected_at: int | None = None) -> None:
-        """Count genuine pairs by person or, given an operating point's index, its false non-matches."""
+        """Add genuine `pairs` to each person's count of genuine pairs.
+
+        With `rejected_at`, an operating point's index, add them to the false non-matches there instead.
+        """
         rows = self._chunk.people.of_sample[pairs.gallery] * 2 + (self._chunk.cells(pairs, -1) < 0)
         self._add(self._points + 1 + (0 if rejected_at is None else 1 + rejected_at), np.bincount(rows))
 
     def _add(self, column: int, counts: Ints) -> None:
-        """Add `counts` to one column. It has two items for each person: within their group, and across."""
+        """Record each person's nonzero `counts` in one column of the table of pairs and errors by subject.
+
+        Item 2i of `counts` is person i's count within their group, and item 2i + 1 is that across groups.
+        """
         rows = np.flatnonzero(counts)
         self._entries.append((rows, np.full(len(rows), column), counts[rows]))
 
     def finish(self) -> tuple[SubjectCounts, Floats]:
-        """Return the counts by subject, and the sums over pairs of subjects that the FMR's variance needs.
+        """Return the chunk's pairs and errors by subject, and the sums that the FMR's variance needs.
 
-        The sums have the rows that `as_squares` reads, and a column for each group and then for pairs across
-        groups.
+        The sums are over pairs of subjects. Their rows are false matches² at each operating point, then false
+        matches × impostor pairs at each, and last impostor pairs². They have a column for each group, and a
+        last one for pairs across groups.
         """
         chunk, people, cells = self._chunk, self._chunk.people, self._groups + 1
         by_person, size = chunk.impostors_by_person(self._groups), len(people.subject)
@@ -107,9 +117,11 @@ class ChunkSubjects:
 
 @dataclass(frozen=True)
 class SubjectSums:
-    """The sums over subjects that intervals need. Sums over different hash buckets of subjects can be added.
+    """Per-subject pairs and errors, reduced to the sums from which confidence intervals are computed.
 
-    In the comments, a subject has e errors among n pairs at each of P operating points.
+    By group, it has the numbers of subjects, sums of squares, sums of people's own FNMRs, and totals by hash
+    bucket of subjects. Sums over different buckets can be added. In the comments, a subject has e errors
+    among n pairs at each of P operating points.
     """
 
     subjects: Ints  # [with any pair, with an impostor pair, with a genuine pair; cell]
@@ -123,7 +135,10 @@ class SubjectSums:
 
     @classmethod
     def of(cls, table: SubjectCounts) -> SubjectSums:
-        """Reduce per-subject counts to sums. The table must hold all the counts of each of its subjects."""
+        """Reduce each subject's pairs and errors to the sums by group and hash bucket that intervals need.
+
+        The table must hold all the counts of each of its subjects.
+        """
         cells, half = table.groups + 1, table.counts.shape[1] // 2
         by_cell, squares, present = _adder(table.cell, cells), [], []
         for start in (0, half):
@@ -184,7 +199,10 @@ class SubjectSums:
         )
 
     def by_person(self) -> PersonSums:
-        """Return the sums in which each person counts once, with buckets in the order of `bucket_table`."""
+        """Return the sums of people's own FNMRs and their squares, for rates that weigh every person equally.
+
+        They are by group, overall, and by hash bucket of subjects in the order of `bucket_table`.
+        """
         rates, squared_rates = np.split(self.rates[:-1], 2)
         buckets = self.bucket_rates[np.argsort(self.keys)].T
         return PersonSums(
@@ -200,7 +218,10 @@ class SubjectSums:
 
 
 def _own_rates(counts: sparse.csr_matrix) -> tuple[sparse.csr_matrix, Floats]:
-    """Divide each row's errors by its pairs, in its first column. Also return 1 / pairs (0 for none)."""
+    """Return each row's error rates, and 1 / its number of pairs. Both are 0 for a row with no pairs.
+
+    The first column of `counts` holds a person's pairs, and the others their errors at each operating point.
+    """
     pairs = counts[:, 0].toarray()[:, 0]
     inverse = np.where(pairs > 0, 1 / np.maximum(pairs, 1), 0)
     return sparse.csr_matrix(counts[:, 1:].multiply(inverse[:, None])), inverse

@@ -31,7 +31,10 @@ class GenuinesAcross(Pass[Block, ByKey[int, list[Ints]]]):
         return np.array([block.size * 2e-7 + 1e-3 for block in source.blocks])
 
     def scan(self, chunk: Block) -> ByKey[int, list[Ints]]:
-        """Count each subject's gallery and probe samples in a block, under a key that its id decides."""
+        """Count each subject's gallery and probe samples in a block, keyed by a hash bucket of subjects.
+
+        Each array has a column for each subject, and four rows: subject, group, gallery samples and probes.
+        """
         # A block holds all of a subject's samples in its group, so each row here is one subject in one group.
         segment = np.repeat(range(4), np.diff(chunk.ends, prepend=0))[
             : chunk.size if self.reject else chunk.usable
@@ -43,7 +46,10 @@ class GenuinesAcross(Pass[Block, ByKey[int, list[Ints]]]):
         return ByKey({key: [rows[:, places]] for key, places in positions_by_code(subjects % keys)})
 
     def finish(self, key: int, part: list[Ints]) -> Ints:
-        """Count each group's genuine pairs across groups, from the sample counts of one key's subjects."""
+        """Count, for each group, the genuine pairs with one sample in it and one in another group.
+
+        `part` holds the numbers of samples, by subject and group, of the subjects in the hash bucket `key`.
+        """
         subject, group, galleries, probes = np.hstack(part)
         code = np.unique(subject, return_inverse=True)[1]
         other_galleries, other_probes = (

@@ -43,7 +43,11 @@ DATA_CHECKS: list[Callable[[CaseRun, Dataset], Iterable[Notice]]] = []
 
 @dataclass(frozen=True, kw_only=True)
 class CaseResult:
-    """A finished case: what goes into the output folder, and what comparing it with another needs."""
+    """The audit of one system under one protocol: its tables, manifest record, notices and recommendation.
+
+    It also keeps the job, the fitted methods and the error counts, so that another case can take its
+    thresholds or be compared with it.
+    """
 
     tables: Tables  # as they are stored
     record: CaseRecord
@@ -76,7 +80,10 @@ def audit_case(job: CaseRun, thresholds_of: CaseResult | None = None) -> CaseRes
 
 @stage
 def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
-    """Open the tables, choose their rows, check their ids and form the groups, in the task's own way."""
+    """Open a case's tables, choose their rows, check their ids and form the groups, as the case's task does.
+
+    Then run each of `DATA_CHECKS`, and give its notices. `repeat` numbers the draw, if pairs are drawn.
+    """
     dataset = task_of(job.case).check(job, repeat)
     for check in DATA_CHECKS:
         for notice in check(job, dataset):
@@ -86,7 +93,10 @@ def check_case(job: CaseRun, repeat: int = 0) -> Dataset:
 
 @stage
 def fit_case(job: CaseRun, dataset: Dataset) -> Fit:
-    """Load the tables, fit the methods on the cohort, and add the system's saved model to them."""
+    """Load a case's tables into scratch, and fit its methods on the cohort.
+
+    If the system has a saved `model`, that is added as the method `deployed`, with no refitting.
+    """
     fit = fit_methods(job, load_for(job, dataset, job.case.methods), job.case.methods)
     if not (model := deployed_model(job)):
         return fit
@@ -98,7 +108,10 @@ def fit_case(job: CaseRun, dataset: Dataset) -> Fit:
 
 @stage
 def measure_case(job: CaseRun, fit: Fit, thresholds_of: CaseResult | None) -> Measured:
-    """Find each method's thresholds, or take another case's, and count its errors."""
+    """Find each method's thresholds on the test set, or take those of `thresholds_of`, and count errors.
+
+    If the protocol repeats its draw of pairs, the further draws are audited too, into the table `repeats`.
+    """
     like = thresholds_of.errors if thresholds_of else None
     if thresholds_of:
         _note_refitting(job, thresholds_of.job.case, fit)
@@ -110,7 +123,11 @@ def measure_case(job: CaseRun, fit: Fit, thresholds_of: CaseResult | None) -> Me
 
 
 def audit_cases(run: Run, cases: Sequence[Case]) -> list[CaseResult]:
-    """Audit the cases, starting with any that give thresholds to others, and return them in order."""
+    """Audit every case, and return the results in the order of `cases`.
+
+    Saved models and tables are checked first, so that a mistake shows early. A case with `threshold_from`
+    runs after the case whose thresholds it takes.
+    """
     jobs = [CaseRun(run, case, Journal(case.label)) for case in cases]
     # A mistake in the last case must not show only after hours of work on the others.
     for place, job in enumerate(jobs):
@@ -140,7 +157,10 @@ def _open_early(job: CaseRun) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Refitted(Notice):
-    """Some methods use another protocol's thresholds with a fit of their own, which no service would do."""
+    """A notice that some methods take another protocol's thresholds, but are fitted to this one's groups.
+
+    No deployed service would pair a threshold with a different fit, so the notice blocks a pass.
+    """
 
     code = "refitted"
     source: str
@@ -153,7 +173,10 @@ class Refitted(Notice):
 
 
 def _note_refitting(job: CaseRun, source: Case, fit: Fit) -> None:
-    """Give notice of methods that are fitted by group, if their thresholds come from another grouping."""
+    """Give a `Refitted` notice if the case takes its thresholds from a `source` case with other groups.
+
+    The notice names the methods whose fit depends on the groups. With no such method, none is given.
+    """
 
     def uses_groups(name: str) -> bool:
         model, kinds = fit.methods[name].model, {profile.kind for profile in job.case.profiles_of(name)}

@@ -26,7 +26,10 @@ from fairnorm_spark.verdict.finding import with_findings_held_back
 
 @dataclass(frozen=True, kw_only=True)
 class NotCovered(Notice):
-    """The policy says nothing of this task. The verdict is inconclusive, and the finding stays."""
+    """A notice that the policy has no limit for this case's task, and so cannot judge the case.
+
+    The verdict is then inconclusive, but the finding is not held back.
+    """
 
     code = "not_covered"
     task: str
@@ -37,6 +40,8 @@ class NotCovered(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class SettingsIgnored(Notice):
+    """A notice that some settings serve only verification, and do nothing for this case's task."""
+
     code = "settings_ignored"
     blocks_pass = False
     settings: tuple[str, ...]
@@ -48,9 +53,11 @@ class SettingsIgnored(Notice):
 
 @stage
 def conclude_case(job: CaseRun, measured: Measured, earlier: Sequence[Notice]) -> Tables:
-    """Add failures to acquire, harm, recounts and `buckets` to the tables, and give notices about the counts.
+    """Complete a case's measured tables, give notices about its counts, and hold back doubtful findings.
 
-    A finding of `even` becomes `cannot tell` if a recount or a notice, `earlier` ones too, puts it in doubt.
+    The tables gain the failures to acquire, each method's harm, `recounts`, and the counts by hash bucket of
+    subjects. A finding of `even` becomes `cannot tell` if a recount or a notice, `earlier` ones too, puts it
+    in doubt.
     """
     case, config, errors = job.case, job.config, measured.errors
     with job.journal.step("working out the figures"):
@@ -75,7 +82,10 @@ def conclude_case(job: CaseRun, measured: Measured, earlier: Sequence[Notice]) -
 def case_record(
     job: CaseRun, fit: Fit, measured: Measured, models: Mapping[str, str], notes: Notes
 ) -> CaseRecord:
-    """Describe a finished case for the manifest. `models` are the folders of those that were saved."""
+    """Build a finished case's entry in the manifest: its settings, inputs, counts, omissions and timings.
+
+    `models` maps each method whose model was saved to that model's folder.
+    """
     case, errors, model = job.case, measured.errors, deployed_model(job)
     left_out = [notice for notice in notes.notices if isinstance(notice, LeftOut)]
     with_models = {name: method.model for name, method in fit.methods.items() if method.model}

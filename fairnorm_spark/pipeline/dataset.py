@@ -49,24 +49,27 @@ class Comparisons:
 
     @property
     def groups(self) -> list[str]:
-        """The names of its groups, by code. The cohort's start with all of the test set's."""
+        """The group names, in the order of their codes. A cohort lists the test set's first, then its own."""
         return self.grouping.names[: None if self.in_cohort else self.grouping.tested]
 
     @property
     def kind(self) -> str:
-        """Where its pairs come from, in the manifest's words."""
+        """Where the pairs come from: `scores`, `listed pairs` or `all-against-all`."""
         if self.tables.scores:
             return "scores"
         return "listed pairs" if self.tables.pairs else "all-against-all"
 
     @property
     def independent(self) -> bool:
-        """Whether it is a table of scores with no subject ids, so that nothing shows who is in two pairs."""
+        """Whether these are scores with no subject ids, so that pairs must be treated as independent."""
         return bool(self.tables.scores and not self.tables.scores.has("gallery_subject_id"))
 
     @property
     def failures(self) -> int:
-        """How many of its samples, or of its scores, failed to acquire."""
+        """The number of failures to acquire: failed scores if scores are given, else failed embeddings.
+
+        It is 0 until the tables are loaded.
+        """
         read = self.pairs_read if self.tables.scores else self.samples_read
         return sum(read.failed.values()) if read else 0
 
@@ -81,7 +84,7 @@ class Dataset:
 
     @property
     def required(self) -> list[str]:
-        """The groups that a method must serve: the test set's or, with no test set, all."""
+        """The names of the groups that a method must be fitted for: the test set's, or else the cohort's."""
         return self.test.groups or self.cohort.groups
 
     def small_cohorts(self, least: int) -> dict[str, int]:
@@ -129,9 +132,10 @@ def _labels(censuses: Mapping[str, TableCensus]) -> Counter[tuple[str | None, ..
 
 
 def _with_people(job: CaseRun, compared: Comparisons, censuses: Mapping[str, TableCensus]) -> Comparisons:
-    """Add each group's number of people, and whether anyone is in several groups.
+    """Return `compared` with `subjects`, each group's number of people, and `mixed`: whether any is in two.
 
-    Under `group_side`, only the people on that side are counted, and `mixed` is left as it is.
+    If `group_side` is `gallery` or `probe`, only that side's people are counted, and `mixed` is left as it
+    is.
     """
     side = job.case.protocol.group_side
     if compared.tables and side != "both" and not compared.independent:
@@ -182,19 +186,25 @@ def _with_tags(job: CaseRun, test: Comparisons) -> Comparisons:
 def oriented(job: CaseRun, table: Table, grouping: Grouping, sides: Sequence[str] = SIDES) -> DataFrame:
     """Return a table's scores with the group codes of these `sides`, and with higher meaning more alike.
 
-    A distance is negated, and a failure to acquire becomes null. The result is called a score frame.
+    A distance is negated, and a failure to acquire becomes null.
     """
     frame = with_groups(table.frame, grouping, *(f"{side}_" for side in sides))
     return frame.withColumn("score", table.usable_score(job.case.sign))
 
 
 def with_original_sample_ids(job: CaseRun, compared: Comparisons, pairs: DataFrame) -> DataFrame:
-    """Restore, in a frame of pairs, the ids of the samples that `group_side` copied into every group."""
+    """Strip the copy suffix from the sample ids in a frame of pairs, to give the ids that the user gave.
+
+    Only a one-sided `group_side` on embeddings copies samples. Other pairs are returned as they are.
+    """
     return pairs if compared.tables.scores else with_original_ids(pairs, job.case.protocol.group_side)
 
 
 def score_frame(job: CaseRun, compared: Comparisons) -> DataFrame:
-    """Return the pairs that the audit counts, with group codes, and scores where higher is more alike."""
+    """Return a row for each pair that the audit counts, with its group codes and its raw score.
+
+    The scores are the given ones or are computed from the embeddings, and higher means more alike.
+    """
     if not (table := compared.tables.scores):
         assert compared.source
         pairs = score_chunks(job.cluster, compared.source, compared.profiles)

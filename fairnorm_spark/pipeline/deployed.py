@@ -1,4 +1,4 @@
-"""A saved model as a normalizer of the test set: for `apply`, and for auditing it as it is shipped."""
+"""A saved model as a normalizer of the test set: for `apply`, and for auditing it as it is deployed."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from fairnorm_spark.storage.uris import without_credentials
 
 @dataclass(frozen=True, kw_only=True)
 class ModelWarning(Notice):
-    """A warning that a model was saved with."""
+    """A notice that repeats a warning saved with a model when it was fitted, such as of a small cohort."""
 
     code = "model_warning"
     blocks_pass = False
@@ -40,7 +40,7 @@ class ModelWarning(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelWithoutThreshold(Notice):
-    """The deployed model brings no threshold."""
+    """A notice that the deployed model was saved with no threshold, and so is audited at the targets only."""
 
     code = "model_without_threshold"
     blocks_pass = False
@@ -63,7 +63,8 @@ class GroupsUnknownToModel(Notice):
 def as_fitted(job: CaseRun, model: Model) -> Case:
     """Return the case with the model's `pool_by` or `transaction_by`, unless the system sets its own.
 
-    The model's thresholds hold only for samples or tries that are merged in that way.
+    Those settings merge embeddings into templates, or scores into transactions. The model's thresholds hold
+    only for data that are merged as its cohort was.
     """
     system, key = job.case.system, "pool_by" if job.case.of_embeddings else "transaction_by"
     if getattr(system, key) or not (column := model.settings.get(key)):
@@ -72,7 +73,7 @@ def as_fitted(job: CaseRun, model: Model) -> Case:
 
 
 def check_label_free(job: CaseRun, model: Model) -> None:
-    """Refuse a model that takes a group label, if the policy would judge it and forbids that."""
+    """Raise `InputError` if a `label_free` policy would judge a deployed model that needs a group label."""
     policy = job.config.policy
     if model.needs_group and policy and policy.label_free and job.case.judged_method == DEPLOYED:
         raise InputError(
@@ -110,7 +111,7 @@ def note_model(job: CaseRun, model: Model) -> None:
 
 
 def describe(job: CaseRun, model: Model) -> DeployedRecord:
-    """Return the deployed model's entry in the manifest."""
+    """Return the deployed model's entry in the manifest: its source, method, target FMR and fingerprint."""
     source = job.case.system.model
     return DeployedRecord(
         source=without_credentials(source) if isinstance(source, str) else "Model",
@@ -121,7 +122,11 @@ def describe(job: CaseRun, model: Model) -> DeployedRecord:
 
 
 def as_normalizer(job: CaseRun, test: Comparisons, model: Model) -> tuple[Comparisons, Normalizer]:
-    """Return the loaded test set with any profiles that the model needs, and the model as a normalizer."""
+    """Turn a saved model into a normalizer of the loaded test set, and return (test set, normalizer).
+
+    For a per-sample method, the test samples gain their centres and scales against the model's cohort. Raise
+    `InputError` if the embeddings' length, or a missing label or group, keeps the model from serving.
+    """
     if test.blocks and test.blocks.length != (model.embedding_length or test.blocks.length):
         raise InputError(
             f"The model takes embeddings of {model.embedding_length} values, not {test.blocks.length}."
@@ -155,7 +160,10 @@ def as_normalizer(job: CaseRun, test: Comparisons, model: Model) -> tuple[Compar
 
 
 def _model_groups(model: Model, grouping: Grouping) -> Sequence[str | None]:
-    """Name, for each group of the test set, the model's group that it lies in."""
+    """List, for each group of the test set, the name of the model's group that contains it.
+
+    `female / Asian` lies in `female` for a model by gender. If the model takes no group, each name is None.
+    """
     if not model.needs_group:
         return [None] * grouping.tested
     places = [grouping.attributes.index(attribute) for attribute in model.group_by]

@@ -39,7 +39,7 @@ _SAMPLE_COLUMNS = ("gallery_id", "probe_id", "sample_id", "other_sample_id")
 
 @dataclass(frozen=True, kw_only=True)
 class NoSampleSuspects(Notice):
-    """Scores with no sample ids can point only at subjects."""
+    """A notice that the scores have no sample ids, so that `explain` can name subjects but no samples."""
 
     code = "no_sample_suspects"
     blocks_pass = False
@@ -77,7 +77,10 @@ class MoreSuspects(Notice):
 
 
 def check_explainable(job: CaseRun, test: Comparisons) -> None:
-    """Refuse, before the work starts, what `explain` or `adjust_for` could not do."""
+    """Raise `InputError` if `explain` lacks subject ids, or if `adjust_for` has no values or too many.
+
+    If `explain` has scores with subject ids but no sample ids, give a notice.
+    """
     if job.case.asks_for("explain") and (scores := test.tables.scores):
         if test.independent:
             raise scores.error(
@@ -110,7 +113,11 @@ def explained_point(case: Case, points: Sequence[OperatingPoint]) -> int:
 def explaining_passes(
     job: CaseRun, test: Comparisons, points: Sequence[OperatingPoint], samples: Sequence[Sampled]
 ) -> list[ErrorPass[Any]]:
-    """List the passes that `adjust_for` and `explain` add to the counting."""
+    """List the further passes that `adjust_for` and `explain` need, to run while the errors are counted.
+
+    For `adjust_for`, one counts errors by stratum. For `explain`, others find the worst pairs, the people
+    with the most errors, and suspected label errors.
+    """
     passes: list[ErrorPass[Any]] = []
     if strata := test.tags.get("stratum"):
         passes.append(StratumCounts(range(len(points)), len(test.groups), len(strata.labels)))
@@ -132,8 +139,8 @@ def explaining_passes(
 def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreScale | None:
     """Estimate the usual impostor and genuine raw scores, against which suspected label errors are judged.
 
-    The groups' quantiles are averaged by their numbers of sampled pairs. If no group has pairs of one class,
-    the result is None.
+    The groups' quantiles are averaged by their numbers of sampled pairs. The result is None if the groups
+    have no sampled impostor pairs, or no genuine ones.
     """
     found = []
     for genuine, kind in enumerate(("impostor", "genuine")):
@@ -152,7 +159,11 @@ def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreS
 
 
 def with_explanations(job: CaseRun, test: Comparisons, measured: Measurement, tables: Tables) -> Tables:
-    """Add the tables and columns of `adjust_for` and `explain`, from the passes run with the counting."""
+    """Return `tables` with the results of `adjust_for` and `explain`, from the passes run with the counting.
+
+    `adjust_for` adds `strata` and the adjusted rates. `explain` adds `worst_pairs`, `subject_errors`,
+    `concentration` and `suspects`, all at one operating point.
+    """
     case, groups, top, found = job.case, measured.errors.groups, job.config.explain_top, Tables()
     for follower, parts in measured.followed:
         if isinstance(follower, StratumCounts):

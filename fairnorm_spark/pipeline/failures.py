@@ -21,7 +21,11 @@ def needs_failure_counts(job: CaseRun, failures: int) -> bool:
 
 
 def count_failures(job: CaseRun, test: Comparisons) -> FailureCounts | None:
-    """Count each group's samples and failures to acquire, by person, or return None if nothing needs that."""
+    """Count each test group's people, samples and failures to acquire, with the sums that an interval needs.
+
+    For scores, the samples are the probes. Return None if nothing failed and no policy limits the failure
+    rate.
+    """
     if not needs_failure_counts(job, test.failures):
         return None
     with job.journal.step("counting failures"):
@@ -38,9 +42,10 @@ def _of_embeddings(job: CaseRun, blocks: Blocks, groups: int) -> FailureCounts:
 
 
 def failures_by_period(job: CaseRun, test: Comparisons) -> dict[int, FailureCounts]:
-    """Count each group's failures to acquire in each period of the test scores.
+    """Count each group's probes and failures to acquire in each period of the test scores.
 
-    The result is empty if the scores have no periods, or if nothing failed.
+    A period's key is its first day since 1970. The result is empty if the scores have no periods, or if
+    nothing failed.
     """
     scores = test.tables.main
     if not (scores.calendar and test.failures):

@@ -61,7 +61,10 @@ class CohortSampled(Notice):
 
 @dataclass(frozen=True)
 class Fitted:
-    """One method, ready to normalize the test set."""
+    """One fitted method: its normalizer for the test set, and its model for saving, if it has one.
+
+    A per-sample method also has `references`: the cohort data that each sample is compared with.
+    """
 
     normalizer: Normalizer
     model: Model | None  # None where it could not serve other samples than the test set's
@@ -93,7 +96,10 @@ def _needs(case: Case, names: Sequence[str]) -> tuple[set[str], list[Profile]]:
 
 
 def load_for(job: CaseRun, checked: Dataset, names: Sequence[str], *, cohort_pairs: bool = False) -> Dataset:
-    """Load the test set, and as much of the cohort as these methods use, or with `cohort_pairs` all of it."""
+    """Load the test set into scratch, and as much of the cohort as the methods in `names` need.
+
+    That may be nothing, the embeddings, or the pairs too. `cohort_pairs` loads the pairs in any case.
+    """
     needs, profiles = _needs(job.case, names)
     cohort_pairs |= bool(needs & {"moments", "distributions"}) or any(p.kind == "cluster" for p in profiles)
     test = load(job, checked.test)
@@ -106,7 +112,10 @@ def load_for(job: CaseRun, checked: Dataset, names: Sequence[str], *, cohort_pai
 
 
 def fit_methods(job: CaseRun, dataset: Dataset, names: Sequence[str]) -> Fit:
-    """Fit the named methods on a loaded cohort."""
+    """Fit the named methods on a loaded cohort, and return each one's normalizer and any model.
+
+    In the returned dataset, the test samples have the centres and scales that per-sample methods need.
+    """
     case, cohort, groups = job.case, dataset.cohort, dataset.cohort.groups
     methods, (needs, profiles) = [METHODS[name] for name in names], _needs(case, names)
     small_cohorts = _check_cohort_sizes(job, dataset) if profiles or needs - {"nothing"} else {}
@@ -170,7 +179,10 @@ def _fit(
 
 
 def _check_cohort_sizes(job: CaseRun, dataset: Dataset) -> dict[str, int]:
-    """Give notice of the groups with few people in the cohort, and return their numbers."""
+    """Give notice of groups with under `FEW_COHORT_SUBJECTS` cohort people, and return each one's people.
+
+    Raise `InputError` if `min_cohort_subjects` is set, but the cohort has no subject ids to count.
+    """
     if dataset.cohort.subjects is None and job.config.min_cohort_subjects:
         raise InputError(
             "min_cohort_subjects counts the cohort's people, but its scores have no subject ids."
@@ -186,7 +198,11 @@ def _cohort_notices(dataset: Dataset) -> list[Notice]:
 
 
 def _distributions(job: CaseRun, cohort: Comparisons) -> tuple[dict[str, GroupScores], dict[str, int]]:
-    """Return each cohort group's distribution of scores, and how many of the impostor pairs were used."""
+    """Compute each cohort group's distributions of impostor and genuine scores.
+
+    Return them by group name, and a dict that says how many impostor pairs were `used`, `of` how many. If
+    `max_cohort_pairs` left some out, give a notice.
+    """
     assert cohort.source
     with job.journal.step("comparing the cohort's pairs"):
         binning = DistributionPass(cohort.source, job.config.max_cohort_pairs)
@@ -199,7 +215,10 @@ def _distributions(job: CaseRun, cohort: Comparisons) -> tuple[dict[str, GroupSc
 
 
 def baseline(case: Case, groups: int) -> Normalizer:
-    """Return the normalizer that leaves scores as they are."""
+    """Return the baseline's normalizer, which leaves every group's scores raw.
+
+    If the scores are LLRs or probabilities, it can also give them as log-likelihood ratios.
+    """
     to_llr, method = None, METHODS["llr"]
     if case.score_type in ("llr", "probability") and isinstance(method, GroupMethod):
         to_llr = fit_curves(method, {}, [], case.fit_options, fall_back=False, notify=lambda _: None)[None]
@@ -235,7 +254,10 @@ def _model(
     curves: Mapping[str | None, Curve],
     references: Mapping[Profile, ByGroup],
 ) -> Model | None:
-    """Make the model that a service would load, or None if the method keeps nothing of the cohort."""
+    """Package a method's fitted curves or cohort data, and their settings, as a `Model` that can be saved.
+
+    Return None if there are neither `curves` nor `references`.
+    """
     if not (curves or references):
         return None
     case, config = job.case, job.config

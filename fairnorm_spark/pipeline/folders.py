@@ -75,7 +75,11 @@ def claimed_folders(
 
 
 def _all_reserved(config: Config, marker: str, reserved: Sequence[str]) -> list[str]:
-    """Return `reserved`, plus the file patterns in `out` that a reader would take for part of the result."""
+    """List the file patterns in `out` that belong to a run's result: `reserved`, and more by kind of output.
+
+    `marker` tells the kind. A table's folder reserves every file, and an audit's reserves its exports and any
+    written scores, since a reader would take stray files there for part of the result.
+    """
     names = list(reserved)
     if marker == TABLE_MARKER:
         names.append("*")  # every file in a table's folder is read as rows
@@ -87,7 +91,7 @@ def _all_reserved(config: Config, marker: str, reserved: Sequence[str]) -> list[
 
 
 def _tables(config: Config) -> Iterator[tuple[str, TableRef]]:
-    """Yield every table of every case, with the key that names it."""
+    """Yield (setting's name, table reference) for each input table of each case's system and protocol."""
     for case in cases(config):
         yield from ((key, ref) for key, ref in (*case.system, *case.protocol) if isinstance(ref, TableRef))
 
@@ -98,7 +102,7 @@ def _place(path: str | None) -> Location | None:
 
 
 def input_places(config: Config) -> list[Location]:
-    """Return the files and folders that the config names as inputs, and stop if one does not exist."""
+    """Return the paths of the config's input tables and models. Raise `InputError` if one does not exist."""
     paths = [(key, path) for key, ref in _tables(config) for path in (ref.path, ref.metadata)]
     paths += [("model", case.system.model) for case in cases(config) if isinstance(case.system.model, str)]
     key_by_place = {place: key for key, path in paths if (place := _place(path))}

@@ -64,9 +64,10 @@ def _converted(member: CaseRun, method: str, compared: Comparisons, normalizer: 
 
 
 def _mean(job: CaseRun, key: str, frames: list[DataFrame]) -> Table:
-    """Average the member systems' scores for each pair. A pair that one lacks is a failure to acquire.
+    """Fuse the member systems' `frames` into one table of scores, with each pair's mean score.
 
-    It stops if a member repeats a pair, or if the members disagree on a pair's subjects or labels.
+    A pair that any member lacks gets a null score, which is a failure to acquire. Raise `InputError` if a
+    member repeats a pair, or if the members disagree on a pair's subjects or labels.
     """
     numbered = [frame.withColumn("member", F.lit(index)) for index, frame in enumerate(frames)]
     described = [column for column in frames[0].columns if column not in (*PAIR_IDS, "score")]

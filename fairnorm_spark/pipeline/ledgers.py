@@ -65,7 +65,10 @@ def _genuines_across(job: CaseRun, test: Comparisons, *, with_failed: bool) -> I
 
 
 def _all_pairs(job: CaseRun, test: Comparisons) -> Tally:
-    """Work out from the blocks' sizes how many pairs all-against-all makes, and how many have failed."""
+    """Tally an all-against-all test set's pairs from its blocks' sizes, with no scoring.
+
+    By class and group, it has the pairs that are given, and those left out as failures to acquire.
+    """
     assert test.blocks
     table, tally, reject = test.blocks, Tally(), job.config.on_invalid == "reject"
 
@@ -96,7 +99,7 @@ def _all_pairs(job: CaseRun, test: Comparisons) -> Tally:
 
 
 def _pairs_among(table: Blocks, segments: Ints) -> Ints:
-    """Count the all-against-all pairs of some samples: all of them, and those in which no sample failed.
+    """Count the all-against-all pairs of some samples, and return [all pairs, pairs with no failed sample].
 
     `segments` holds the numbers of usable galleries, usable probes, failed galleries and failed probes.
     """
@@ -111,7 +114,10 @@ def _lacks_label(attributes: int) -> Column:
 
 
 def _pairs_of_unlabelled(job: CaseRun, embeddings: Table) -> Ledger:
-    """Count the pairs that samples with no label could have made. Any of them might have met anyone."""
+    """Count the genuine and impostor pairs that all-against-all leaves out because a sample has no label.
+
+    Such a sample could be in any group, so its pairs with the samples of every group are counted.
+    """
     samples, protocol = embeddings.frame, job.case.protocol
     if protocol.group_side != "both":  # one copy of the other side stands for them all
         samples = samples.where(~F.col("sample_id").rlike(COPY_SUFFIX) | F.col("sample_id").endswith(" 0)"))
@@ -139,7 +145,10 @@ def _pairs_of_unlabelled(job: CaseRun, embeddings: Table) -> Ledger:
 def unlabelled_listed_pairs(
     pairs: DataFrame, samples: DataFrame, attributes: int, sides: tuple[str, ...] = SIDES
 ) -> Ledger:
-    """Count, by class, the listed pairs whose sample has no label on one of these `sides`."""
+    """Count the listed genuine and impostor pairs that are left out because a sample on `sides` has no label.
+
+    `attributes` is the number of label columns in `samples`. A sample paired with itself is not counted.
+    """
     described = samples.select("sample_id", "subject_id", _lacks_label(attributes))
     for side in SIDES:
         pairs = pairs.join(described.toDF(f"{side}_id", f"{side}_subject", f"{side}_lacks"), f"{side}_id")

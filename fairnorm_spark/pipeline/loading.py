@@ -26,7 +26,10 @@ _TILE_ERRORS = 8_000_000  # false matches of all methods that one tile may hold 
 
 @dataclass(frozen=True, kw_only=True)
 class Twins(Notice):
-    """Two subjects have the very same embedding. That adds a false match, and so flatters nothing."""
+    """A notice that samples of different subjects have identical embeddings.
+
+    That adds false matches, and so cannot flatter the system. It does not block a pass.
+    """
 
     code = "twin_embeddings"
     blocks_pass = False
@@ -42,7 +45,10 @@ class Twins(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatedPairs(Notice):
-    """Some pairs come more than once. A pass must also stand with each copy counted once."""
+    """A notice that a table has some pairs more than once, and that the repeats are kept and counted.
+
+    A verdict of pass must also hold in a recount with each pair counted once.
+    """
 
     code = "repeated_pairs"
     blocks_pass = False
@@ -53,7 +59,11 @@ class RepeatedPairs(Notice):
 
 
 def load(job: CaseRun, compared: Comparisons, *, pairs: bool = True) -> Comparisons:
-    """Read, check and store the embeddings and, with `pairs`, the scores or the listed pairs."""
+    """Read and check the test set or the cohort into scratch, and return it with its blocks and pairs.
+
+    Embeddings are packed into blocks. The pairs are the given scores, or else the listed pairs, which are
+    scored here, or else all against all. Without `pairs`, given scores and listed pairs are not read.
+    """
     tables = compared.tables
     if tables.embeddings:
         compared = pack_embeddings(job, compared)
@@ -74,7 +84,11 @@ def load(job: CaseRun, compared: Comparisons, *, pairs: bool = True) -> Comparis
 
 
 def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = False) -> Comparisons:
-    """Check the embeddings, and unless `only_check` sort them into blocks."""
+    """Check the embeddings, write them to scratch in blocks by group, and return `compared` with the blocks.
+
+    With `only_check`, nothing is written. Unlabelled, failed and identical embeddings get notices, but under
+    `on_invalid: error` a failed one raises `InputError`.
+    """
     table, grouping, case = compared.tables.embeddings, compared.grouping, job.case
     assert table
     sizes = compared.sizes[table.identity]
@@ -117,7 +131,10 @@ def pack_embeddings(job: CaseRun, compared: Comparisons, *, only_check: bool = F
 
 
 def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blocks) -> Comparisons:
-    """Score a list of pairs from the embeddings' blocks into shards, and stop at an id that those lack."""
+    """Score a list of pairs from the embeddings' `blocks`, and return `compared` with the scores as shards.
+
+    Raise `InputError` if the list is empty, or names a sample that the embeddings lack.
+    """
     groups = len(compared.groups)
 
     def score() -> tuple[Shards, ReadSummary]:
@@ -143,7 +160,10 @@ def _score_listed(job: CaseRun, compared: Comparisons, table: Table, blocks: Blo
 
 
 def read_scores(job: CaseRun, compared: Comparisons) -> Comparisons:
-    """Sort the scores into shards, unless checking their ids has done so, and check them."""
+    """Write a table of scores to scratch as shards, check the scores, and return `compared` with the shards.
+
+    Shards that were written while the ids were checked are reused.
+    """
     table, dealt = compared.tables.scores, compared.dealt
     assert table
     rows = compared.sizes[table.identity].total() // 2
@@ -167,7 +187,11 @@ def _require_unchanged(table: Table, rows: int, found: ReadSummary) -> None:
 
 
 def _note(job: CaseRun, compared: Comparisons, table: Table, found: ReadSummary, unit: str) -> None:
-    """Add a table to the manifest's inputs, and give notice of its rows that take no part or come twice."""
+    """Add a table to the manifest's inputs, and give notice of its rows that are left out or repeated.
+
+    A row is left out if it has no label, failed to acquire, or pairs a sample with itself. `unit` is the word
+    for a row: `sample` or `pair`.
+    """
     names: dict[int, str | None] = {**dict(enumerate(compared.groups)), NO_GROUP: None}
     job.read(table, found.fingerprint)
     job.leave_out(table, omissions.NO_LABEL, unit, {None: found.unlabelled})

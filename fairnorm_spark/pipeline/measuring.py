@@ -29,6 +29,8 @@ Followers = Callable[[list[OperatingPoint], list[Sampled]], Sequence[ErrorPass[A
 
 @dataclass(frozen=True, kw_only=True)
 class KernelUnavailable(Notice):
+    """A notice that the int8 kernel was asked for, but that some executors used another."""
+
     code = "kernel_unavailable"
     blocks_pass = False
     used: str
@@ -57,9 +59,10 @@ def plan_points(
     *,
     impostors: bool,
 ) -> tuple[Normalizers, list[Fmr | Fixed]]:
-    """Choose the methods to measure, and their operating points: those of `like`, or else the case's own.
+    """Return the normalizers to measure, and their targets: given thresholds first, then target rates.
 
-    With no `impostors` to find a threshold on, only the methods whose threshold is given remain.
+    With `like`, the error counts of another measurement, the targets are its thresholds instead. If there are
+    no `impostors` and no target was asked for, only the methods whose threshold is given remain.
     """
     if like:
         return normalizers, _same_thresholds(like, list(normalizers))
@@ -90,7 +93,10 @@ def _given_thresholds(job: CaseRun, compared: Comparisons, methods: Sequence[str
 
 
 def _same_thresholds(like: ErrorCounts, methods: Sequence[str]) -> list[Fmr | Fixed]:
-    """Turn the thresholds that `like` has for these methods into fixed points, one for each target."""
+    """Turn the thresholds of an earlier measurement, `like`, into `Fixed` targets, so that they are reused.
+
+    There is one for each of the earlier targets, with the thresholds keyed by index in `methods`.
+    """
     by_target: dict[float | None, dict[int, float]] = {}
     for point in like.points:
         if point.method in methods:
@@ -99,7 +105,10 @@ def _same_thresholds(like: ErrorCounts, methods: Sequence[str]) -> list[Fmr | Fi
 
 
 def has_intervals(job: CaseRun, compared: Comparisons) -> bool:
-    """Tell whether `intervals` is on and can be trusted, which takes subject ids or `independent_pairs`."""
+    """Tell whether to compute confidence intervals: `intervals` is on, and the data allow them.
+
+    Scores with no subject ids allow them only if the system states `independent_pairs`.
+    """
     return job.config.intervals and (not compared.independent or job.case.system.independent_pairs)
 
 
@@ -113,7 +122,12 @@ def measure_pairs(
     curves: bool = False,
     followers: Followers | None = None,
 ) -> Measurement:
-    """Find each method's thresholds, or take those of `like`, and count its errors."""
+    """Find each method's thresholds on the loaded pairs, and count each group's errors at them.
+
+    With `like`, an earlier measurement's thresholds are used instead. `intervals` and `curves` also gather
+    what confidence intervals and score curves need. `followers` chooses further passes to run with the
+    counting.
+    """
     case, config, protocol, source = job.case, job.config, job.case.protocol, compared.source
     assert source
     if protocol.min_subjects and compared.independent:
@@ -169,7 +183,7 @@ def note_kernels(job: CaseRun, kernels: Mapping[str, int]) -> None:
 def require_reported_thresholds(
     job: CaseRun, compared: Comparisons, errors: ErrorCounts, reported: int
 ) -> None:
-    """Stop if a threshold lies, or might lie, beyond `score_cutoff`, where the matcher reports no scores.
+    """Raise `InputError` if a threshold is, or may be, beyond `score_cutoff`, where no scores are reported.
 
     `reported` is the number of impostor pairs, or of non-mated searches, that do have a score.
     """

@@ -27,6 +27,8 @@ from fairnorm_spark.verdict.recommendation import no_recommendation, recommend
 
 @dataclass(frozen=True, kw_only=True)
 class NoRecommendation(Notice):
+    """A notice that no method can be recommended, since the cohort cannot be cross-validated, and why not."""
+
     code = "no_recommendation"
     blocks_pass = False
     cause: str
@@ -37,7 +39,11 @@ class NoRecommendation(Notice):
 
 @stage
 def recommend_method(job: CaseRun, fit: Fit, tables: Tables) -> dict[str, Any] | None:
-    """Recommend a method at the case's first operating point, if asked to. `tables` are the test set's."""
+    """Choose a method by two-fold cross-validation inside the cohort, and return the manifest's entry for it.
+
+    Methods are compared at the case's first operating point. `tables` are the test set's, which can only veto
+    a method. If the cohort cannot be cross-validated, the entry says why. Without `recommend`, return None.
+    """
     case, cohort = job.case, fit.dataset.inputs.cohort
     if not case.asks_for("recommend"):
         return None
@@ -68,14 +74,20 @@ def recommend_method(job: CaseRun, fit: Fit, tables: Tables) -> dict[str, Any] |
 
 
 def _judged(job: CaseRun, tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return `summary` and `groups` as stored, but with the rates per person where findings use those."""
+    """Return a case's (`summary`, `groups`) tables with the FNMR, TMR and WERM that its findings rest on.
+
+    Those are the figures per person if the case's `fnmr_basis` is `people`, and otherwise those per pair.
+    """
     main = {name: tables[name] for name in ("summary", "groups")}
     stored = as_stored(main, job.case.system_name, job.case.protocol_name)
     return as_judged(stored["summary"], stored["groups"])
 
 
 def _folds(job: CaseRun, cohort: Population, methods: list[str]) -> list[pd.DataFrame]:
-    """Audit each half of the cohort with the other as its cohort, and return the two summaries."""
+    """Cross-validate the methods on two halves of the cohort, and return each fold's `summary` table.
+
+    The cohort is split by subject. Each half is measured with the methods fitted on the other half.
+    """
     settings = {
         "on_missing_cohort": "pooled",  # half of a small group may be too few to fit, which must not stop it
         "fit_fmr": job.case.fit_options.fit_fmr,

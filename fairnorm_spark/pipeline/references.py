@@ -44,7 +44,10 @@ class FewNeighbours(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class PooledReference(Notice):
-    """Some groups' samples are compared with the whole cohort, for want of their own group's."""
+    """A notice that some groups' samples are normalized against the whole cohort, not their own group's part.
+
+    Those groups' cohort samples are missing, are of too few people, or have no variance.
+    """
 
     code = "pooled_reference"
     blocks_pass = False
@@ -142,7 +145,11 @@ def cohort_references(
         return SavedReference(save(reference, folder))
 
     def of(profile: Profile) -> ByGroup:
-        """Return the cohort data that one profile needs, by group."""
+        """Return the saved cohort data from which one profile's centres and scales are computed.
+
+        A `group` profile has an entry for each group name. The entry under None is the whole cohort's, and is
+        the only one of other profiles.
+        """
         if profile.kind in ("neighbours", "fair"):
             return {None: neighbours(profile.kind == "fair")}
         role, top = OTHER[profile.role], config.asnorm_top if profile.kind == "top" else None
@@ -165,7 +172,11 @@ def cohort_references(
 
 
 def _settle_missing(job: CaseRun, role: Role, groups: Sequence[str]) -> None:
-    """Stop, or warn that the whole cohort stands in, for groups with no usable cohort samples of a role."""
+    """Raise `InputError` for `groups` that lack usable cohort samples of a role to be normalized against.
+
+    Under `on_missing_cohort: pooled`, give notice instead that the whole cohort stands in. Groups with no
+    label are ignored.
+    """
     labelled = tuple(name for name in groups if not has_no_label(name))  # the search gave notice of the rest
     if not labelled:
         return

@@ -37,7 +37,7 @@ class Probes:
 
 @dataclass(frozen=True)
 class BlockProbes:
-    """The probes that one block gives to one batch."""
+    """The part of a batch of probes that comes from one block of embeddings, with that block's number."""
 
     block: int
     probes: Probes
@@ -45,7 +45,7 @@ class BlockProbes:
 
 @dataclass(frozen=True)
 class BlockSubjects:
-    """One block's gallery subjects whose hashes fall in one bucket, which one task then counts."""
+    """The hashed ids of one block's gallery subjects that fall in one hash bucket, and the block's group."""
 
     group: int
     subjects: Ints
@@ -53,20 +53,26 @@ class BlockSubjects:
 
 @dataclass(frozen=True)
 class SubjectCounts(Additive):
-    """Numbers of gallery subjects. One with two labels counts in both groups, and once in `distinct`."""
+    """The number of subjects in a search's gallery, by group and in all.
+
+    A subject with two labels counts in both groups, and once in `distinct`.
+    """
 
     by_group: Ints
     distinct: int
 
 
 def decisions(normalizer: Normalizer, probes: Sides, gallery: Sides, pairs: Pairs) -> Floats:
-    """Normalize scores whose probe and gallery indices refer to two different sets of samples."""
+    """Return the normalized score of each pair, whose indices point into separate `probes` and `gallery`."""
     both = Sides.join([probes, gallery])
     return normalizer.decision(pairs.score, both, pairs.gallery + len(probes.group), pairs.probe)
 
 
 def mate_scores(searcher: Searcher, gallery: Samples, normalizers: Sequence[Normalizer]) -> Floats:
-    """Return, by [normalizer, probe], the best normalized score with the probe's own subject, or −inf."""
+    """Return each probe's best normalized score with its own subject's samples in `gallery`.
+
+    The array is by [normalizer, probe]. It has −inf where the probe's subject has no sample there.
+    """
     highest = np.full((len(normalizers), len(searcher.probes)), -np.inf)
     for pairs in searcher.mates(gallery):
         for index, normalizer in enumerate(normalizers):
@@ -98,7 +104,7 @@ class GatherPass(Pass[Block, ByKey[int, list[Any]]]):
 
     @cached_property
     def _probes_before(self) -> Ints:
-        """The number of probes in the blocks before each block."""
+        """For each block, the total number of probes in all earlier blocks, failures to acquire included."""
         counts = [
             block.segment_size(PROBES) + block.segment_size(FAILED_PROBES) for block in self.table.blocks
         ]

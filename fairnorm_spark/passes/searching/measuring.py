@@ -25,7 +25,11 @@ from fairnorm_spark.stats.threshold import allowed_false_matches, threshold_for
 
 @dataclass(frozen=True)
 class Decisions:
-    """The outcomes of searches, with the settings that decide which of them are errors."""
+    """The outcomes of 1:N searches, with the rules that mark false positives and negatives at a threshold.
+
+    A mate must be found within `rank`. With `leave_out`, each mated probe also counts as a non-mated search,
+    of the gallery without its subject.
+    """
 
     searches: Searches
     groups: int
@@ -37,7 +41,7 @@ class Decisions:
         return self.searches.non_mated(self.leave_out)
 
     def best_scores(self, normalizer: int) -> Floats:
-        """Return the best score of each non-mated search."""
+        """Return the top candidate's score in each non-mated search, under the normalizer with this index."""
         return self.searches.best[normalizer, self.non_mated]
 
     def false_positives(self, at: CountAt) -> Bools:
@@ -48,7 +52,10 @@ class Decisions:
         return self.searches.mated & (self.searches.found(at.normalizer, self.rank) < at.threshold)
 
     def by_cell(self, marked: Bools) -> Ints:
-        """Count the marked searches by group, with a last item of 0 where pairs across groups would be."""
+        """Count the `marked` searches by their probe's group.
+
+        A last item of 0 gives the counts the shape of verification's, which end with pairs across groups.
+        """
         return np.bincount(self.searches.group[marked], minlength=self.groups + 1)
 
 
@@ -60,7 +67,11 @@ def measure_searches(
     *,
     intervals: bool,
 ) -> ErrorCounts:
-    """Find each normalizer's threshold for each target, and count the searches' errors there."""
+    """Find each normalizer's threshold for each target, and count each group's 1:N search errors there.
+
+    The result uses verification's names: false positives are false matches, and false negatives are false
+    non-matches. With `intervals`, it also has the evidence for confidence intervals.
+    """
     points, at, looser, stricter = [], [], [], []
     for index, (name, normalizer) in enumerate(normalizers.items()):
         best = decided.best_scores(index)
@@ -93,7 +104,11 @@ def measure_searches(
 
 
 def _neighbours(best: Floats, threshold: float) -> tuple[float, float]:
-    """Return a looser and a stricter threshold, between which the slopes of the rates are measured."""
+    """Return a (looser, stricter) pair of thresholds around `threshold`, for the slopes of the error rates.
+
+    `best` has the top score of each non-mated search. The two thresholds give some factor more, and fewer,
+    false positives than `threshold` does.
+    """
     if not np.isfinite(best).any():
         return threshold, threshold
     errors = int((best >= threshold).sum())
@@ -103,7 +118,11 @@ def _neighbours(best: Floats, threshold: float) -> tuple[float, float]:
 
 
 def _allowed(decided: Decisions, target: Fmr | Fixed, normalizer: int) -> int:
-    """Count the false positives that a target allows."""
+    """Return how many false positives a normalizer may make at a target.
+
+    A target rate allows that share of the non-mated searches. A `Fixed` target allows as many as a given
+    threshold makes: the normalizer's own, or else that of the first normalizer that has one.
+    """
     if isinstance(target, Fmr):
         return allowed_false_matches(int(decided.non_mated.sum()), target.rate)
     leader = target.leader(normalizer)

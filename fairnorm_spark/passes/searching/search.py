@@ -28,7 +28,10 @@ _FIRST_PIECE = 4  # gallery samples
 
 @dataclass(frozen=True)
 class Gallery:
-    """The make-up of a gallery. A subject with two labels counts in both groups, and once in `size`."""
+    """The size of a search's gallery: each group's numbers of subjects and samples, and the subjects in all.
+
+    A subject with two labels counts in both groups, and once in `size`.
+    """
 
     groups: list[str]
     subjects: Ints  # by group
@@ -48,7 +51,10 @@ class Searched:
 
 @dataclass
 class PartialSearch(Additive):
-    """The result of searching a part of the gallery with one batch of probes."""
+    """The best candidates and mate scores that one batch of probes found in a part of the gallery.
+
+    Adding the results of all the parts gives that of the whole gallery.
+    """
 
     candidates: ByKey[int, Candidates]  # by normalizer
     mated: Bools  # whether each probe's subject is in that part
@@ -57,9 +63,10 @@ class PartialSearch(Additive):
 
 @dataclass(frozen=True)
 class SearchPass(Pass[SearchChunk, ByKey[int, PartialSearch]]):
-    """Searches the gallery with every batch of probes.
+    """A pass that searches the gallery with every batch of probes, for each one's mate and best non-mate.
 
-    The result under each batch's number is its `Searches`, and how many pairs each kernel screened.
+    The result under each batch's number is a tuple: the batch's `Searches`, and how many pairs each kernel
+    screened.
     """
 
     table: Blocks
@@ -150,9 +157,11 @@ class SearchPass(Pass[SearchChunk, ByKey[int, PartialSearch]]):
 
 
 def _growing_pieces(gallery: Samples, searched: int) -> Iterator[Samples]:
-    """Cut a block's gallery into pieces, each no larger than the part of its group that was searched before.
+    """Yield a block's gallery samples in consecutive pieces, which start small and double in size.
 
-    Cut-offs come from the samples searched so far, so a larger piece would let too many pairs through.
+    Each piece is as large as all that was searched of its group before, counting the `searched` samples of
+    earlier blocks. Cut-offs come from the samples searched so far, so a larger piece would let too many pairs
+    through.
     """
     start = 0
     while start < len(gallery):
@@ -173,10 +182,11 @@ def search_gallery(
     kernel: KernelSetting = "auto",
     slots: int = 1,
 ) -> Searched:
-    """Search a table's gallery with each of its probes, and rank each mate up to `ranks`.
+    """Search a table's gallery with each of its probes, and return the outcomes under each normalizer.
 
-    `mixed` says whether a subject may have samples in several groups, and `reject` whether a failure to
-    acquire counts as a miss. `slots` is the number of tasks that the cluster runs at once.
+    An outcome has the mate's score, its rank up to `ranks`, and the best other subject. `mixed` says whether
+    a subject may have samples in several groups, and `reject` whether a failure to acquire counts as a miss.
+    `slots` is the number of tasks that the cluster runs at once.
     """
     gathering = GatherPass(
         table=table,

@@ -31,7 +31,7 @@ _BROADCAST_VALUES = 1 << 25  # embeddings with no more values than this in all a
 
 @dataclass(frozen=True, kw_only=True)
 class RowsNotNormalized(Notice):
-    """Some rows get no normalized score. They stay in the table."""
+    """A notice that some pairs get a null normalized score, as they failed to acquire or have no label."""
 
     code = "rows_not_normalized"
     blocks_pass = False
@@ -43,7 +43,10 @@ class RowsNotNormalized(Notice):
 
 
 def run_apply(config: Config, model: Model, spark: SparkSource) -> None:
-    """Write the user's table with normalized scores to the Parquet folder `out`, whole or not at all."""
+    """Add the model's normalized score to the config's scores or pairs, and write them as Parquet to `out`.
+
+    The folder is written whole or not at all.
+    """
     with writing_a_table(config, spark) as (run, write):
         job = CaseRun(run, cases(config)[0])
         rows = _applied(job, model)
@@ -52,13 +55,17 @@ def run_apply(config: Config, model: Model, spark: SparkSource) -> None:
 
 
 def apply_lazily(config: Config, model: Model, spark: SparkSource) -> DataFrame:
-    """Return the user's table with the model's normalized scores, as a lazy DataFrame, and write nothing."""
+    """Return the config's scores or pairs as a lazy DataFrame, with the model's `normalized_score` added."""
     with naming_bad_input(None):
         return _applied(CaseRun(Run(config, Cluster(spark(), scratch=None)), cases(config)[0]), model)
 
 
 def _applied(job: CaseRun, model: Model) -> DataFrame:
-    """Return every row and column of the user's table, with the columns that the model adds."""
+    """Return the user's table of scores or pairs, with the model's `normalized_score` added to each row.
+
+    Pairs that are scored from embeddings also get the raw `score`, and their samples' subjects and labels.
+    Under `transaction_by`, rows get their transaction's best score too, unless they are a stream.
+    """
     for text in model.warnings:
         job.notice(ModelWarning(warning=text))
     job = replace(job, case=as_fitted(job, model))
@@ -114,7 +121,11 @@ def _of_scores(job: CaseRun, model: Model, given: Columns) -> DataFrame:
 
 
 def _of_embeddings(job: CaseRun, model: Model, given: Columns) -> tuple[DataFrame, dict[str, Column]]:
-    """Join the user's pairs to their samples, and return them with the subject and label columns to add."""
+    """Join the user's list of pairs to both samples' embeddings and groups, and check the ids and lengths.
+
+    Return the joined rows, and by name the further columns for the output: each side's labels and, if subject
+    ids are known, those ids and `genuine`.
+    """
     system, protocol = job.case.system, job.case.protocol
     assert system.embeddings
     reader = reader_for(job, test_set=True)
@@ -142,7 +153,10 @@ def _of_embeddings(job: CaseRun, model: Model, given: Columns) -> tuple[DataFram
 
 
 def _check_lengths(model: Model, table: Table) -> int:
-    """Stop unless every usable embedding has the model's length. Return the number of their values."""
+    """Raise `InputError` unless every usable embedding has the length that the model takes.
+
+    Return how many values those embeddings hold in all: their number times their length.
+    """
     usable = table.frame.where(is_usable(F.col("embedding")))
     counts = {row[0]: row[1] for row in usable.groupBy(F.size("embedding")).count().collect()}
     if len(counts) > 1:
@@ -153,7 +167,11 @@ def _check_lengths(model: Model, table: Table) -> int:
 
 
 def _check_pairs(job: CaseRun, model: Model, given: Columns, rows: DataFrame) -> None:
-    """Stop at a group that the model lacks, and count the pairs that will get no normalized score."""
+    """Raise `InputError` if a pair has a group that the model lacks, and report pairs it cannot normalize.
+
+    Those have a failed embedding or no label. They get a notice, but under `on_invalid: error` a failed
+    embedding raises `InputError` too.
+    """
     sides = {profile.role for profile in model.profiles} or {model.role}
     has_failed = F.col("gallery_embedding").isNull() | F.col("probe_embedding").isNull()
     counts = rows.groupBy(has_failed, *(f"{side}_group" for side in sorted(sides))).count().collect()
@@ -169,7 +187,10 @@ def _check_pairs(job: CaseRun, model: Model, given: Columns, rows: DataFrame) ->
 
 
 def _note_nulls(job: CaseRun, given: Columns, failure: str, failed: int, unlabelled: int) -> None:
-    """Give notice of pairs with no normalized score, or stop at `failed` ones under `on_invalid: error`."""
+    """Give notice of how many pairs get no normalized score, as they `failed` to acquire or are `unlabelled`.
+
+    Under `on_invalid: error`, any failed pair raises `InputError` instead. `failure` words the cause.
+    """
     if failed and job.config.on_invalid == "error":
         raise InputError(f"{given.table}: {counted(failed, 'pair')} with {failure}. {INVALID_HINT}")
     for cause, rows in ((failure, failed), ("no label", unlabelled)):

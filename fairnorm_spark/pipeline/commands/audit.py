@@ -52,7 +52,11 @@ _DRIVER_HASHES_BYTES = 1 << 30  # more than this is hashed by the executors
 
 
 def run_audit(config: Config, spark: SparkSource) -> AuditResult:
-    """Run an audit, write its folder and its history if it has them, and return the result."""
+    """Audit every system under every protocol, judge any policy, and return the tables and the manifest.
+
+    Where the config asks, also write the output folder with its report, append to the history and to catalog
+    tables, and log the run to MLflow.
+    """
     started, clock, journal = _now(), time.perf_counter(), Journal()
     if config.write_scores and not config.out:
         raise InputError("write_scores needs `out`, the folder to write them to.")
@@ -80,7 +84,7 @@ def run_audit(config: Config, spark: SparkSource) -> AuditResult:
 
 
 def _files(config: Config) -> list[str]:
-    """Name the files that the run writes at the top of its folder."""
+    """List the file names that an audit may write at the top of `out`: the manifest, report and tables."""
     names = [*TABLES, "recounts"]
     if config.intervals:
         names.append("buckets")
@@ -98,7 +102,10 @@ def _files(config: Config) -> list[str]:
 
 
 def _with_differences(config: Config, results: list[CaseResult]) -> list[CaseResult]:
-    """Compare each other system with the reference system, under each protocol that both have."""
+    """Return the results, with a `system_differences` table added to those compared with `reference_system`.
+
+    Each other system is compared with the reference under the same protocol. Other results stay as they are.
+    """
     references = {
         result.record.protocol: result
         for result in results
@@ -118,7 +125,10 @@ def _with_differences(config: Config, results: list[CaseResult]) -> list[CaseRes
 
 
 def _stacked(by_case: list[Tables]) -> Tables:
-    """Put the cases' rows of each table together. The tables that every audit has may have no rows."""
+    """Concatenate the cases' tables of each name into one table for the whole audit.
+
+    A table that every audit has is included even if it has no rows.
+    """
     tables = {}
     for name, schema in SCHEMAS.items():
         parts = [as_arrow(name, case[name]) for case in by_case if name in case]
@@ -132,7 +142,10 @@ def _now() -> str:
 
 
 def _spelt_out(config: Config) -> Config:
-    """Write the default methods and targets into the config, where that leaves every case as it is."""
+    """Return the config with its default `methods` and `fmr` filled in, so that the manifest shows them.
+
+    A setting stays as it was if filling it in would change any case's methods or targets.
+    """
     before = cases(config)
     spelt = {
         "methods": before[0].methods,
@@ -177,7 +190,10 @@ def _manifest(run: Run, results: list[CaseResult], tables: dict[str, pd.DataFram
 
 
 def _write(result: AuditResult, output: Output, cluster: Cluster, clock: float) -> None:
-    """Write the tables, the report and last the manifest, which has the SHA-256 of all the others."""
+    """Write the audit's tables, HTML report and manifest to a staging folder, and commit that as the output.
+
+    The manifest comes last, since it lists the SHA-256 of every other file.
+    """
     from fairnorm_spark.report.page import render  # matplotlib is slow to import
 
     write_tables(result, output.staging)

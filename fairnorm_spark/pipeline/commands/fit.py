@@ -18,7 +18,8 @@ from fairnorm_spark.results.tables.rates import model_thresholds
 def run_fit(config: Config, spark: SparkSource) -> Model:
     """Fit the config's one method on its cohort, and return the model, which is saved if `out` is set.
 
-    Its thresholds are found on the cohort too, where the method allows that.
+    The model's thresholds are found on the cohort too. A method that standardizes each sample by its scores
+    against the cohort gets none, since a cohort sample's would include its score with itself.
     """
     (case,) = cases(config)
     name = case.methods[-1]

@@ -12,7 +12,11 @@ from fairnorm_spark.vocabulary import VERIFICATION
 
 
 def run_protocol(config: Config, spark: SparkSource, *, of_cohort: bool) -> int:
-    """Write `gallery_id` and `probe_id` to `config.out`, a Parquet folder, and return the number of pairs."""
+    """Write the pairs that the protocol compares to the Parquet folder `out`, and return their number.
+
+    Each row is a `gallery_id` and a `probe_id`. The pairs are the test set's, or with `of_cohort` the
+    cohort's.
+    """
     if cases(config)[0].vocabulary is not VERIFICATION:
         raise InputError("Only verification has a list of pairs. Remove `task`.")
     with writing_a_table(config, spark) as (run, write):

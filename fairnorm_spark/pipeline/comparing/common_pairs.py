@@ -20,7 +20,11 @@ from fairnorm_spark.spark.tables import Table, look_up, with_groups
 
 
 def common_pairs(system: Contender, reference: Contender) -> tuple[Population, Population] | None:
-    """Return both systems' tables, cut down to the pairs that both scored, or None if no cut is needed."""
+    """Cut two systems' test tables down to the pairs that both scored, and return (system's, reference's).
+
+    Return None if they have the same pairs and groups already. Raise `InputError` if they share no pair, or
+    disagree on a shared pair's groups or on whether it is genuine.
+    """
     both = system, reference
     tiled = [contender.test.kind == "all-against-all" for contender in both]
     if all(tiled) and len({bool(a.test.blocks and a.test.blocks.has_roles) for a in both}) == 1:
@@ -78,7 +82,10 @@ def _keyed(contender: Contender, frame: DataFrame) -> DataFrame:
 
 
 def _key(contender: Contender) -> Column:
-    """Name a pair by its ids, in either order, unless the order decides its group."""
+    """Return the column that identifies a pair across systems: an array of its two sample ids.
+
+    The ids are sorted, so that both orders match, unless `group_side` makes the order decide the group.
+    """
     return (
         F.array_sort(F.array(*PAIR_IDS))
         if contender.job.case.protocol.group_side == "both"
@@ -87,7 +94,7 @@ def _key(contender: Contender) -> Column:
 
 
 def _group(contender: Contender, column: str) -> Column:
-    """Turn a column of group codes into the groups' names, in the form in which spellings are compared."""
+    """Turn a column of group codes into case-folded group names, which two systems can be matched on."""
     return look_up(list(map(fold, contender.test.groups)), F.col(column))
 
 
@@ -96,7 +103,10 @@ def _same_groups(system: Contender, reference: Contender) -> bool:
 
 
 def _samples(contender: Contender) -> DataFrame:
-    """Return the samples that have a group, without the embedding, and with whether that is `usable`."""
+    """Return a system's labelled test samples: `sample_id`, `subject_id`, `group`, any `role`, and `usable`.
+
+    `usable` is false for a failure to acquire. Such samples are included only under `on_invalid: reject`.
+    """
     table, blocks = contender.test.tables.embeddings, contender.test.blocks
     assert table and blocks
 
@@ -113,7 +123,11 @@ def _samples(contender: Contender) -> DataFrame:
 
 
 def _common_samples(system: Contender, reference: Contender) -> tuple[Population, Population] | None:
-    """Cut two all-against-all audits down to the samples that both have, or return None if none differs."""
+    """Cut two all-against-all systems' embeddings down to the samples that both have.
+
+    Return (system's, reference's), or None if their samples and groups are the same already. Raise
+    `InputError` if they share no sample, or disagree on one's subject, group or role.
+    """
     both, frames = (system, reference), []
     for contender in both:
         samples = _samples(contender)
@@ -134,7 +148,11 @@ def _common_samples(system: Contender, reference: Contender) -> tuple[Population
 
 
 def _among_samples(contender: Contender, keys: DataFrame) -> DataFrame:
-    """Return those pairs in `keys` that an all-against-all audit counted, with the columns of `_keyed`."""
+    """Return those of another system's pairs that an all-against-all system's audit also counted.
+
+    `keys` lists the pairs by their two sample ids. The result has the `key`, `facts` and `cell` columns on
+    which two systems' pairs are matched, and no scores.
+    """
     samples, protocol = _samples(contender).withColumnRenamed("sample_id", "id"), contender.job.case.protocol
     copied = protocol.group_side != "both"
     samples = samples.withColumn("name", F.regexp_replace("id", COPY_SUFFIX, "") if copied else F.col("id"))
@@ -150,7 +168,10 @@ def _among_samples(contender: Contender, keys: DataFrame) -> DataFrame:
 
 
 def _require_agreement(system: Contender, ours: DataFrame, theirs: DataFrame, about: str) -> None:
-    """Stop if two systems' rows have no `key` in common, or differ in the `facts` of one that they share."""
+    """Raise `InputError` if two systems share no pair or sample, or disagree about one that they share.
+
+    Rows are matched by `key`, and compared on `facts`. `about` words those facts for the message.
+    """
     joined = ours.join(theirs.select("key", F.col("facts").alias("other")), "key", "inner")
     problem = None
     if (
@@ -174,7 +195,11 @@ def _only_samples(contender: Contender, ids: DataFrame) -> Table:
 
 
 def _only_pairs(contender: Contender, shared: DataFrame) -> Population:
-    """Cut a system's scores down to the `shared` pairs, or list those pairs with their embeddings."""
+    """Return a system's test tables, cut down to the pairs that are `shared` with another system.
+
+    A system of scores keeps those rows. One of embeddings gets those pairs as a list, and keeps only their
+    samples.
+    """
     if table := contender.test.tables.scores:
         common = table.frame.join(shared, _key(contender) == F.col("key"), "left_semi")
         return Population(scores=table.with_frame(common))

@@ -10,7 +10,10 @@ from fairnorm_spark.pipeline.run import CaseRun
 
 @dataclass(frozen=True, kw_only=True)
 class Contender:
-    """A system's test set or a part of it, with its fitted methods and the errors that they make there."""
+    """One of two systems being compared: its job, test set, fitted methods and error counts.
+
+    The test set may be cut down to the pairs that both systems scored.
+    """
 
     job: CaseRun
     test: Comparisons

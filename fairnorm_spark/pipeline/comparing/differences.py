@@ -30,7 +30,10 @@ from fairnorm_spark.spark.normalizing import normalized
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedOnFewerPairs(Notice):
-    """The two systems did not score the same pairs. Each one's own figures use all of its pairs."""
+    """A notice that a system is compared with the reference system on only the pairs that both scored.
+
+    Each system's own figures still use all of its pairs.
+    """
 
     code = "compared_on_fewer_pairs"
     blocks_pass = False
@@ -48,7 +51,10 @@ class ComparedOnFewerPairs(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedOnUnlikeRows(Notice):
-    """The common pairs come to different numbers of rows in the two systems."""
+    """A notice that a system and the reference system count different numbers of rows for their common pairs.
+
+    One may repeat a pair or hold it in both orders, or different pairs may have failed to acquire.
+    """
 
     code = "compared_on_unlike_rows"
     blocks_pass = False
@@ -64,7 +70,11 @@ class ComparedOnUnlikeRows(Notice):
 
 @stage
 def system_differences(job: CaseRun, result: CaseResult, reference_result: CaseResult) -> pd.DataFrame:
-    """Build the rows of `system_differences` for one system under one protocol."""
+    """Tabulate this system's FMR, FNMR and WERM less the reference system's, on the pairs that both scored.
+
+    Each method and target that both have gets a row for all pairs and one for each group, with intervals and
+    the genuine pairs gained and lost. Each system keeps its own thresholds.
+    """
     system, reference = (
         Contender(job=each.job, test=each.fit.dataset.test, methods=each.fit.methods, errors=each.errors)
         for each in (result, reference_result)
@@ -93,7 +103,10 @@ def system_differences(job: CaseRun, result: CaseResult, reference_result: CaseR
 
 
 def _on_part(contender: Contender, tables: Population) -> Contender:
-    """Count a system's errors again on some of its pairs, with the same normalizers and thresholds."""
+    """Return the system with its errors recounted on `tables`, a subset of its test pairs.
+
+    Nothing is refitted, and the thresholds stay the same.
+    """
     job, whole, fitted = contender.job.quietly(), contender.test, {}
     part = check_tables(job, Inputs(tables, Population()), to_load=False, tags=False).test
     # The tables still hold their tags and, if they are scores, all their profiles.

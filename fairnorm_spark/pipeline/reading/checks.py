@@ -23,7 +23,7 @@ from fairnorm_spark.spark.tables import Table
 
 @dataclass(frozen=True, kw_only=True)
 class MixedLabels(Notice):
-    """Some people are in two groups. Their genuine pairs across groups are recounted."""
+    """A notice that some subjects have samples in more than one group. Each sample keeps its own label."""
 
     code = "mixed_labels"
     blocks_pass = False
@@ -35,7 +35,10 @@ class MixedLabels(Notice):
 
 @dataclass(frozen=True)
 class CheckedTables:
-    """What checking the tables found. Each mapping is by a table's identity."""
+    """Each test and cohort table's census of labels, subjects and id problems, keyed by the table's identity.
+
+    `dealt` has the shards of any scores that were written to scratch during the same reading.
+    """
 
     test: dict[str, TableCensus]
     cohort: dict[str, TableCensus]
@@ -63,9 +66,11 @@ def score_reader(job: CaseRun, table: Table, rows: int, profiles: Sequence[Profi
 def check_ids(
     job: CaseRun, inputs: Inputs, ignored: Sequence[str] = (), *, to_load: bool = False
 ) -> CheckedTables:
-    """Count each table's labels, and stop at any problem with its ids that is not `ignored`.
+    """Check the ids in a case's embeddings and scores, and count each table's labels and subjects.
 
-    With `to_load`, files of scores are sorted into shards in the same reading.
+    Raise `InputError` for a table with no labelled rows, or for a problem that is not `ignored`, such as
+    missing or repeated ids, or people in both the test set and the cohort. A subject with two labels only
+    gets a notice. With `to_load`, files of scores are sorted into shards in the same reading.
     """
     tables, attributes = inputs.described, job.case.protocol.group_by
 
@@ -108,19 +113,19 @@ def check_ids(
 
 
 def require_known_ids(pairs: Table, embeddings: Table) -> None:
-    """Stop if a list of pairs names a sample that the embeddings lack."""
+    """Raise `InputError` if a list of pairs names a sample that the embeddings lack."""
     if unknown := unknown_ids(pairs.frame, embeddings.frame.select("sample_id")):
         raise pairs.error(f"it has ids that the embeddings lack: {unknown}.")
 
 
 def require_roles(samples: Table) -> None:
-    """Stop if a sample is neither in the gallery nor a probe."""
+    """Raise `InputError` if any sample's `role` is missing, or is neither `gallery` nor `probe`."""
     if odd := samples.frame.where(~F.coalesce(F.col("role").isin(*SIDES), F.lit(False))).take(1):
         raise samples.error(f"role must be gallery or probe, unlike that of {examples([odd[0].sample_id])}.")
 
 
 def require_roles_to_agree(scores: Table, samples: Table) -> None:
-    """Stop if the scores have a gallery sample on the probe's side, or a probe on the gallery's."""
+    """Raise `InputError` if a score's `gallery_id` has the role of probe in `samples`, or the reverse."""
     for side, other in (SIDES, SIDES[::-1]):
         if not scores.has(f"{side}_id"):
             continue
@@ -177,7 +182,7 @@ def _require_key_to_agree(pairs: Table, known: Table) -> None:
 def with_listed_scores(population: Population) -> Table:
     """Return the rows of `scores` that the list of pairs names, or all of them if there is no list.
 
-    A pair that is listed twice is not doubled. It stops if a listed pair has no row in the scores.
+    A pair that is listed twice is not doubled. Raise `InputError` if a listed pair has no row in the scores.
     """
     scores, pairs = population.scores, population.pairs
     assert scores

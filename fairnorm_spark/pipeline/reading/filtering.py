@@ -39,7 +39,7 @@ class KeptLabelAbsent(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class BlankExclusions(Notice):
-    """Some rows of the `exclude` list are empty."""
+    """A notice that some rows of the `exclude` list name no sample and no subject."""
 
     code = "blank_exclusions"
     blocks_pass = False
@@ -51,7 +51,7 @@ class BlankExclusions(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class UnmatchedExclusions(Notice):
-    """Some ids of the `exclude` list are in no table. Nothing was left out for them."""
+    """A notice that some ids of the `exclude` list are in no table, so that nothing was left out for them."""
 
     code = "unmatched_exclusions"
     blocks_pass = False
@@ -62,7 +62,10 @@ class UnmatchedExclusions(Notice):
 
 
 def only_kept(job: CaseRun, inputs: Inputs) -> Inputs:
-    """Keep the rows that meet the rules of `keep`."""
+    """Filter a case's tables to the rows whose attributes have the labels or ranges that `keep` asks for.
+
+    Give notice of the rows left out, and of any label in `keep` that no sample has.
+    """
     keep, rules, seen = job.case.protocol.keep, keep_columns(job.case), set[tuple[str, str]]()
     inputs = _filtered(job, inputs, partial(filters.mark_kept, rules, seen), omissions.NOT_KEPT, str(keep))
     for attribute, (column, rule) in zip(keep, rules.items(), strict=True):
@@ -82,7 +85,8 @@ def not_excluded(job: CaseRun, inputs: Inputs) -> Inputs:
 def _checked_exclusions(job: CaseRun, inputs: Inputs, table: Table) -> DataFrame:
     """Return the `exclude` list as rows of `column` and `id`, and give notice of blank or unmatched entries.
 
-    It stops if the list names a kind of id that a test table lacks.
+    `column` says whether the id is a sample's or a subject's. Raise `InputError` if the list names a kind of
+    id that a test table lacks.
     """
     rows = job.cluster.materialize(filters.exclusions(table.frame), "exclude")
     listed = rows.dropna().drop("count")

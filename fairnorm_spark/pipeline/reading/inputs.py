@@ -26,9 +26,10 @@ from fairnorm_spark.spark.tables import Table
 
 @dataclass(frozen=True)
 class Population:
-    """The tables of the test set or of the cohort.
+    """The embeddings, scores and list of pairs of the test set or of the cohort. Any of them may be absent.
 
-    Its pairs are the rows of `scores` if it has those, else the listed `pairs`, else all against all.
+    The pairs to compare are the rows of `scores` if there are any, else the listed `pairs`, else all against
+    all. `set_aside` counts the pairs that were given but have been removed from these tables.
     """
 
     embeddings: Table | None = None
@@ -47,7 +48,10 @@ class Population:
         return table
 
     def under(self, prefix: str) -> Population:
-        """Return a copy whose tables' config keys have this `prefix`: `cohort_`, or none for a test set."""
+        """Return a copy whose tables are keyed as the settings `{prefix}embeddings`, `scores` and `pairs`.
+
+        The prefix is `cohort_` to make them a cohort's, and empty for a test set. No rows change.
+        """
         return replace(
             self,
             embeddings=self.embeddings and replace(self.embeddings, key=f"{prefix}embeddings"),
@@ -66,7 +70,11 @@ class PeopleTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """All of a case's tables."""
+    """A case's opened input tables: the test set's, the cohort's, and any further ones.
+
+    Those are the test samples' scores against the cohort, the `exclude` list, the samples' roles, and the
+    searches that returned no candidate.
+    """
 
     test: Population
     cohort: Population = field(default_factory=Population)
@@ -101,7 +109,7 @@ def keep_columns(case: Case) -> dict[str, Keep]:
 
 
 def deployed_model(job: CaseRun) -> Model | None:
-    """Open the system's `model`, if it has one."""
+    """Return the saved model in the system's `model` setting, or None. A path is loaded once in a run."""
     given = job.case.system.model
 
     def load() -> Model:
@@ -113,8 +121,8 @@ def deployed_model(job: CaseRun) -> Model | None:
 def tag_attributes(job: CaseRun) -> dict[str, list[Attribute]]:
     """Return the attributes that test samples need beside their group, under the keys `stratum` and `model`.
 
-    `stratum` has those of `adjust_for`. `model` has a deployed model's, if the protocol's groups do not
-    already tell the model's group.
+    `stratum` lists those of `adjust_for`. `model` lists those that a deployed model groups by, unless the
+    protocol's groups already tell the model's group. A key that is not needed is absent.
     """
     protocol, model, tags = job.case.protocol, deployed_model(job), {}
     if protocol.adjust_for:
@@ -162,7 +170,10 @@ def attribute_names(job: CaseRun) -> dict[str, str]:
 
 
 def _used_columns(job: CaseRun) -> list[str]:
-    """List the user's columns that any case reads, beside the standard ones."""
+    """List, sorted, the user's columns that any case of the audit reads, beside the standard ones.
+
+    They are the attributes of protocols and models, and the columns for templates, transactions and periods.
+    """
     used: set[str] = set()
     for case in (job.case, *cases(job.config)):
         model, system = deployed_model(replace(job, case=case)), case.system
@@ -174,7 +185,11 @@ def _used_columns(job: CaseRun) -> list[str]:
 
 
 def reader_for(job: CaseRun, *, test_set: bool) -> Reader:
-    """Make a reader of the case's tables. Cases that name the same file share its converted copy."""
+    """Make the `Reader` that opens a case's tables, with its renamed columns and the attributes to read.
+
+    A reader for the `test_set` also reads periods, strata and a deployed model's labels. Cases that name the
+    same file share its converted copy.
+    """
 
     def open_once(wanted: Wanted) -> tuple[Opened, list[Notice]]:
         ref = wanted.ref
@@ -198,7 +213,7 @@ def reader_for(job: CaseRun, *, test_set: bool) -> Reader:
 
 
 def open_tables(job: CaseRun, *, search: bool = False) -> Inputs:
-    """Open the tables as they were given, which finds a missing file or column.
+    """Open all of a case's input tables, unfiltered, and raise `InputError` for a missing file or column.
 
     The test scores of a `search` need no labels for the gallery.
     """

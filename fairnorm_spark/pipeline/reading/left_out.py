@@ -14,7 +14,10 @@ from fairnorm_spark.spark.tables import Table, count_spellings
 
 
 def count_by_group(job: CaseRun, rows: DataFrame, prefixes: Sequence[str]) -> dict[str | None, int]:
-    """Count samples or pairs by their group. Those across groups or with no label stand under None."""
+    """Count samples or pairs by group name. Pairs across groups, and rows with no label, count under None.
+
+    `prefixes` start the names of the label columns: `""` for samples, or `gallery_` and `probe_` for pairs.
+    """
     attributes = job.case.protocol.group_by
     size = len(attributes)
     found = count_spellings(rows, [column for prefix in prefixes for column in label_columns(size, prefix)])
@@ -31,7 +34,10 @@ def count_by_group(job: CaseRun, rows: DataFrame, prefixes: Sequence[str]) -> di
 
 
 def fewer_pairs(job: CaseRun, pairs: Table, remaining: DataFrame) -> Table:
-    """Save and return `remaining` as the list of pairs, and give notice of the pairs that lost a sample."""
+    """Replace a list of `pairs` with `remaining`, its pairs whose samples were both kept, saved in scratch.
+
+    Give notice of how many pairs were left out with their samples.
+    """
     fewer = saved(job.cluster, pairs.with_frame(remaining))
     job.leave_out(pairs, omissions.SAMPLE_LEFT_OUT, "pair", {None: pairs.count() - fewer.count()})
     return fewer

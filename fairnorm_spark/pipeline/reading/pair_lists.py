@@ -45,12 +45,15 @@ class ShortDraw(Notice):
 
 
 def repeats(case: Case) -> int:
-    """Return how often the protocol's pairs are drawn."""
+    """Return how many times the protocol's random draw of pairs is made and audited: 1 if it draws none."""
     return max((draw.repeats for draw in case.protocol.draws), default=1)
 
 
 def protocol_inputs(job: CaseRun, opened: Inputs, repeat: int = 0) -> Inputs:
-    """Filter, thin, split and draw from the opened tables, as the protocol says."""
+    """Apply the protocol to the opened tables: select their rows, split off any cohort, and draw any pairs.
+
+    `repeat` numbers the draw, and so changes its seed.
+    """
     with job.journal.step("opening the tables"):
         inputs = selected_rows(job, opened)
     for part, key in (("test", "pairs"), ("cohort", "cohort_pairs")):
@@ -64,7 +67,11 @@ def protocol_inputs(job: CaseRun, opened: Inputs, repeat: int = 0) -> Inputs:
 
 
 def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw, seed: int) -> Population:
-    """Draw one population's pairs. `part` is `test` or `cohort`, and `key` is the draw's setting."""
+    """Draw each group's random, balanced or hardest pairs, and return the tables with only those to compare.
+
+    Scores are cut down to the drawn pairs, and embeddings get them as a list. The draw may name another
+    system to rank the hardest. `part` is `test` or `cohort`, and `key` is `pairs` or `cohort_pairs`.
+    """
     case, hardest = job.case, bool(draw.hardest)
     judge, judged = case, population
     if draw.system and draw.system != case.system_name:
@@ -110,9 +117,10 @@ def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw
 
 
 def _from_embeddings(job: CaseRun, compared: Comparisons, quota: Quota) -> DataFrame:
-    """Draw each group's pairs from embeddings, at random or as the top-scoring impostor pairs.
+    """Draw each group's quota of pairs from embeddings, as rows of two sample ids, a group and `genuine`.
 
-    It takes the top-scoring ones if `compared` is loaded. Genuine pairs are drawn at random either way.
+    The impostor pairs are the top-scoring ones if `compared` is loaded, and are otherwise random. Genuine
+    pairs are drawn at random either way.
     """
     assert compared.tables.embeddings
     samples, names = (

@@ -20,7 +20,10 @@ from fairnorm_spark.spark.tables import INVALID_HINT, Table
 
 
 def pooled(job: CaseRun, population: Population) -> Population:
-    """Under `pool_by`, make one sample of each template, from those of its samples that did not fail."""
+    """Merge the embeddings that share a value of `pool_by` into one template each, if that setting is given.
+
+    Samples that failed to acquire are skipped with a notice, or raise `InputError` under `on_invalid: error`.
+    """
     samples, pool_by = population.embeddings, job.case.system.pool_by
     if not samples or not pool_by:
         return population
@@ -47,7 +50,10 @@ def pooled(job: CaseRun, population: Population) -> Population:
 
 
 def _without_placeholders(samples: DataFrame) -> DataFrame:
-    """Make null each embedding that many subjects share, since pooling would hide it in their templates."""
+    """Set to null each embedding that many subjects share, as a matcher's placeholder for no face would be.
+
+    It then counts as a failure to acquire, where pooling would have hidden it in a template.
+    """
     vector = F.xxhash64("embedding").alias("vector")
     subjects = samples.groupBy(vector).agg(F.count_distinct("subject_id").alias("subjects"))
     shared = [row.vector for row in subjects.where(F.col("subjects") >= PLACEHOLDER_SUBJECTS).collect()]
@@ -82,7 +88,7 @@ def as_transactions(job: CaseRun, population: Population) -> Population:
 
 
 def _without_rows(job: CaseRun, scores: Table, unwanted: Column, reason: omissions.Reason) -> Table:
-    """Drop the `unwanted` rows of scores, and give notice of them by group. Stop if no row remains."""
+    """Drop the `unwanted` rows of scores, with a notice by group. Raise `InputError` if no row remains."""
     gone = count_by_group(job, scores.frame.where(unwanted), scores.prefixes(SIDES))
     if not any(gone.values()):
         return scores

@@ -22,7 +22,7 @@ _CUT_OFF_ROWS, _CUT_OFF_SHARE, _CUT_OFF_ODDS = 20, 0.2, 5
 
 @dataclass(frozen=True, kw_only=True)
 class DistantScores(Notice):
-    """Many pairs have one score, far from all the others."""
+    """A notice that many pairs have the same score, far from all others, which may be a placeholder."""
 
     code = "distant_scores"
     score: float
@@ -31,7 +31,10 @@ class DistantScores(Notice):
 
     @property
     def blocks_pass(self) -> bool:
-        """Perfect scores may be samples that meet themselves. The lowest are rejected whatever they mean."""
+        """Whether this notice blocks a pass, which it does only if the distant score is the highest of all.
+
+        Such scores may be of samples compared with themselves. Low ones are rejected whatever they mean.
+        """
         return self.is_highest
 
     def wording(self) -> str:
@@ -48,7 +51,10 @@ class DistantScores(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class AnotherPile(Notice):
-    """Beside the placeholders that the user named, another value looks like one."""
+    """A notice that a score which `invalid_scores` does not list also looks like a placeholder for no face.
+
+    Many genuine and impostor pairs alike have exactly that score.
+    """
 
     code = "another_pile"
     score: float
@@ -64,10 +70,10 @@ class AnotherPile(Notice):
 def check_scores(
     job: CaseRun, table: Table, source: Shards, found: ReadSummary, distant: list[tuple[float, int]]
 ) -> None:
-    """Stop at scores with a bad `genuine`, a hidden cut-off, placeholders, or a wrong range or direction.
+    """Raise `InputError` for a bad `genuine`, a hidden cut-off, placeholders, or a wrong range or direction.
 
-    It also stops at failures to acquire under `on_invalid: error`. `found` is what reading the table counted,
-    and `distant` lists common scores far from the others, each with its number of pairs.
+    Under `on_invalid: error`, so does any failure to acquire among the scores. `found` is what reading the
+    table counted. `distant` lists common scores far from the others as (score, pairs), which get a notice.
     """
     _check_truth(table, found)
     if table.unreported is None:
@@ -79,7 +85,7 @@ def check_scores(
 
 
 def _check_truth(table: Table, found: ReadSummary) -> None:
-    """Stop if some row's `genuine` is not a truth value, or disagrees with its subject ids."""
+    """Raise `InputError` if some row's `genuine` is not a truth value, or disagrees with its subject ids."""
     if not found.unknown:
         return
     problem = "is not true or false, 1 or 0, yes or no"
@@ -90,9 +96,10 @@ def _check_truth(table: Table, found: ReadSummary) -> None:
 
 
 def _refuse_cut_off(table: Table, found: ReadSummary) -> None:
-    """Stop if impostor pairs lack a score far more often than genuine ones, as under an undeclared cut-off.
+    """Raise `InputError` if impostor pairs lack a score far more often than genuine pairs do.
 
-    A failure to acquire would strike both classes alike.
+    That shows a matcher with an undeclared `score_cutoff`. Failures to acquire would strike both classes
+    alike.
     """
     empty = {genuine: found.empty.get(genuine, 0) for genuine in (False, True)}
     given = {genuine: found.count(GIVEN, genuine) for genuine in (False, True)}
@@ -110,7 +117,7 @@ def _refuse_cut_off(table: Table, found: ReadSummary) -> None:
 
 
 def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
-    """Stop if `on_invalid` is `error` and any pair failed to acquire. `failed` is how many did."""
+    """Raise `InputError` if `on_invalid` is `error` and `failed`, the number of failed scores, is not 0."""
     if failed and job.config.on_invalid == "error":
         kind = "a null or non-finite score" + (", or one of invalid_scores" if table.invalid else "")
         shown = table.pair_examples(table.usable_score().isNull())
@@ -120,10 +127,10 @@ def refuse_failures(job: CaseRun, table: Table, failed: int) -> None:
 def _check_piles(
     job: CaseRun, table: Table, source: Shards, found: ReadSummary, distant: list[tuple[float, int]]
 ) -> None:
-    """Stop at a score that genuine and impostor pairs share alike, as they would a placeholder for no face.
+    """Raise `InputError` if many genuine and impostor pairs alike have one score, as with a placeholder.
 
-    If `invalid_scores` names a placeholder already, it only gives notice. It also gives notice of the
-    `distant` scores, which are common and far from all others.
+    If `invalid_scores` names a placeholder for no face already, give a notice instead. Also give notice of
+    the `distant` scores, which are common and far from all others.
     """
     given = {
         (genuine, group): pairs for (kind, genuine, group), pairs in found.pairs.items() if kind == GIVEN

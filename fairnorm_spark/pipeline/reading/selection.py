@@ -77,7 +77,11 @@ def _check_before_leaving_out(job: CaseRun, inputs: Inputs) -> None:
 
 
 def _thinned(job: CaseRun, population: Population) -> Population:
-    """Keep as many samples of each subject as `max_samples` and `enrolment` allow."""
+    """Keep at most `max_samples` embeddings of each subject, and under `enrolment` assign their roles anew.
+
+    `enrolment` keeps one gallery sample and up to that many probes. The choice is by seeded hash. The other
+    samples, and the listed pairs that name them, are left out with a notice.
+    """
     table, pairs, protocol, seed = population.embeddings, population.pairs, job.case.protocol, job.config.seed
     if not table:
         return population
@@ -146,7 +150,11 @@ def split(job: CaseRun, whole: Population, share: float) -> tuple[Population, Po
 
 
 def _one_sided(job: CaseRun, population: Population) -> Population:
-    """Under `group_side`, put a copy of the other side's samples into every group."""
+    """Copy one side's embeddings into every group, so that a pair's group is that of its `group_side` sample.
+
+    With `group_side: probe`, each group gets a copy of the whole gallery, and the reverse with `gallery`.
+    Listed pairs are renamed to use the copies. With `both`, or with no embeddings, nothing changes.
+    """
     table, side, attributes = population.embeddings, job.case.protocol.group_side, job.case.protocol.group_by
     if not table or side == "both":
         return population

@@ -40,7 +40,7 @@ class Attempts(Verification):
     def measure(
         self, job: CaseRun, dataset: Dataset, normalizers: Normalizers, like: ErrorCounts | None
     ) -> Measured:
-        """Count rejections as verification counts false non-matches, and add their rate to the summary."""
+        """Count each group's rejected attempts as false non-matches, and add their rate to the summary."""
         measured = super().measure(job, dataset, normalizers, like)
         summary = measured.tables["summary"]
         summary = summary.assign(**fnmr_from_tmr(summary))

@@ -48,7 +48,7 @@ class Task(ABC):
     thresholds_serve_models: ClassVar[bool] = True
 
     def open(self, job: CaseRun) -> Inputs:
-        """Open the tables as they were given. This is quick, and finds a missing file or column."""
+        """Open a case's input tables, unfiltered. This is quick, and raises for a missing file or column."""
         return open_tables(job)
 
     @abstractmethod

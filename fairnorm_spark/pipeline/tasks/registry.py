@@ -18,7 +18,7 @@ def task_of(case: Case) -> Task:
 
 @cache
 def _task_classes() -> dict[str, type[Task]]:
-    """Find the subclasses of `Task` in this folder, by the names of their vocabularies."""
+    """Import the modules of `pipeline/tasks`, and map each task's name to its subclass of `Task`."""
     found: dict[str, type[Task]] = {}
     for module in pkgutil.walk_packages(tasks.__path__, f"{tasks.__name__}."):
         for _, kind in inspect.getmembers(import_module(module.name), inspect.isclass):

@@ -33,6 +33,8 @@ from fairnorm_spark.stats.arrays import Bools
 
 @dataclass(frozen=True, kw_only=True)
 class CandidateLists(Notice):
+    """A notice that the scores list only some candidates for each search, which are taken to be its best."""
+
     code = "candidate_lists"
     blocks_pass = False
     longest: int
@@ -46,6 +48,8 @@ class CandidateLists(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class EmptySearches(Notice):
+    """A notice that some searches returned no candidate. Each is a false negative if its probe is mated."""
+
     code = "empty_searches"
     blocks_pass = False
     searches: int
@@ -73,7 +77,10 @@ class ShortLists(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class OnlyListsReordered(Notice):
-    """Some methods were tried on too few candidates for their false positives to be known."""
+    """A notice that some methods could rescore only each search's listed candidates, not the whole gallery.
+
+    They might raise unlisted candidates above the threshold, so their false positives are not known.
+    """
 
     code = "only_lists_reordered"
 
@@ -86,7 +93,11 @@ class OnlyListsReordered(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class MatedMayMeanFound(Notice):
-    """If `mated` says who was found, every miss is hidden among the non-mated searches."""
+    """A notice that `mated` is false for some probes whose subject is a candidate in other searches.
+
+    The column may then say who was found, not who was enrolled, which would hide misses as non-mated
+    searches.
+    """
 
     code = "mated_may_mean_found"
     probes: int
@@ -99,9 +110,10 @@ class MatedMayMeanFound(Notice):
 
 
 def search_scores(job: CaseRun, dataset: Dataset, normalizers: Normalizers, ranks: int) -> SearchOutcome:
-    """Work out each search's outcome from its scores with the whole gallery, or with its best candidates.
+    """Work out each 1:N search's mate score, mate rank and best non-mate from a table of given scores.
 
-    The mate's rank is followed up to `ranks`, if the lists go so far.
+    The table holds each probe's scores with the whole gallery, or with its best candidates only. The mate's
+    rank is followed up to `ranks`, if the lists go so far.
     """
     test, inputs, protocol = dataset.test, dataset.inputs, job.case.protocol
     table, attributes = test.tables.main, len(protocol.group_by)
@@ -147,7 +159,10 @@ def search_scores(job: CaseRun, dataset: Dataset, normalizers: Normalizers, rank
 
 
 def _labelled_searches(job: CaseRun, table: Table, scores: DataFrame) -> DataFrame:
-    """Return the scores of the probes that have a label, and stop if a probe's id is not one search."""
+    """Return the scores of the probes that have a label, and add their fingerprint to the manifest's inputs.
+
+    Raise `InputError` if there are none, or if a `probe_id` is empty or has several subjects or groups.
+    """
     frame = scores.where(F.col("probe_group").isNotNull())
     if frame.isEmpty():
         raise table.error(f"no probe has a label for {examples(job.case.protocol.group_by)}.")
@@ -163,7 +178,11 @@ def _labelled_searches(job: CaseRun, table: Table, scores: DataFrame) -> DataFra
 def _search_rows(
     job: CaseRun, dataset: Dataset, scores: DataFrame, normalizers: Normalizers
 ) -> tuple[DataFrame, list[str], int]:
-    """Return the rows that `read_lists` takes, their groups' names, and how many probes have no label."""
+    """Return the labelled probes' score rows, the groups' names, and the number of probes with no label.
+
+    Each row gains `all`, with every method's normalized score, and `void`, which marks a sample compared with
+    itself. Searches that returned no candidate are added as rows with no score.
+    """
     test, empty = dataset.test, dataset.inputs.without_candidates
     table, groups = test.tables.main, test.groups
     labelled = F.col("probe_group").isNotNull()
@@ -210,7 +229,8 @@ def _has_unscored_people(given: Inputs) -> bool:
 def _check_cut_lists(job: CaseRun, table: Table, lists: Lists, mated: Bools, methods: list[str]) -> None:
     """Check searches that list only their best candidates, and give notice of how those lists are read.
 
-    It stops if they are too short for the protocol's `rank`, or for `non_mated: leave_out`.
+    The notices tell of empty and short lists, and of methods that could reorder only the listed candidates.
+    Raise `InputError` if the lists are too short for the protocol's `rank`, or for `non_mated: leave_out`.
     """
     protocol, longest, searches = job.case.protocol, int(lists.length.max()), lists.searches
     if protocol.rank > longest:
@@ -238,8 +258,8 @@ def _check_cut_lists(job: CaseRun, table: Table, lists: Lists, mated: Bools, met
 def _mated(job: CaseRun, table: Table, lists: Lists, *, whole: bool, listed: bool) -> Bools:
     """Mark the searches whose subject is in the gallery, by the `mated` column or else by the known gallery.
 
-    The gallery is known if the scores cover the `whole` of it, or it is `listed` in `samples`. It stops if
-    neither source exists, or if `mated` is unclear or contradicted.
+    The gallery is known if the scores cover the `whole` of it, or it is `listed` in `samples`. Raise
+    `InputError` if neither source exists, or if `mated` is unclear or contradicted.
     """
     if not table.has("mated"):
         if not (whole or listed):
