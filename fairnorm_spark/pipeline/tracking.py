@@ -22,13 +22,16 @@ _log = logging.getLogger(__name__)
 
 
 def require_mlflow() -> None:
-    """Stop before any work if MLflow is not installed."""
+    """Raise `InputError` if MLflow is not installed, so that an audit fails before it does any work."""
     if not find_spec("mlflow"):
         raise InputError("mlflow: MLflow is not installed. Install fairnorm with the extra `mlflow`.")
 
 
 def log_run(result: AuditResult, experiment: str) -> None:
-    """Add one run to an experiment. The result is saved already, so a failure is only a warning."""
+    """Log an audit's settings, figures, verdict and report as one run of the named MLflow experiment.
+
+    A failure is only logged as a warning, since the result is already saved.
+    """
     try:
         _log_run(result, experiment)
     except Exception as error:  # MLflow's stores and their drivers share no class of error
@@ -82,7 +85,7 @@ def _as_name(*parts: object) -> str:
 
 
 def _flattened(settings: dict[str, Any], *keys: str) -> Iterator[tuple[str, str]]:
-    """Yield each setting that has a value, under its dotted key."""
+    """Flatten nested settings into (dotted name, value as text) pairs, skipping None and empty lists."""
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from _flattened(value, *keys, key)
@@ -91,7 +94,10 @@ def _flattened(settings: dict[str, Any], *keys: str) -> Iterator[tuple[str, str]
 
 
 def _metrics(result: AuditResult) -> Iterator[tuple[str, float]]:
-    """Yield each figure as `system.protocol.method.point[.group].figure`."""
+    """Yield (name, value) for each finite overall or group error rate, TMR and WERM, as MLflow metrics.
+
+    A name has the form `system.protocol.method.point[.group].figure`.
+    """
     figures = {"summary": ("fmr", "tmr", "werm", "failure_rate"), "groups": ("fmr", "fnmr", "failure_rate")}
     for vocabulary in VOCABULARIES.values():
         for table, names in figures.items():

@@ -38,7 +38,10 @@ class ModelsWithheld(Notice):
 
 @stage
 def write_case(job: CaseRun, fit: Fit, errors: ErrorCounts) -> dict[str, str]:
-    """Write a case's models and scores, as the settings ask, and return each saved model's folder."""
+    """Save a case's models and normalized scores to the output, as `write_models` and `write_scores` ask.
+
+    Return each saved model's folder, relative to the output, by method. A run with no output writes nothing.
+    """
     if not (output := job.run.output):
         return {}
     with job.journal.step("writing the models"):

@@ -22,7 +22,10 @@ PAIR_COLUMNS = [*PAIR_IDS, "gallery_group", "genuine"]
 
 @dataclass(frozen=True)
 class Quota:
-    """How many pairs to draw in each group. An impostor pair must agree on the `match` columns."""
+    """How many impostor and genuine pairs to draw in each group, and the seed of the draw.
+
+    `genuines` is None for all of them. An impostor pair's two samples must agree on the `match` columns.
+    """
 
     impostors: int
     genuines: int | None  # None for all of them
@@ -31,9 +34,10 @@ class Quota:
 
 
 def draw_from_samples(samples: DataFrame, names: Sequence[str], quota: Quota) -> DataFrame:
-    """Draw pairs uniformly from each group's all-against-all pairs, without listing them all.
+    """Draw each group's quota of impostor and genuine pairs uniformly, without listing all possible pairs.
 
-    `names` holds the groups' names by code, which seed each group's draw.
+    Return a row of `gallery_id`, `probe_id`, `gallery_group` and `genuine` for each pair. `names` holds the
+    groups' names by code, which seed each group's draw.
     """
 
     def draw(members: pd.DataFrame) -> pd.DataFrame:
@@ -51,7 +55,10 @@ def draw_from_samples(samples: DataFrame, names: Sequence[str], quota: Quota) ->
 
 
 def draw_in_group(members: pd.DataFrame, quota: Quota, rng: np.random.Generator) -> pd.DataFrame:
-    """Draw one group's impostor and genuine pairs from its samples, with no pair twice."""
+    """Draw the quota of impostor and genuine pairs at random from one group's samples, with no pair twice.
+
+    Return rows of `gallery_id`, `probe_id` and `genuine`. A group with too few pairs gives all that it has.
+    """
     kinds = []
     for genuine, wanted, match in ((False, quota.impostors, quota.match), (True, quota.genuines, ())):
         ids, rectangles = _numbered(members, match)

@@ -15,9 +15,10 @@ KEPT = "kept"
 def mark_kept(
     rules: Mapping[str, Keep], seen: set[tuple[str, str]], frame: DataFrame, prefixes: Sequence[str]
 ) -> DataFrame:
-    """Add the column `KEPT`, true for the rows that meet every rule. A missing value meets none.
+    """Add the boolean column `KEPT`, true for the rows that meet every `keep` rule on every side in `prefixes`.
 
-    `rules` are keyed by column. Each wanted label that occurs is added to `seen`, as (column, folded label).
+    `rules` give the allowed labels or range by column, and a missing value meets none. Each allowed label
+    that occurs is added to `seen`, as (column, folded label).
     """
     kept = F.lit(True)
     for name, rule in rules.items():
@@ -41,9 +42,10 @@ def mark_kept(
 
 
 def exclusions(table: DataFrame) -> DataFrame:
-    """Turn the user's `exclude` table into distinct rows of `column`, `id` and `count`.
+    """Reduce the user's `exclude` table to one row for each id to exclude, with `column`, `id` and `count`.
 
-    A row that names a sample excludes it. Any other excludes its subject, whose `id` may be null.
+    `column` is `sample_id` where a row names a sample, and otherwise `subject_id`. `count` is how many rows
+    gave that id. Rows that name neither are counted under a null `id`.
     """
     sample, subject = (
         F.col(name) if name in table.columns else F.lit(None).cast("string")

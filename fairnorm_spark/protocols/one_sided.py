@@ -21,15 +21,20 @@ def _copy_id(column: str) -> Column:
 
 
 def with_original_ids(pairs: DataFrame, side: str) -> DataFrame:
-    """Replace the copies' ids in a frame of pairs with the ids of the samples that were copied."""
+    """Strip the suffix " (copy N)" from the sample ids in a frame of pairs, to restore the user's ids.
+
+    When pairs are grouped by one `side`, the other side's samples are copied into every group under such ids.
+    If `side` is `both`, there are no copies and the frame is returned unchanged.
+    """
     column = "gallery_id" if side == "probe" else "probe_id"
     return pairs if side == "both" else pairs.withColumn(column, F.regexp_replace(column, COPY_SUFFIX, ""))
 
 
 def serving(samples: DataFrame, pairs: DataFrame, side: Role, attributes: int) -> DataFrame:
-    """Select the samples on the `side` whose labels give a pair's group, from a table that has no roles.
+    """Select the samples that can be on `side` of a pair: those with all labels, and those listed on that side.
 
-    These are the samples that have every label, and those that `pairs` lists on that side.
+    This stands in for a `role` column when pairs are grouped by the labels of one side. `pairs` is the list
+    of pairs, and `attributes` the number of label columns.
     """
     listed = pairs.select(F.col(f"{side}_id").alias("sample_id"), F.lit(True).alias("listed")).distinct()
     labelled = ~F.exists(F.array(*label_columns(attributes)), lambda label: label.isNull())
@@ -39,7 +44,11 @@ def serving(samples: DataFrame, pairs: DataFrame, side: Role, attributes: int) -
 
 
 def with_copies(labelled: DataFrame, others: DataFrame, grouping: Grouping, side: Role) -> DataFrame:
-    """Return the labelled side's samples, and a copy of the `others` for each group."""
+    """Return the `labelled` samples in the role `side`, plus a copy of all the `others` for each group.
+
+    A copy has the opposite role, its group's labels, and an id that ends in " (copy N)". So each labelled
+    sample meets all the others within its own group.
+    """
     labels = {
         column: look_up([group[place] for group in grouping.labels], F.col("group"))
         for place, column in enumerate(label_columns(len(grouping.attributes)))
@@ -50,9 +59,10 @@ def with_copies(labelled: DataFrame, others: DataFrame, grouping: Grouping, side
 
 
 def pairs_of_copies(pairs: DataFrame, labelled: DataFrame, grouping: Grouping, side: Role) -> DataFrame:
-    """Rename each pair's other sample to its copy in the group of the pair's sample on `side`.
+    """Rewrite listed pairs so that each lies within the group of its sample on `side`.
 
-    A pair whose sample on `side` has no group is dropped.
+    The other sample's id is replaced by that of its copy in this group, which ends in " (copy N)". A pair
+    whose sample on `side` has no group is dropped.
     """
     groups = (
         with_groups(labelled, grouping, "").select(F.col("sample_id").alias(f"{side}_id"), "group").dropna()

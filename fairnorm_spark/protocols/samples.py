@@ -23,13 +23,16 @@ def _first_of_subject(samples: DataFrame, limit: int, seed: int, *priority: Colu
 
 
 def capped(samples: DataFrame, most: int, seed: int) -> DataFrame:
-    """Keep at most this many samples of each subject. A subject's gallery samples are the last to go."""
+    """Keep up to `most` samples of each subject, chosen by seeded hash, with gallery samples preferred."""
     priority = [F.when(F.col("role") == "gallery", 0).otherwise(1)] if "role" in samples.columns else []
     return _first_of_subject(samples, most, seed, *priority).drop("place")
 
 
 def enrolled(samples: DataFrame, probes: int, seed: int) -> DataFrame:
-    """Choose one gallery sample and up to this many probes for each subject, whatever roles they had."""
+    """Pick one gallery sample and up to `probes` probes of each subject at random, and drop the other samples.
+
+    The choice is written to the `role` column, over any roles that the samples had.
+    """
     placed = _first_of_subject(samples, probes + 1, seed)
     return placed.withColumn("role", F.when(F.col("place") == 1, "gallery").otherwise("probe")).drop("place")
 
@@ -37,9 +40,10 @@ def enrolled(samples: DataFrame, probes: int, seed: int) -> DataFrame:
 def cohort_subjects(
     table: DataFrame, labels: Sequence[str], share: float, seed: int, side: str = "both"
 ) -> DataFrame:
-    """Choose this share of each group's subjects for the cohort, and return their `subject_id`s.
+    """Choose a random `share` of each group's subjects for the cohort, and return their `subject_id`s.
 
-    `table` holds samples or scores. Under a `side`, only that side's labels give a subject's group.
+    `table` holds samples or scores, and `labels` names its label columns. If `side` is `gallery` or `probe`,
+    only that side's labels give a subject's group.
     """
     prefixes = [""] if "subject_id" in table.columns else [f"{side}_" for side in SIDES]
 

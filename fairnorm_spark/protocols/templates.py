@@ -28,10 +28,10 @@ _POOLED = "sample_id string, embedding array<double>, failed array<string>, faul
 
 
 def check_templates(samples: Table, pool_by: str, attributes: Mapping[str, str]) -> None:
-    """Stop unless each template's samples have unique ids, and agree on their subject, role and labels.
+    """Raise `InputError` unless each template's samples have unique ids and agree on subject, role and labels.
 
-    Every sample also needs a template, which may not be too large. `attributes` are the user's names, by
-    internal column.
+    A template is a set of samples to pool into one embedding, named in the user's column `pool_by`. Every
+    sample needs one, and none may be too large. `attributes` gives the user's name for each internal column.
     """
     if not samples.count():
         raise samples.error("it has no rows.")
@@ -68,9 +68,11 @@ def check_templates(samples: Table, pool_by: str, attributes: Mapping[str, str])
 
 
 def pool(cluster: Cluster, samples: Table) -> tuple[Table, DataFrame]:
-    """Pool each template's embeddings, and return the templates and the samples that failed to acquire.
+    """Average the embeddings of the samples of each `template_id` into one, and return (templates, failures).
 
-    Each such sample has a row with its id in `failed`, and with its template's columns.
+    The templates are a table of samples, saved to scratch, with the template's id as `sample_id`. The
+    failures have a row for each sample that failed to acquire, with its id in `failed` and its template's
+    columns.
     """
     frame = samples.frame
     shared = ", ".join(f"{name} {kind}" for name, kind in frame.dtypes if name not in _NOT_SHARED)

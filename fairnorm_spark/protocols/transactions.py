@@ -16,10 +16,11 @@ _MAY_DIFFER = ("score", "gallery_id", "probe_id", "transaction_id", "period")
 
 
 def merge_tries(cluster: Cluster, scores: Table, sign: float, column: str, *, search: bool) -> Table:
-    """Merge each transaction's rows into one, with their best score and the transaction as `probe_id`.
+    """Merge the score rows of each transaction, such as several tries at a door, into one with the best score.
 
-    In a `search` there is a row for each transaction and gallery subject. `column` is the user's name for the
-    transaction's id. It stops if a row has no such id, or if merged rows disagree on subjects or labels.
+    The transaction becomes the `probe_id`. In a `search` there is a row for each transaction and gallery
+    subject. `sign` is −1 for distances, and `column` is the user's name for the transaction's id. Raise
+    `InputError` if a row has no such id, or if merged rows disagree on subjects or labels.
     """
     if shown := scores.pair_examples(F.col("transaction_id").isNull()):
         raise scores.error(f"transaction_by needs a {column} in every row, unlike in {shown}.")
@@ -45,7 +46,10 @@ def merge_tries(cluster: Cluster, scores: Table, sign: float, column: str, *, se
 
 
 def transaction_name(column: str) -> Column:
-    """Put the column's name before a transaction's id, so that it is never taken for a gallery sample's."""
+    """Build a merged transaction's `probe_id`: the name `column`, a space, and the row's `transaction_id`.
+
+    The prefix keeps it from being mistaken for a gallery sample's id.
+    """
     return F.concat(F.lit(f"{column} "), F.col("transaction_id"))
 
 

@@ -36,7 +36,11 @@ def _brief(text: str) -> Statement:
 
 
 def next_steps(case: CaseView) -> list[Statement]:
-    """List what to do about the finding, the most pressing first."""
+    """List the report's advice on what to do about a case's finding, the most pressing first.
+
+    It may be to reset a deployed threshold, rerun with other settings, test more people, adopt a method or
+    look for the cause of a gap, or it may say that no correction is needed.
+    """
     steps, overall = [], case.overall
     if findings.drift(case) == "above":
         steps.append(_brief("Set the shipped threshold anew, on current data."))
@@ -59,7 +63,7 @@ def next_steps(case: CaseView) -> list[Statement]:
 
 
 def _set_aside(case: CaseView, tiny: TinyGroups) -> Statement:
-    """Advise a second run with a `min_subjects` that sets the tiny groups aside, and say why."""
+    """Advise a rerun with a `min_subjects` that leaves out the tiny groups, and say how they distort the result."""
     effects = ["stand in the way of a conclusion"] if tiny.prevent_conclusion else []
     if tiny.inflate_werm:
         without, werm = decimal(tiny.werm_without, 2), decimal(case.overall["werm"], 2)
@@ -97,7 +101,11 @@ def _settle(case: CaseView) -> Statement:
 
 
 def _close_the_gap(case: CaseView) -> Iterator[Statement]:
-    """Yield the advice for a clear gap: mend capture, refit the model, adopt a method or seek the cause."""
+    """Yield the advice for a clear gap: mend capture, refit the model, adopt a method or seek the cause.
+
+    Capture is named if a group fails to acquire more often, and refitting if the finding is about a deployed
+    model. The cause is to be sought if there is no recommended method to adopt.
+    """
     if failing := clearly_worse(case, "failure"):
         yield _brief(
             f"Find out why capture fails for {listed(failing)}: no adjustment of scores can mend that."
@@ -123,7 +131,11 @@ def _close_the_gap(case: CaseView) -> Iterator[Statement]:
 
 
 def in_plain(method: str) -> str:
-    """Say what a method does and needs, in words that follow "it"."""
+    """Describe in plain words how a method adjusts scores, and whether it needs group labels or embeddings.
+
+    The phrase follows "it", as in "rescales each group's scores, so the service must know each person's
+    group".
+    """
     found = METHODS.get(method)
     if not isinstance(found, SampleMethod):
         return "rescales each group's scores, so the service must know each person's group"
@@ -182,7 +194,10 @@ def _adopt(case: CaseView, method: str) -> Statement:
 
 
 def _no_method(case: CaseView) -> Statement | None:
-    """Say why no method is advised, and how to get one."""
+    """Explain why no normalization is recommended for a gap, and what to try in order to find one.
+
+    Return None if only one kind of error was measured, so that there is no WERM to choose by.
+    """
     if not case.has_werm:
         return None
     if case.config.get("systems", {}).get(case.system, {}).get("score_cutoff") is not None:
@@ -210,7 +225,7 @@ def recommendation(entry: Row) -> str:
 
 
 def change(case: CaseView, method: str) -> str:
-    """Describe what a method does to WERM and TMR on the test set."""
+    """Describe in sentences how a method changes WERM and TMR from the baseline's, with intervals."""
     row, parts = case.methods[method], []
     if not math.isnan(row["werm"] - case.baseline["werm"]):
         before, after = decimal(case.baseline["werm"]), decimal(row["werm"])

@@ -32,10 +32,12 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CaseView:
-    """One case's rows of the result tables, seen at one operating point, `target`.
+    """One case's results as the report reads them, at the target FMR `target` or, if None, the fixed threshold.
 
-    Every task's tables have verification's names here, and `words` are the task's own. Where a few people
-    have most of the genuine pairs, `fnmr`, `tmr` and `werm` are those per person, except in `over_pairs`.
+    It holds the audit's `result`, the case's `record` and its rows of each table, and derives the finding,
+    the groups and the methods to show. Every task's tables have verification's names here. Where a few people
+    have most of the genuine pairs, `fnmr`, `tmr` and `werm` weigh each person equally, except in
+    `over_pairs`.
     """
 
     result: AuditResult
@@ -69,7 +71,10 @@ class CaseView:
 
     @cached_property
     def measured_rates(self) -> list[str]:
-        """List which of `fmr` and `fnmr` some group has a value for, or all the task's if none."""
+        """List which of `fmr` and `fnmr` were measured for at least one group.
+
+        If neither was, list every error rate that the task has.
+        """
         return [rate for rate in self.words if self.groups[rate].notna().any()] or list(self.words)
 
     @property
@@ -88,7 +93,10 @@ class CaseView:
         return replace(self, as_stored=True) if self.is_per_person else self
 
     def label(self, figure: str) -> str:
-        """Name `fmr`, `fnmr`, `tmr` or `werm` in the task's words, and say if it is per person."""
+        """Return the task's short name for `fmr`, `fnmr`, `tmr` or `werm`, such as "FPIR".
+
+        If the view weighs each person equally, all but `fmr` end in "per person".
+        """
         names = {rate: words.rate for rate, words in self.words.items()}
         name = (names | {"tmr": self.vocabulary.accuracy, "werm": "WERM"})[figure]
         return f"{name} per person" if self.is_per_person and figure != "fmr" else name
@@ -104,7 +112,10 @@ class CaseView:
 
     @cached_property
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        """Return the case's tables, with the figures per person in place if `is_per_person`."""
+        """Return the case's rows of each result table, at all operating points, by the table's name.
+
+        If `is_per_person`, the FNMR, TMR and WERM in `summary` and `groups` are replaced by those per person.
+        """
         if not self.is_per_person:
             return self.stored
         summary, groups = as_judged(self.stored["summary"], self.stored["groups"])
@@ -149,7 +160,7 @@ class CaseView:
 
     @property
     def threshold_from(self) -> str | None:
-        """The other protocol whose thresholds this case uses."""
+        """Name the protocol whose thresholds this case borrows, or return None if it uses its own."""
         return None if self.record.threshold_from == self.protocol else self.record.threshold_from
 
     @property
@@ -176,7 +187,7 @@ class CaseView:
 
     @property
     def subject(self) -> str:
-        """The method that the finding is about: the shipped model if there is one, else the baseline."""
+        """Name the method that the finding is about: `deployed` if it has a row here, else the baseline."""
         return DEPLOYED if DEPLOYED in self.methods else BASELINE
 
     @property
@@ -219,12 +230,12 @@ class CaseView:
 
     @cached_property
     def notices(self) -> list[NoticeRecord]:
-        """What the run noticed of this case, or of the whole audit."""
+        """List the notices given for this case, and those given for the audit as a whole."""
         cases = ((self.system, self.protocol), (None, None))
         return [notice for notice in self.result.notices if (notice.system, notice.protocol) in cases]
 
     def noticed(self, code: str, **details: object) -> bool:
-        """Tell whether the run gave this case a notice with this code, and these details."""
+        """Tell whether this case or the whole audit has a notice with this code that includes these details."""
         return any(
             notice.code == code and details.items() <= notice.details.items() for notice in self.notices
         )
@@ -251,12 +262,12 @@ class CaseView:
 
     @property
     def fitted(self) -> list[str]:
-        """The normalizations that this audit tried."""
+        """Name the methods at this operating point, other than the baseline and the deployed model."""
         return [method for method in self.methods if method not in (BASELINE, DEPLOYED)]
 
     @property
     def tolerance(self) -> float:
-        """Return `gap_tolerance`, the highest ratio of a group's rate to the overall rate that is even."""
+        """Return `gap_tolerance`: how many times the overall error rate a group may have and count as even."""
         return float(self.config.get("gap_tolerance", GAP_TOLERANCE))
 
     @property
@@ -266,17 +277,26 @@ class CaseView:
 
     @property
     def harmful(self) -> list[str]:
-        """The methods that do harm at this operating point."""
+        """Name the methods that do harm at this operating point, compared with the baseline.
+
+        Harm is losing more TMR than is allowed, leaving a group worse off, or widening the gap.
+        """
         return [method for method, row in self.methods.items() if row["harmful"] is True]
 
     @property
     def advice(self) -> Row | None:
-        """Return the case's recommendation for this operating point, or else its first, or else None."""
+        """Return the manifest's entry that recommends a method for this case, or None if it has none.
+
+        The entry for this operating point is preferred, and otherwise the first is taken.
+        """
         return min(self.recommendations, key=lambda entry: entry["target_fmr"] != self.target, default=None)
 
     @property
     def recommended(self) -> str | None:
-        """The method that was chosen on other people, unless it does harm here or cannot be shipped."""
+        """Name the method that cross-validation in the cohort recommends, or return None.
+
+        It is also None if that method does harm on the test set, was not run here, or has no model to deploy.
+        """
         method = self.advice["method"] if self.advice else None
         can_ship = method in self.record.methods_with_models
         return method if method in self.fitted and method not in self.harmful and can_ship else None
@@ -288,9 +308,11 @@ class CaseView:
 
     @cached_property
     def after(self) -> tuple[str, str] | None:
-        """Choose the method that the report shows as "after", and return it with the reason, or None.
+        """Choose the method to show beside the baseline as "after", and return (method, reason) or None.
 
-        It is never chosen for how well it does on the test set.
+        It is the first there is of: the caller's choice, the deployed model, the recommended method, the
+        policy's method, and a sole method tried that is neither harmful nor advised against. It is never
+        chosen for how well it does on the test set.
         """
         verdict = self.result.manifest["verdict"]
         is_alone = len(self.fitted) == 1 and not (self.harmful or self.advised_against)
@@ -306,12 +328,12 @@ class CaseView:
 
     @property
     def compared(self) -> list[str]:
-        """The baseline and, if there is one, the method that is shown beside it."""
+        """Name the one or two methods that the report shows: the baseline, then any shown as "after"."""
         return [self.first_method, self.after[0]] if self.after else [self.first_method]
 
     @cached_property
     def rates(self) -> dict[str, pd.DataFrame]:
-        """Return the rows of `groups`, indexed by group, for the baseline and any method shown beside it."""
+        """Map the baseline, and any method shown as "after", to its `groups` rows, indexed by group."""
         return {method: self.rows("groups", method).set_index("group") for method in self.compared}
 
     @property
@@ -339,14 +361,18 @@ class CaseView:
         return list(order[order.index.isin(kept)].sort_values(["aside", "fmr"]).index)
 
     def omission_note(self, shown: Sequence[str]) -> str:
-        """Say that a table or figure shows only these groups; return no text if it shows them all."""
+        """Write the note "Shows only the N worst-served of M groups", or no text if `shown` has them all."""
         if len(shown) == self.group_count:
             return ""
         return f"Shows only the {len(shown)} worst-served of {self.group_count:,} groups."
 
 
 def cases_of(result: AuditResult) -> list[CaseView]:
-    """Return a view of every case at its first operating point, by task and in the config's order."""
+    """Return a view of every case in a result, ordered by task and then as in the config.
+
+    A view is at the deployed model's own threshold if that was audited, and otherwise at the case's first
+    operating point.
+    """
     return [case for vocabulary in VOCABULARIES.values() for case in _cases_of(result, vocabulary)]
 
 
@@ -375,8 +401,8 @@ def select(
 ) -> list[CaseView]:
     """Return views of the cases that have this system, protocol, method and target FMR.
 
-    None matches any, and as `target` it means the first operating point. An unknown value raises
-    `InputError`.
+    Each view is at `target`, and shows `method` beside the baseline. None matches any case, and keeps its
+    default operating point or method. An unknown value raises `InputError`.
     """
     cases = cases_of(result)
     choices: list[tuple[str, object, Callable[[CaseView], Sequence[object]]]] = [
@@ -394,7 +420,10 @@ def select(
 
 
 def by_protocol(cases: Sequence[CaseView]) -> dict[str, dict[float | None, list[CaseView]]]:
-    """Group the cases by protocol and then by operating point."""
+    """Arrange the cases as {protocol: {target: views}}, with a view of each system at that operating point.
+
+    The target is None for a fixed threshold.
+    """
     arranged: dict[str, dict[float | None, list[CaseView]]] = {}
     for case in cases:
         for target in case.summary:

@@ -30,7 +30,7 @@ def _labels_from_a_model(case: CaseView) -> Iterator[Statement]:
 
 
 def obstacles(case: CaseView) -> list[Statement]:
-    """List the notices that keep the finding from being `even`, and any policy from passing."""
+    """Return the distinct texts of the case's notices that block an `even` finding and a policy's pass."""
     texts = [visible(notice.text) for notice in case.notices if notice.blocks(case.subject)]
     return [Statement(text, text) for text in dict.fromkeys(texts)]
 
@@ -158,7 +158,11 @@ def _other_points(case: CaseView) -> Iterator[Statement]:
 
 
 def caveats(case: CaseView) -> list[Statement]:
-    """List what could change the finding, the gravest first."""
+    """List the caveats on a case's finding, the gravest first.
+
+    They cover pairs, rows and groups left out, missing or inferred labels, other findings at other operating
+    points, thin evidence, and whatever the task adds.
+    """
     kinds = (
         _genuines_left_out,
         _unlabelled,
@@ -172,7 +176,10 @@ def caveats(case: CaseView) -> list[Statement]:
 
 
 def small_cohorts(case: CaseView) -> str:
-    """Warn that a method was fitted on very few people of some groups."""
+    """Write a sentence that names the groups with few people in the cohort, or no text if there are none.
+
+    It begins "It was fitted on", to follow a sentence about a method.
+    """
     small = case.record.small_cohorts
     if not small:
         return ""
@@ -183,7 +190,7 @@ def small_cohorts(case: CaseView) -> str:
 
 
 def biometric_data(cases: Sequence[CaseView]) -> str:
-    """Warn that the output folder holds embeddings; return no text if it holds none."""
+    """Write a warning that names the saved models that hold embeddings, or no text if none does."""
     methods = dict.fromkeys(name for case in cases for name in case.record.models_with_embeddings)
     if not methods:
         return ""

@@ -22,7 +22,10 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class _Differences:
-    """One method's rows of `system_differences`, at the operating point of `case`."""
+    """How one method of a system differs from the reference system, at the operating point of `case`.
+
+    It holds the rows of `system_differences`: the `overall` one, and those of the `groups` by name.
+    """
 
     case: CaseView
     method: str
@@ -31,14 +34,17 @@ class _Differences:
 
     @property
     def have_one_fmr(self) -> bool:
-        """Tell whether both systems were set to one target FMR, so that its change tells nothing."""
+        """Tell whether both systems' thresholds were found for the same target FMR.
+
+        If so, their difference in overall FMR means nothing.
+        """
         return self.case.target is not None and not self.case.methods[self.method]["threshold_given"]
 
 
 def _at(case: CaseView) -> _Differences | None:
     """Return a case's differences from the reference system at its operating point, or None if it has none.
 
-    They are those of the shipped model if it has any, and otherwise those of the baseline.
+    They are those of the deployed model if it has any, and otherwise those of the baseline.
     """
     for method in dict.fromkeys([case.subject, BASELINE]):
         rows = case.rows("system_differences", method).to_dict("records")
@@ -61,7 +67,11 @@ def _points(difference: float) -> str:
 
 
 def sentence(case: CaseView, name_protocol: bool) -> str:
-    """Say whether a system is better or worse than the `reference_system`, overall and for which groups."""
+    """Say whether a system is better or worse than the `reference_system`, overall and for which groups.
+
+    The text covers the first operating point that was compared, and is empty if none was. It gives the
+    changes in the error rates, and names the protocol if `name_protocol`.
+    """
     if not (points := _all(case)):
         return ""
     found, row = points[0], points[0].overall

@@ -11,7 +11,11 @@ from fairnorm_spark.report.wording import Statement, joined, listed, quoted
 
 
 def _excluded(case: CaseView) -> Iterator[tuple[bool, str, Counter[str | None]]]:
-    """Yield what `exclude` took from each table, as (whether it is a cohort's, the unit, counts by group)."""
+    """Yield how much the `exclude` list removed from each input table.
+
+    Each item is (whether the table is the cohort's, the unit counted, the counts by group). The key None
+    counts the rows of no single group.
+    """
     found: dict[tuple[str, str], Counter[str | None]] = {}
     for entry in case.record.left_out:
         if entry.code == omissions.EXCLUDED.code:

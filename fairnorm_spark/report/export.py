@@ -69,7 +69,7 @@ def _as_csv(result: AuditResult) -> dict[str, str]:
 
 
 def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
-    """Write one protocol's TMR and WERM as CSV: a row for each target and method, and columns by system."""
+    """Return one protocol's TMR and WERM as CSV text: a row for each target and method, columns by system."""
     rows: dict[tuple[float | None, str], Row] = {}
     for target, systems in points.items():
         for case in systems:
@@ -85,7 +85,7 @@ def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
-    """Write rows as CSV, leaving NaN empty and escaping text that a spreadsheet would run as a formula."""
+    """Return rows as CSV text, with NaN empty and any text that a spreadsheet would run as a formula escaped."""
 
     def field(value: object) -> object:
         if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running text as a formula
@@ -114,7 +114,10 @@ def _as_markup(result: AuditResult, write: Callable[[DisplayTable], str]) -> dic
 
 
 def _records(result: AuditResult, name: str, vocabulary: Vocabulary) -> list[tuple[list[Cell], Row]]:
-    """Pair each row of a result table with the cells that name its system, protocol, method and target."""
+    """List (cells, row) for each row of a task's result table `name`.
+
+    The four cells give the row's system, protocol, method and target, ready to begin a displayed row.
+    """
     records = []
     for row in as_arrow(name, of_task(result.tables, name, vocabulary)).to_pandas().to_dict("records"):
         target = f"{significant(100 * row['target_fmr'], 6)}%" if row["target_fmr"] >= 0 else "fixed"

@@ -43,7 +43,7 @@ def scope(case: CaseView) -> str:
 
 
 def setting(case: CaseView) -> str:
-    """Say whether the finding is about the shipped model or the raw system, and at which threshold."""
+    """Write the phrase that says whether the finding is on the deployed model or raw scores, at which threshold."""
     if case.subject == DEPLOYED:
         return f"The system as shipped, at {case.point}"
     if case.target is None:
@@ -68,13 +68,17 @@ def headline(case: CaseView) -> str:
 
 
 def held_back(case: CaseView) -> str | None:
-    """Return the code of what keeps the finding from being `even`, if only that does."""
+    """Return the code of the notice or recount that turned an `even` finding into `cannot tell`, or None."""
     cause = case.overall["held_back_by"]
     return cause if isinstance(cause, str) else None
 
 
 def reach(case: CaseView) -> Statement | None:
-    """Say how large a gap the data rule out, or leave open."""
+    """State how many times the overall error rate a group could have, allowing for chance.
+
+    For `cannot tell`, it may instead say why a gap could be hidden. For a clear gap, it says that the gap is
+    within the tolerance if that is so, and otherwise the result is None.
+    """
     bound = case.overall["possible_gap"]
     if case.finding == "gap":
         if not bound <= case.tolerance or case.judged["failure_gap"].eq(True).any():
@@ -108,13 +112,20 @@ def reach(case: CaseView) -> Statement | None:
 
 
 def _made_for(case: CaseView) -> float | None:
-    """Return the FMR that the shipped threshold was made for, if it is audited here on pairs."""
+    """Return the target FMR that the deployed model's threshold was set for.
+
+    Return None if no model is deployed, it records no target, or this task's targets are not FMRs.
+    """
     shipped = case.record.deployed
     return shipped.target_fmr if shipped and case.vocabulary.targets_key == "fmr" else None
 
 
 def drift(case: CaseView) -> str | None:
-    """Tell whether a shipped threshold's FMR is `above` its target, `within` it, or `unsettled`."""
+    """Tell whether the FMR at a deployed model's own threshold is `above` its target, `within` it or `unsettled`.
+
+    The FMR's interval decides, and is `unsettled` if it spans the target. Return None if the view is not at
+    such a threshold, or there is no target or no measured FMR.
+    """
     target = _made_for(case)
     if (
         case.subject != DEPLOYED
@@ -128,9 +139,9 @@ def drift(case: CaseView) -> str | None:
 
 
 def promise(case: CaseView) -> Statement | None:
-    """Say whether a shipped model's threshold still meets the FMR that it was made for.
+    """Give the FMR at a deployed model's threshold, and say whether it still meets the target it was set for.
 
-    Return None unless the view is of a shipped model at its own threshold, with an FMR measured.
+    Return None unless the view is of a deployed model at its own threshold, with an FMR measured.
     """
     if case.subject != DEPLOYED or case.target is not None or "fmr" not in case.measured_rates:
         return None
@@ -174,7 +185,10 @@ def werm(case: CaseView) -> str:
 
 
 def per_person(case: CaseView) -> str:
-    """Say why the rates per person are used, and what they are overall. Return no text if they are not."""
+    """Explain that FNMR weighs each person equally, as a few have most genuine pairs, and give the overall rate.
+
+    Return no text if the case's rates are counted over pairs.
+    """
     if not case.is_per_person:
         return ""
     words, rate = case.words["fnmr"], with_interval(case.overall, "fnmr_per_person", percent)

@@ -6,7 +6,10 @@ from fairnorm_spark.results.tables.harm import loses_accuracy, widens_gap
 
 
 def harm(case: CaseView, method: str) -> str:
-    """Describe a method's harm in words that follow "it", as in "widens the gap", if it does any."""
+    """Describe the harm that a method does, in a phrase to follow "it", or return no text if it does none.
+
+    The phrase says which apply: it raises the overall FNMR, leaves named groups worse off, or widens the gap.
+    """
     if method not in case.harmful:
         return ""
     row, harms = case.methods[method], []
@@ -22,7 +25,10 @@ def harm(case: CaseView, method: str) -> str:
 
 
 def _harmed_groups(case: CaseView, method: str) -> list[str]:
-    """Name each harmed group, with the rate that rises most."""
+    """List a phrase for each group that a method harms, such as `"A" (FMR from 0.1% to 0.3%)`.
+
+    Each gives the rate that rises most. After the first few groups, a last phrase counts the rest.
+    """
     before, after = (case.rows("groups", name).set_index("group") for name in (case.first_method, method))
     groups, named = after.index[after["harmed"].eq(True)], []
     for group in groups[:NAMES_LISTED]:

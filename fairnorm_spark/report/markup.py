@@ -54,7 +54,10 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_row(row: list[Cell]) -> str:
-    """Write a row's values, with their intervals under them in small type to keep the table narrow."""
+    """Write one row of a LaTeX table, with the best cell in bold and the runner-up in italics.
+
+    Any intervals go on a second line in small type, to keep the table narrow.
+    """
     values = " & ".join(("%s", r"\textbf{%s}", r"\textit{%s}")[c.rank] % _latex_text(c.text) for c in row)
     if not any(cell.detail for cell in row):
         return rf"{values} \\"

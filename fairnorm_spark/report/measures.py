@@ -7,7 +7,11 @@ from fairnorm_spark.results.tables.spread import even_thresholds, spread
 
 
 def spread_table(case: CaseView) -> DisplayTable | None:
-    """Tabulate, for each kind of error, how far the groups' rates lie apart."""
+    """Tabulate the highest and lowest group FMR and FNMR, before and after normalization, and their spread.
+
+    The spread is given as the highest rate over the lowest and over the geometric mean, and as the Gini
+    coefficient. Groups set aside as too small are left out. Return None if there is nothing to compare.
+    """
     case, rows = case.over_pairs, []
     for method in case.compared:
         groups = case.rates[method].drop(case.set_aside)
@@ -43,7 +47,10 @@ def spread_table(case: CaseView) -> DisplayTable | None:
 
 
 def joint_table(case: CaseView) -> DisplayTable | None:
-    """Tabulate FDR, the inequity rate and GARBE, which each combine the gaps in FMR and in FNMR."""
+    """Tabulate the fairness discrepancy rate (FDR), inequity rate and GARBE, before and after normalization.
+
+    Each combines the gaps in FMR and in FNMR. Return None without both rates and two groups to judge.
+    """
     case = case.over_pairs
     if not case.has_werm or len(case.judged) < 2:
         return None
@@ -65,7 +72,10 @@ def joint_table(case: CaseView) -> DisplayTable | None:
 
 
 def even_range(case: CaseView) -> str:
-    """Say over which thresholds the gap stays within the tolerance, if it ever does."""
+    """Say over which range of thresholds every group's error rates stay within the tolerance, or that none do.
+
+    The range is estimated from the DET curves. Return no text without curves, both rates and two groups.
+    """
     case = case.over_pairs
     if not case.has_werm or len(case.judged) < 2 or (det := case.rows("det", case.subject)).empty:
         return ""

@@ -21,7 +21,11 @@ _LIMITS_NAMED = 3  # on the first screen
 
 @dataclass(frozen=True, kw_only=True)
 class Conclusion:
-    """One case's finding, with who is served worst, what to do, and what could change it."""
+    """The statements that open the report on one case.
+
+    They are the `lead` under the headline, the warnings that block a pass (`obstacles`), the worst-served
+    groups, the next steps and the caveats.
+    """
 
     case: CaseView
     lead: list[Statement]
@@ -46,8 +50,8 @@ class Conclusion:
     def tone(self) -> str:
         """Return `pass`, `fail` or `inconclusive`, which chooses the colour of the finding.
 
-        A gap fails, and so does a shipped threshold that misses its FMR. An `even` passes only if no group,
-        kind of error or genuine pair across groups was left out.
+        A gap fails, and so does a deployed threshold that misses its target FMR. An `even` passes only if no
+        group, kind of error or genuine pair across groups was left out.
         """
         case = self.case
         if case.finding == "gap" or findings.drift(case) == "above":
@@ -77,7 +81,11 @@ class Conclusion:
 
     @property
     def short_sections(self) -> dict[str, list[str]]:
-        """Return the short sentences by title, without the caveats, for the top of the report."""
+        """Map each section's title to its short sentences, for the top of the report.
+
+        The sections are the blocking warnings, the worst-served groups and the next steps, less any empty
+        one.
+        """
         parts = {
             title: [one.short for one in statements if one.short] for title, statements in self._parts.items()
         }
@@ -85,7 +93,7 @@ class Conclusion:
 
     @property
     def limits(self) -> str:
-        """What could change the finding, in one sentence."""
+        """Join the first three short caveats into one sentence, or return no text if there are none."""
         shorts = [one.short for one in self.caveats if one.short]
         if len(shorts) > _LIMITS_NAMED:
             shorts[_LIMITS_NAMED:] = ["more, below"]
@@ -115,7 +123,7 @@ def conclusion(case: CaseView) -> Conclusion:
 
 
 def background(case: CaseView) -> list[str]:
-    """Give the figures behind the finding: what was compared, the overall rates, and WERM."""
+    """List the paragraphs that support a case's finding: what was compared, the overall rates, and WERM."""
     prose = prose_of(case)
     werm = findings.werm(case) if case.has_werm and case.group_count > 1 else ""
     return list(filter(None, [prose.rules(case), prose.overall(case), findings.per_person(case), werm]))
@@ -127,7 +135,10 @@ def gravest_first(conclusions: Sequence[Conclusion]) -> list[Conclusion]:
 
 
 def headline(cases: Sequence[CaseView]) -> str:
-    """State the finding of a whole audit, which is that of its gravest case."""
+    """Write the headline of a whole audit: its gravest finding and, with several cases, how many have it.
+
+    A gap is gravest, then `cannot tell`, then `even`.
+    """
     if len(cases) == 1:
         return findings.headline(cases[0])
     counts = Counter(case.finding for case in cases)

@@ -9,7 +9,10 @@ from fairnorm_spark.report.wording import Statement, percent, with_interval
 
 
 class Prose:
-    """The report's sentences for verification, which other tasks inherit or override."""
+    """The writer of the report's sentences that depend on the task, such as overall rates, caveats and advice.
+
+    This base class writes verification's. Other tasks subclass it and override what differs.
+    """
 
     template = "case.html.j2"  # of a case in detail
     terms = ""  # a sentence that explains its words, beside those of verification
@@ -19,13 +22,17 @@ class Prose:
         return ()
 
     def rules(self, case: CaseView) -> str:
-        """Say what was compared, and what counts as an error, if that is not plain."""
+        """Explain how this task's trials are counted, or return no text if that needs no explanation.
+
+        Verification only says, under `group_side`, that a pair belongs to the group of its sample on that
+        side.
+        """
         if (side := case.record.group_side) == "both":
             return ""
         return f"A pair belongs to the group of its {side} sample, whatever the other sample's."
 
     def overall(self, case: CaseView) -> str:
-        """Say in one sentence what the error rates are over all groups together."""
+        """Say in one sentence what shares of all impostor pairs (FMR) and genuine pairs (TMR) are accepted."""
         row, words = case.over_pairs.overall, case.words
         shares = []
         if row["impostors"] > 0:
@@ -38,7 +45,10 @@ class Prose:
         return f"{self.at_point(case)}, the system accepts {', and '.join(shares)}."
 
     def at_point(self, case: CaseView) -> str:
-        """Begin a sentence with the operating point, and with whose scores are meant."""
+        """Write a sentence's opening, such as "At target FMR 0.1%, with no normalization".
+
+        It ends in "as shipped" for a deployed model, and gives the threshold's value if that is fixed.
+        """
         row = case.overall
         fixed = f" (scores {row['accept']} {wording.exact(row['threshold'])})" if case.target is None else ""
         return (
@@ -54,12 +64,12 @@ class Prose:
         return ()
 
     def how_to_find_a_method(self, case: CaseView) -> str:
-        """Say how to get a method that was chosen on other people."""
+        """Advise rerunning with `--recommend`, to choose a normalization on people outside the test set."""
         options = "--recommend" if case.fitted else "--split 0.5 --recommend"
         return (
             f"To find a repair, run again with {options}, which chooses a score adjustment on other people."
         )
 
     def how_many_more(self) -> str:
-        """Say how to learn the number of people that would settle a finding."""
+        """Advise testing more people, and running `fairnorm plan` to learn how many would settle the finding."""
         return "Test more people. To learn how many, run fairnorm plan with this audit's folder as --pilot."

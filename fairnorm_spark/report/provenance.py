@@ -118,7 +118,11 @@ def left_out(cases: Sequence[CaseView]) -> DisplayTable | None:
 
 
 def warnings(cases: Sequence[CaseView]) -> DisplayTable | None:
-    """Tabulate the audit's warnings, but for those that the page has given in another form."""
+    """Tabulate the distinct texts of the audit's notices, those that block a pass first.
+
+    Notices of rows left out and of models that hold embeddings are omitted, since the page gives them
+    elsewhere.
+    """
     given = {"left_out"}
     if any(case.record.models_with_embeddings for case in cases):
         given.add("model_holds_embeddings")
@@ -168,7 +172,10 @@ def run(manifest: Row) -> DisplayTable | None:
 
 
 def about(manifest: Row) -> DisplayTable | None:
-    """Tabulate what the user said of the audit."""
+    """Tabulate the config's `about` entries, the user's own notes on such things as the matcher and the data.
+
+    An entry on the labels adds a note that wrong labels hide gaps. Return None if there are no entries.
+    """
     given = {name: text for name, text in (manifest["config"].get("about") or {}).items() if text}
     table = _table(
         "About this audit", [], [[name.capitalize(), text] for name, text in given.items()], labels=2

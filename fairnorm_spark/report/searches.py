@@ -16,13 +16,13 @@ _CANDIDATE_GROUPS = 3  # named for each group of probes
 
 
 def gallery(case: CaseView) -> str:
-    """Name the gallery, as in "a gallery of 1,000 people"."""
+    """Write a phrase for the gallery's size, such as "a gallery of 1,000 people", or that the size is unknown."""
     size = case.record.of_task.get("gallery_subjects")
     return f"a gallery of {people(size)}" if size else "a gallery of a size that the input does not show"
 
 
 class SearchProse(Prose):
-    """The sentences of `task: identification`."""
+    """The report's sentences for 1:N search: its rules, overall FPIR and TPIR, and caveats on the gallery."""
 
     template = "search.html.j2"
     terms = (
@@ -68,9 +68,9 @@ class SearchProse(Prose):
             )
 
     def steps_for_a_gap(self, case: CaseView) -> Iterable[Statement]:
-        """Advise checking the gallery, if the group with the worst FPIR gap is a large part of it.
+        """Advise weighing the gallery's make-up, if the group with the worst FPIR gap is over-represented in it.
 
-        Large means that its share exceeds the other groups' mean share by more than the tolerance.
+        That is so if its share of the gallery is over `gap_tolerance` times the other groups' mean share.
         """
         shares = case.rows("search_gallery").set_index("group")["share"]
         for group in clearly_worse(case, "fmr")[:1]:
@@ -119,7 +119,11 @@ def make_up(case: CaseView) -> DisplayTable | None:
 
 
 def false_candidates(case: CaseView) -> DisplayTable | None:
-    """Tabulate, for each group of probes, the groups of the people whom they were taken for."""
+    """Tabulate each worst-served probe group's false positives by the group of the person wrongly returned.
+
+    There is a column before normalization, and one for any method shown after. Return None if there are no
+    such counts, or the gallery has only one group.
+    """
     stages = [case.rows("search_candidates", method) for method in case.compared]
     if stages[0].empty or len(case.rows("search_gallery")) == 1:
         return None

@@ -27,7 +27,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class DisplayTable:
-    """A table as it is shown to a reader, in no particular output format."""
+    """A table for a reader, in no particular output format: a caption, a header, rows of cells and a note.
+
+    `spans` are headings over several columns, and `labels` counts the columns at the left that hold words.
+    """
 
     caption: str
     header: list[str]
@@ -38,7 +41,7 @@ class DisplayTable:
 
     @property
     def flat_header(self) -> list[str]:
-        """Each column's title behind that of its span, for a format that has one line of headings."""
+        """Return the column titles, each prefixed with the heading that spans it, for a one-line header."""
         above = [title for title, width in self.spans for _ in range(width)] or [""] * len(self.header)
         return [f"{span} {title}".strip() for span, title in zip(above, self.header, strict=True)]
 
@@ -60,10 +63,10 @@ def estimate(row: Row, column: str, write: Format, rank: int = 0) -> Cell:
 
 
 def ranks(case: CaseView, column: str) -> dict[str, int]:
-    """Rank the best method 1, the runner-up 2 and the rest 0, by `tmr` or `werm`.
+    """Map each method to 1 if it is best by `column` (`tmr` or `werm`), 2 if runner-up, and otherwise 0.
 
-    Ties share a rank. A harmful method has none, and nor has any if the advice is not to normalize.
-    Nothing is ranked by a WERM that is mostly noise.
+    Ties share a rank. Harmful methods get 0, and so do the fitted ones if the advice is not to normalize. All
+    get 0 if there is nothing to tell them apart, or if `column` is a WERM that is mostly noise.
     """
     if column == "werm" and case.werm_is_noise:
         return dict.fromkeys(case.methods, 0)
@@ -79,7 +82,11 @@ def ranks(case: CaseView, column: str) -> dict[str, int]:
 
 
 def ranking_note(cases: Sequence[CaseView]) -> str:
-    """Say which methods are never marked as best; return no text if all may be."""
+    """Write the footnote that explains why some methods are not marked as best, or no text if none applies.
+
+    The reasons are that a method does harm, that WERM is mostly noise, or that the advice is not to
+    normalize.
+    """
     notes, lowered = [], " or ".join(dict.fromkeys(case.vocabulary.accuracy for case in cases))
     if any(case.harmful for case in cases):
         notes.append(
@@ -100,7 +107,11 @@ def group_cell(case: CaseView, group: str, *remarks: str) -> Cell:
 
 
 def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
-    """Tabulate methods against systems for one protocol and operating point, as the paper's Table 4 does."""
+    """Tabulate TMR and WERM with a row for each method and two columns for each system, like the paper's Table 4.
+
+    `systems` are views of one protocol at one operating point, and `places` is WERM's number of decimals. The
+    best and the harmful methods are marked, and a last row gives any noise floor.
+    """
     systems, write_werm = [case.over_pairs for case in systems], partial(decimal, places=places)
     methods = dict.fromkeys(method for case in systems for method in case.methods)
     rows = {method: [Cell(visible(method))] for method in methods}
@@ -173,7 +184,10 @@ def rate_cells(stages: Sequence[Row], rates: Iterable[str]) -> list[Cell]:
 
 
 def group_rates(case: CaseView) -> DisplayTable:
-    """Tabulate each group's errors and rates, before and after normalization."""
+    """Tabulate the worst-served groups' error counts, FMR and FNMR, before and after any normalization.
+
+    Rates come with their intervals, and failures to acquire are added if there were any.
+    """
     shown, rates = case.worst_served(), case.measured_rates
     stages = [rows.loc[shown].to_dict("index") for rows in case.rates.values()]
     has_failures, rows = case.overall["failures"] > 0, []
@@ -207,7 +221,11 @@ def group_rates(case: CaseView) -> DisplayTable:
 
 
 def changes(case: CaseView) -> DisplayTable | None:
-    """Tabulate each method's threshold, and its effect on WERM and TMR."""
+    """Tabulate each method's changes in WERM and TMR from the baseline, its two WERM ratios and its threshold.
+
+    The ratios are the worst group's FMR and FNMR over the groups' geometric mean. Return None unless both
+    kinds of error were measured.
+    """
     if not case.has_werm:
         return None
 
@@ -246,14 +264,17 @@ def changes(case: CaseView) -> DisplayTable | None:
 
 
 def harms(case: CaseView) -> DisplayTable | None:
-    """Tabulate what harm each harmful method does."""
+    """Tabulate the methods that do harm on the test set, each with its harm in words, or return None if none do."""
     rows = [[Cell(visible(method)), Cell(harm(case, method))] for method in case.harmful]
     caption = f"Methods that do harm on the test set, at {case.point}"
     return DisplayTable(caption, ["Method", "Harm"], rows, labels=2) if rows else None
 
 
 def separation(case: CaseView) -> DisplayTable | None:
-    """Tabulate each group's EER, d′ and Cllr."""
+    """Tabulate how well the worst-served groups' genuine and impostor scores separate: EER, d′, Cllr, minCllr.
+
+    The figures are given before and after any normalization. Return None if none was computed.
+    """
     shown = case.worst_served()
     stages = [case.rows("separation", method).set_index("group").reindex(shown) for method in case.compared]
     figures: list[tuple[str, str, Format]] = [
@@ -290,7 +311,10 @@ def separation(case: CaseView) -> DisplayTable | None:
 
 
 def repeats(case: CaseView) -> DisplayTable | None:
-    """Tabulate TMR and WERM over a protocol's draws, if it has several."""
+    """Tabulate each method's mean and standard deviation of TMR and WERM over repeated draws of the pairs.
+
+    Return None if the protocol has only one draw.
+    """
     if case.tables["repeats"].empty:
         return None
     rows = [

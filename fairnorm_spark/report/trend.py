@@ -21,7 +21,10 @@ _GAP = "_versus_rest"
 
 @dataclass(frozen=True, kw_only=True)
 class TrendView:
-    """What the page and the terminal say of a trend."""
+    """The sentences and the table of alarms that report a trend, on its page and in the terminal.
+
+    They are derived from the tested history, `watched`, the number of reference periods and the tolerance.
+    """
 
     watched: Watched
     reference_periods: int
@@ -74,7 +77,11 @@ class TrendView:
 
     @property
     def findings(self) -> list[str]:
-        """Say what rose or, if nothing did, how large a rise could still hide."""
+        """List sentences on the first few active alarms: which figure rose, for whom, and by how much.
+
+        With no active alarm, they say how large a rise in each rate could be unnoticed, and count past
+        alarms.
+        """
         if len(self.active):
             changes = [self._change(alarm) for alarm in self.active.head(_CHANGES_NAMED).to_dict("records")]
             more = len(self.active) - _CHANGES_NAMED
@@ -116,7 +123,7 @@ class TrendView:
         return len(self.rows[POINT].drop_duplicates()) > 1
 
     def point_name(self, keys: dict[str, Any]) -> str:
-        """Name a system, protocol and operating point."""
+        """Label a series by system, protocol and operating point, as in "a, b, at target FMR 0.1%"."""
         point = "the model's own threshold" if keys["method"] == DEPLOYED else "the fixed threshold"
         if keys["target"]:
             rate = VOCABULARIES[keys["task"]].errors["fmr"].rate
@@ -125,7 +132,11 @@ class TrendView:
 
     @property
     def notes(self) -> list[str]:
-        """Say what limits the comparison of periods."""
+        """List the caveats on comparing the trend's periods, as sentences.
+
+        They tell of changed settings that began a new reference, of thresholds found anew in each run, of
+        newest periods that cannot be tested yet, and that a rejected attempt may be rightly rejected.
+        """
         notes, names_cases = [], len(self.watched.rows[["system", "protocol"]].drop_duplicates()) > 1
 
         def of(system: str, protocol: str) -> str:

@@ -26,7 +26,7 @@ class _Drawn:
 
 
 def render(view: TrendView) -> str:
-    """Render the whole page."""
+    """Render a trend as one self-contained HTML page, with its findings, its alarms and charts over time."""
     series = _in_order(view)
     charts = [_draw(view, rows, number) for number, rows in enumerate(series[:MAX_CHARTS], 1)]
     page = TEMPLATES.get_template("trend.html.j2")

@@ -58,13 +58,20 @@ def _setting(case: CaseView, method: str) -> str:
 
 
 def share(value: float) -> str:
-    """Write a share in whole percent, unless it would then read as none or all."""
+    """Format a fraction as a whole percentage, such as `37%`.
+
+    A value that would round to 0% or 100% gets more digits instead, as in `0.12%`.
+    """
     return percent(value) if not 0.005 < value < 0.995 else f"{value:.0%}"
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """What `explain` found. `case` is seen at the operating point that its tables describe."""
+    """The report's view of what `explain` found: errors concentrated on a few people, and suspect subject ids.
+
+    `case` and `method` are at the operating point and method that were explained, and `is_of_finding` tells
+    whether the finding is about the same ones.
+    """
 
     case: CaseView
     method: str
@@ -76,10 +83,10 @@ class Explanation:
 
     @cached_property
     def spread(self) -> dict[str, pd.DataFrame]:
-        """Return, for `fmr` and `fnmr`, how far each group's errors fall on a few people.
+        """Map `fmr` and `fnmr` to a table of how concentrated each group's errors are on a few people.
 
-        These are the rows of the table `concentration`, indexed by group, with the group's number of
-        `errors`.
+        Each holds the rows of `concentration` for that kind of error, indexed by group, with the group's
+        number of `errors`.
         """
         rows, groups = self.case.tables["concentration"], self.case.rows("groups", self.method)
         return {
@@ -91,7 +98,10 @@ class Explanation:
 
     @property
     def concentration(self) -> list[str]:
-        """Say, for each kind of error, how far a group's errors fall on a few of its people."""
+        """List a sentence for each kind of error, on the groups whose errors fall most on a few people.
+
+        A further sentence cautions if chance alone would give those few people over half of the errors.
+        """
         sentences = [self._concentration(rate) for rate in RATES]
         if any((self._telling(rate)["chance_share"] > 0.5).any() for rate in RATES):
             sentences.append(
@@ -100,12 +110,15 @@ class Explanation:
         return sentences
 
     def _telling(self, rate: str) -> pd.DataFrame:
-        """Return the rows of `spread` for the groups that have enough errors and are not set aside."""
+        """Return the error concentration rows for `rate`, of the groups with enough errors and not set aside."""
         rows = self.spread[rate]
         return rows[(rows["errors"] >= FEW_ERRORS) & ~rows.index.isin(self.case.set_aside)]
 
     def _concentration(self, rate: str) -> str:
-        """Describe the two groups in which this kind of error falls most on a few people."""
+        """Say what share of this kind of error the most error-prone people have, against the share by chance.
+
+        The sentence names the two groups that are furthest above chance, or says that errors are too few.
+        """
         rows, lead = self._telling(rate), ERRORS[rate].capitalize()
         if self.spread[rate].empty:
             return f"{lead}: no group has any."
@@ -156,12 +169,12 @@ class Explanation:
 
     @cached_property
     def suspects(self) -> Counter[str]:
-        """Count the possible faults in the subject labels, by kind."""
+        """Count the suspected faults by kind: duplicate sample, one person with two ids, or wrong subject."""
         return Counter(self.case.tables["suspects"]["kind"])
 
     @property
     def suspicion(self) -> str:
-        """Say how many possible faults in the labels were found, and what could not be looked for."""
+        """Say how many suspected faults in the subject ids were found, by kind, and which checks could not run."""
         if self.case.noticed("no_suspects"):
             return (
                 "The audit could not look for faults in the labels, as it had no genuine pairs to judge by."
@@ -203,7 +216,11 @@ def explanation(case: CaseView) -> Explanation | None:
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
-    """What `adjust_for` found for one method, at the operating point of `case`."""
+    """The report's view of `adjust_for`: groups' error rates compared among pairs alike in other attributes.
+
+    It is for one `method` at the operating point of `case`, and `strata` holds the counts by group and
+    stratum.
+    """
 
     case: CaseView
     method: str
@@ -224,7 +241,7 @@ class Adjustment:
 
     @property
     def bands(self) -> list[str]:
-        """The names of the attributes' bands, from low to high, which is not their order in `strata`."""
+        """List the names of the bands that the numeric `adjust_for` attributes are cut into, low to high."""
         edges = self._protocol.get("bands") or {}
         banded = [name for name in self._protocol.get("adjust_for") or [] if name in edges]
         return [band for name in banded for band in band_names(edges[name])]
@@ -327,7 +344,7 @@ class Adjustment:
         return self._reading(row.to_dict(), rate), figures
 
     def _reading(self, row: Row, rate: str) -> str:
-        """Say whether a group's gap remains, appears, is absent or is unclear after adjustment."""
+        """Say in a phrase whether a group's gap in `rate` remains, appears, goes or is unclear once adjusted."""
         high, was_clear = row[f"{rate}_adjusted_versus_rest_high"], row[f"{rate}_gap"] is True
         if math.isnan(row[f"{rate}_adjusted_versus_rest_low"]):
             return "with no intervals, this audit cannot tell whether a gap remains"

@@ -35,7 +35,11 @@ def visible(text: object) -> str:
 
 
 def quoted(name: str) -> str:
-    """Quote a name for a sentence, so that one written right to left does not reorder the next number."""
+    """Put a user's name for something in double quotes, with unprintable characters escaped.
+
+    A name written right to left is followed by a left-to-right mark, so that it cannot reorder the next
+    number.
+    """
     backwards = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in name)
     return f'"{visible(name)}"{_LEFT_TO_RIGHT_MARK if backwards else ""}'
 
@@ -61,7 +65,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def exact(value: float) -> str:
-    """Write every digit, for a threshold that someone may copy into a system."""
+    """Write a float with all the digits needed to read it back exactly, as for a threshold, or `n/a` for NaN."""
     return UNDEFINED if math.isnan(value) else repr(float(value))
 
 
@@ -91,7 +95,10 @@ def times(ratio: float) -> str:
 
 
 def hundredths(share: float) -> str:
-    """Write 100 times a share to two places, with no % sign, or to more if it would read as 0 or 100."""
+    """Write a fraction as a percentage with two decimals and no % sign, as in `99.25`.
+
+    More decimals are added if a value strictly between 0 and 1 would round to 0 or 100.
+    """
     places = 2
     while 0 < share < 1 and round(100 * share, places) in (0, 100) and places < 12:
         places += 1
@@ -99,7 +106,7 @@ def hundredths(share: float) -> str:
 
 
 def points(difference: float) -> str:
-    """Write a difference of two shares in percentage points."""
+    """Write a difference of two fractions in percentage points, signed and to two decimals, as in `+1.25`."""
     return signed(100 * difference, 2)
 
 
@@ -111,7 +118,10 @@ def percent(rate: float) -> str:
 
 
 def interval(low: float, high: float, write: Format) -> str:
-    """Write an interval as `1.2 to 1.9`, or as no text if it was not computed."""
+    """Write an interval as `1.2 to 1.9`, with each end formatted by `write`, or no text if both ends are NaN.
+
+    An open interval is written as `at least 1.2`, `at most 1.9` or `unbounded`.
+    """
     if math.isnan(low) and math.isnan(high):
         return ""
     if not math.isfinite(high):
@@ -132,7 +142,7 @@ def rounded_up(estimate: float) -> int:
 
 
 def about(estimate: float) -> str:
-    """Write an estimated count roundly, as in `1,300` and `56 million`."""
+    """Write an estimated count rounded up to two significant digits, as in `1,300` and `56 million`."""
     number = rounded_up(estimate)
     for size, name in ((10**12, "trillion"), (10**9, "billion"), (10**6, "million")):
         if number >= size:

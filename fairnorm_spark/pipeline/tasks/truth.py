@@ -31,10 +31,10 @@ def check_truth(
     distance: float,
     scores: Floats,
 ) -> None:
-    """Give notice if the truth may be only the matcher's own decision.
+    """Give notice if the genuine and impostor labels seem to come from the matcher's own decisions.
 
     The sign is no error at a fixed threshold, with almost no margin between the highest impostor score and
-    the lowest genuine one. That margin is judged against `distance`, between the classes' medians, and
+    the lowest genuine one. That margin is judged against `distance`, between the two classes' medians, and
     against the smallest step in `scores`, which are distinct and sorted.
     """
     counts = errors.counts

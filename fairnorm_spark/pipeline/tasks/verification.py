@@ -38,7 +38,7 @@ from fairnorm_spark.vocabulary import VERIFICATION
 
 @dataclass(frozen=True, kw_only=True)
 class NoSubjectIds(Notice):
-    """Nothing shows which pairs share a person, so no interval can be trusted."""
+    """A notice that the scores have no subject ids, so the audit gives no confidence intervals."""
 
     code = "no_subject_ids"
 
@@ -50,7 +50,10 @@ class NoSubjectIds(Notice):
 
 
 class Verification(Task):
-    """Audits pairs: all against all, from a list, or as a table of their scores."""
+    """The task that audits 1:1 verification, counting each group's FMR and FNMR.
+
+    The pairs are all-against-all or listed pairs of embeddings, or the rows of a table of scores.
+    """
 
     vocabulary = VERIFICATION
     has_curves = True
@@ -103,7 +106,11 @@ class Verification(Task):
         )
 
     def more_tables(self, job: CaseRun, test: Comparisons, measured: Measurement) -> Tables:
-        """Build the tables that need both classes of pairs: the curves, and the rates across groups."""
+        """Build the tables of score curves and distributions, and the `cross_group` table of FMRs, by name.
+
+        The curves end at the system's `score_cutoff`, if it has one. For a table of scores, this also gives
+        notice if the genuine and impostor labels seem to come from the matcher's own decisions.
+        """
         curves = curve_tables(measured)
         if isinstance(test.source, Shards) and test.tables.scores:
             _check_truth(job, test.source, measured.errors, curves["quantiles"])
@@ -115,7 +122,11 @@ class Verification(Task):
 def _followers(
     job: CaseRun, test: Comparisons, ledger: Ledger, points: list[OperatingPoint], samples: list[Sampled]
 ) -> list[ErrorPass[Any]]:
-    """List the passes to run with the counting of errors: for `explain`, strata, periods and recounts."""
+    """List the extra passes that run alongside the count of errors, as far as this case needs them.
+
+    They serve `explain`, the strata of `adjust_for`, the counts by period, and the recount of repeated pairs
+    and of genuine pairs across groups.
+    """
     passes = explaining_passes(job, test, points, samples)
     if job.config.period_by:
         passes.append(PeriodCounts(points, len(test.groups)))
@@ -131,7 +142,11 @@ def _followed_by(measured: Measurement, kind: type) -> Any:
 
 
 def _check_truth(job: CaseRun, source: Shards, errors: ErrorCounts, quantiles: pd.DataFrame) -> None:
-    """Give notice if the baseline's quantiles suggest that the truth is only the matcher's own decision."""
+    """Give notice if the genuine and impostor labels seem to come from the matcher's own decisions.
+
+    The sign is no error at a fixed threshold, with almost no margin between the two classes in the baseline's
+    score `quantiles`.
+    """
     rows = quantiles[quantiles["method"] == errors.points[0].method]
     impostors, genuines = (
         job.case.sign * rows.loc[rows["pairs"] == kind, "score"].to_numpy(float)

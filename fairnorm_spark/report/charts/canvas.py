@@ -100,7 +100,10 @@ def panels(
     legend_columns: int = 6,
     note: str = "",
 ) -> tuple[Chart, list[Axes]]:
-    """Make a figure with a row of axes, each `height` inches high, over a legend and a note."""
+    """Make a figure with a panel for each title, side by side, and return it with the panels' axes.
+
+    Any `legend` and `note` go underneath. The panels' `height`, the margins and the `gap` are in inches.
+    """
     lines = textwrap.wrap(note, _NOTE_LETTERS)
     foot = 0.05 + _NOTE_LINE * len(lines)
     legend_rows = -(-len(legend) // legend_columns)
@@ -132,7 +135,7 @@ def panels(
 
 
 def key(label: str, color: str = INK, **look: Any) -> Line2D:
-    """Make an entry for a legend.
+    """Make a legend entry: a matplotlib line with no data, with this label, colour and marker or line style.
 
     The label gets a leading space, since matplotlib hides one that starts with _.
     """

@@ -42,7 +42,10 @@ def _marker(case: CaseView, method: str) -> dict[str, Any]:
 
 
 def _werm_panel(case: CaseView, title: str, rows: pd.DataFrame) -> tuple[Chart, Axes]:
-    """Make one panel with WERM on the y axis, and room at the right for the methods' names."""
+    """Make an empty chart whose log y axis fits the WERMs in `rows`, and return (figure, axes).
+
+    It has a legend, and room at the right for the methods' names.
+    """
     methods = list(rows["method"].unique())
     floors = rows.loc[rows["method"] == BASELINE, "werm_noise_floor"].dropna()
     legend: list[Artist] = [
@@ -170,9 +173,10 @@ def werm_across_points(case: CaseView) -> Chart | None:
 
 
 def telling_deltas(points: Sequence[CaseView]) -> Chart | None:
-    """Draw `delta_by_method` for the operating points whose WERM is more than noise.
+    """Chart each method's δ, the balance of the FMR and FNMR gaps in WERM, only where WERM is informative.
 
-    Points that are judged per person are left out. Return None if fewer than two dots remain to compare.
+    Of `points`, each a case at one operating point, those are left out whose WERM is missing, mostly noise or
+    judged per person. Return None if fewer than two dots remain.
     """
     telling = [case for case in points if case.has_werm and not (case.werm_is_noise or case.is_per_person)]
     dots = sum(not math.isnan(row["delta"]) for case in telling for row in case.methods.values())
@@ -180,10 +184,10 @@ def telling_deltas(points: Sequence[CaseView]) -> Chart | None:
 
 
 def delta_by_method(points: Sequence[CaseView], only: str | None = None) -> Chart | None:
-    """Draw each method's δ, which shows whether the gap in FMR or in FNMR weighs more in its WERM.
+    """Draw a dot plot of each method's δ: above 0 the FMR gap weighs more in WERM, and below 0 the FNMR gap.
 
     Each of `points` is a case at one operating point, and gives a dot. With `only`, just that method and the
-    baseline are drawn.
+    baseline are drawn. Return None if no δ is known.
     """
     deltas: dict[str, list[float]] = {}
     for case in points:

@@ -21,9 +21,9 @@ _ROOM = 30  # letters
 
 
 def styles(case: CaseView) -> dict[str, dict[str, Any]]:
-    """Return each group's colour, line style and marker.
+    """Map each group's name to its matplotlib `color`, `linestyle` and `marker`.
 
-    They follow from its place in the whole result, so that it looks the same in every figure.
+    The style follows from the group's place in the whole result, so a group looks the same in every figure.
     """
     tables = [case.result.table(vocabulary.table("groups")) for vocabulary in VOCABULARIES.values()]
     return {
@@ -59,7 +59,10 @@ def _shorten(name: str) -> str:
 
 
 def short(names: Sequence[str]) -> list[str]:
-    """Shorten names to fit as chart labels. Labels that come out the same get their name's sorted number."""
+    """Make chart labels of names, cutting the middle out of long ones.
+
+    Labels that come out the same get a number to tell them apart: the name's place in sorted order.
+    """
     labels = [_shorten(name) for name in names]
     repeated, order = Counter(labels), sorted(names)
     return [
@@ -85,7 +88,7 @@ def note(case: CaseView, shown: Sequence[str]) -> str:
 
 
 def margin(labels: Sequence[str]) -> float:
-    """Return the inches that labels need beside an axis."""
+    """Estimate the margin, in inches, that the widest of these labels needs beside an axis."""
     return 0.25 + _LETTER * max(map(_width, labels), default=0)
 
 

@@ -15,7 +15,10 @@ _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2
 
 
 def log_limits(values: ArrayLike, pad: float = 1.3) -> tuple[float, float]:
-    """Return the limits of a log axis that holds all the positive, finite values, with a factor of `pad`."""
+    """Return (low, high) for a log axis: the range of the positive, finite values, widened by the factor `pad`.
+
+    With no such value, the limits are 0.0001 and 1.
+    """
     shown = np.asarray(values, float)
     shown = shown[np.isfinite(shown) & (shown > 0)]
     return (float(shown.min()) / pad, float(shown.max()) * pad) if len(shown) else (1e-4, 1.0)

@@ -56,7 +56,10 @@ def score_distributions(case: CaseView) -> Chart | None:
 
 
 def _draw_histograms(axes: Axes, bins: pd.DataFrame, colours: dict[str, str]) -> None:
-    """Draw histograms with equal peak heights. Bins may be uneven, missing where empty, or of no width."""
+    """Draw each group's impostor and genuine score histograms in its own row, all scaled to one peak height.
+
+    The rows follow the order of `colours`. Bins may be uneven, missing where empty, or of no width.
+    """
     places = {group: place for place, group in enumerate(colours)}
     least = (bins["high"].max() - bins["low"].min()) / 200 or 1.0
     shapes, fills, outlines = [], [], []

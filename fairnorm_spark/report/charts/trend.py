@@ -16,7 +16,11 @@ _LINE, _ALARM = names.COLOURS[0], names.COLOURS[1]
 
 
 def small_multiples(rows: pd.DataFrame, alarms: pd.DataFrame, groups: list[str]) -> Chart:
-    """Draw one rate or ratio over time at one operating point, in a panel for each group, on one scale."""
+    """Draw one rate or ratio over time, in a grid with a panel for each of `groups`, all on one scale.
+
+    `rows` are the trend's rows for one figure and operating point. A panel shows the values with their
+    interval, the reference level and the group's `alarms`.
+    """
     columns = min(len(groups), _COLUMNS)
     lines = math.ceil(len(groups) / columns)
     height = lines * _PANEL + _LEGEND

@@ -27,7 +27,7 @@ def _colours(case: CaseView, groups: list[str]) -> np.ndarray:
 
 
 def _ruled(axes: Axes, rows: int) -> None:
-    """Set up axes for horizontal rows, with a faint line between each two."""
+    """Set up axes for this many horizontal rows, with faint lines that separate neighbouring rows."""
     as_rows(axes, rows)
     axes.hlines(np.arange(1, rows) - 0.5, *axes.get_xlim(), colors=NOISE, linewidth=0.6, zorder=0)
 
@@ -66,7 +66,11 @@ def _dots(
 
 
 def concentration(case: CaseView) -> Chart | None:
-    """Draw the share of each group's errors that falls on its 5% most error-prone people, beside chance's."""
+    """Draw the share of a group's errors made on its 5% most error-prone people, beside the share by chance.
+
+    There is a panel for each kind of error, and a row for each worst-served group. Return None if `explain`
+    was not run, or no group has enough errors.
+    """
     found = why.explanation(case)
     if not found or all(rows["errors"].lt(why.FEW_ERRORS).all() for rows in found.spread.values()):
         return None
@@ -97,7 +101,10 @@ def concentration(case: CaseView) -> Chart | None:
 
 
 def adjusted_rates(case: CaseView) -> Chart | None:
-    """Draw each group's FMR and FNMR with their intervals, as measured and as adjusted by `adjust_for`."""
+    """Draw the worst-served groups' FMR and FNMR with intervals, as measured and as adjusted by `adjust_for`.
+
+    Return None if the case has no strata, or neither rate could be adjusted.
+    """
     found = why.adjustment(case)
     if not found or len(found.untold) == len(RATES):
         return None
@@ -134,7 +141,11 @@ def adjusted_rates(case: CaseView) -> Chart | None:
 
 
 def rates_by_stratum(case: CaseView) -> Chart | None:
-    """Draw each group's FMR and FNMR in each stratum, beside the share of its pairs that lie there."""
+    """Draw the worst-served groups' FMR and FNMR by stratum, beside the share of their pairs in each.
+
+    A stratum is the pairs that are alike in the attributes of `adjust_for`, and only the largest are drawn.
+    Return None if the case has no strata.
+    """
     if not (found := why.adjustment(case)):
         return None
     shown, styles = case.worst_served(MAX_GROUPS_BY_STRATUM), names.styles(case)
@@ -184,17 +195,21 @@ def rates_by_stratum(case: CaseView) -> Chart | None:
 
 
 def _rank(found: why.Adjustment, value: str) -> int:
-    """Return a value's place in the order of the bands, or the place after the last if it is not a band."""
+    """Return a sort key for an attribute's value: its band's index from low to high, or last if it is no band."""
     return found.bands.index(value) if value in found.bands else len(found.bands)
 
 
 def _values(found: why.Adjustment, stratum: str) -> list[str]:
-    """Split a stratum into its two samples' values, the lower band first."""
+    """Split a stratum's name, such as "a × b", into the attribute values of its two samples, lower band first."""
     return sorted(stratum.split(" × ", 1), key=lambda value: _rank(found, value))
 
 
 def _stratum_labels(found: why.Adjustment, strata: list[str], total: int) -> tuple[list[str], str]:
-    """Label strata, with a mark on those that an adjusted rate leaves out, and explain the marks."""
+    """Return (a chart label for each stratum, the chart's footnote).
+
+    A label has † or ‡ if the adjusted FMR or FNMR leaves that stratum out. The footnote explains these marks,
+    and says if fewer than the `total` strata are shown.
+    """
     marks = {"†": "fmr", "‡": "fnmr"}
     left_out = {mark: set(strata) - found.counted_strata(rate) for mark, rate in marks.items()}
     # A line for each sample's value, since cutting out the middle of a name would lose one of them.

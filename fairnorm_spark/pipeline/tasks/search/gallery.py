@@ -18,7 +18,11 @@ from fairnorm_spark.spark.tables import count_spellings, folded, with_groups
 
 
 def with_no_label(frame: DataFrame, attributes: int, prefix: str = "") -> DataFrame:
-    """Put the gallery samples that lack a label into a group of their own."""
+    """Set all labels of a gallery sample that lacks any to `NO_LABEL`, so that such samples form one group.
+
+    `attributes` is the number of label columns. `prefix` is `gallery_` for a table of scores, and empty for a
+    table of samples, whose probes are left unchanged.
+    """
     if not (columns := label_columns(attributes, prefix)):
         return frame
     lacking = F.exists(F.array(*columns), lambda label: label.isNull())
@@ -29,7 +33,11 @@ def with_no_label(frame: DataFrame, attributes: int, prefix: str = "") -> DataFr
 def with_subjects_labels(
     frame: DataFrame, samples: DataFrame, attributes: int, prefix: str = ""
 ) -> DataFrame:
-    """Fill each missing label with that of the subject's `samples`, if those agree on it."""
+    """Fill each null label in `frame` with the label that the same subject has in `samples`.
+
+    The label stays null if the subject's samples disagree on it. `attributes` is the number of label columns,
+    and `prefix` picks a side of a table of scores, as in `gallery_`.
+    """
     for label in label_columns(attributes):
         known = samples.where(F.col(label) != NO_LABEL).select("subject_id", label).distinct()
         agreed = (
@@ -43,7 +51,7 @@ def with_subjects_labels(
 
 
 def listed_samples(inputs: Inputs, role: str) -> DataFrame:
-    """Return the rows of the `samples` table that have a role, less the cohort's people."""
+    """Return the `samples` table's rows with this `role`, gallery or probe, without the cohort's subjects."""
     assert inputs.samples
     people = inputs.samples.frame
     for table, in_cohort, sides in inputs.described:
@@ -55,14 +63,21 @@ def listed_samples(inputs: Inputs, role: str) -> DataFrame:
 
 
 def scored_samples(scores: DataFrame, attributes: int) -> DataFrame:
-    """Return the gallery side of each score, under the names of a table of samples."""
+    """Select each score's gallery sample, as a row of `sample_id`, `subject_id` and its label columns.
+
+    Repeats are kept, and `sample_id` is null if the scores have no `gallery_id`.
+    """
     sample = F.col("gallery_id") if "gallery_id" in scores.columns else F.lit(None).cast("string")
     others = (F.col(f"gallery_{name}").alias(name) for name in ("subject_id", *label_columns(attributes)))
     return scores.select(sample.alias("sample_id"), *others)
 
 
 def whole_gallery(inputs: Inputs, scored: DataFrame, attributes: int) -> DataFrame:
-    """Return the gallery that `samples` lists, and any other subjects that have scores."""
+    """Return the gallery samples that the `samples` table lists, plus the rows of `scored` for other subjects.
+
+    `scored` holds the gallery side of the scores. Its labels are borrowed if no listed sample is fully
+    labelled. Listed samples that still lack a label form a group of their own.
+    """
     listed = listed_samples(inputs, "gallery")
     if attributes and listed.dropna(subset=label_columns(attributes)).isEmpty():
         listed = with_subjects_labels(listed, scored, attributes)
@@ -71,14 +86,21 @@ def whole_gallery(inputs: Inputs, scored: DataFrame, attributes: int) -> DataFra
 
 
 def with_more_groups(test: Comparisons, spellings: Mapping[Spelling, int]) -> tuple[Grouping, list[str]]:
-    """Return the test set's grouping, extended by any new groups among these labels, and its names."""
+    """Extend the test set's grouping with any further groups in `spellings`, and return (grouping, names).
+
+    `spellings` counts each combination of labels as it is written. The test set's groups keep their codes and
+    names, and the new groups follow.
+    """
     tested = {spelling: 1 for spelling, code in test.grouping.codes.items() if code < test.grouping.tested}
     grouping = Grouping.of(test.grouping.attributes, tested, spellings)
     return grouping, [*test.groups, *grouping.names[len(test.groups) :]]
 
 
 def make_up(test: Comparisons, samples: DataFrame) -> Gallery:
-    """Count the subjects and samples of a gallery by group. It may have groups that the scores never name."""
+    """Count the distinct subjects and samples in each group of the gallery `samples`, and the subjects in all.
+
+    Groups that the test set lacks are counted too, after the test set's own.
+    """
     labels = label_columns(len(test.grouping.attributes))
     grouping, names = with_more_groups(test, count_spellings(samples, labels))
     counts = (

@@ -19,10 +19,11 @@ from fairnorm_spark.spark.tables import INVALID_HINT
 
 
 def with_empty_searches_apart(job: CaseRun, inputs: Inputs) -> Inputs:
-    """Collect the searches that returned no candidate, or failed to acquire, in `without_candidates`.
+    """Return the inputs with the searches that named no candidate moved to `without_candidates`.
 
-    They are the rows with no candidate and no usable score, which are taken out of the scores, and the probes
-    that `samples` lists and the scores lack. A failed one stops the run under `on_invalid: error`.
+    These searches returned an empty list or failed to acquire. They are the score rows with no candidate and
+    no usable score, and the probes that `samples` lists but the scores lack. Under `on_invalid: error`, a
+    failure to acquire raises `InputError`. Inputs without a table of scores are returned unchanged.
     """
     scores = inputs.test.scores
     if not scores:

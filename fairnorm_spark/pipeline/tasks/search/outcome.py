@@ -8,7 +8,11 @@ from fairnorm_spark.stats.arrays import Ints
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOutcome:
-    """Each search's result, and how many probes the input held."""
+    """The result of every 1:N search of a case, with the group names and the number of probes in each group.
+
+    It also holds the number of probes left out for having no label and, if the input gave only each search's
+    best candidates, the length of the longest list.
+    """
 
     found: Searched
     groups: list[str]  # by the codes in `found`, of probes and candidates alike

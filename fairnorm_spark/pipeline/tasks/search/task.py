@@ -65,7 +65,7 @@ class UnlabelledGallery(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class GroupNeverSearches(Notice):
-    """People of some group are enrolled, and none of them searched, so that group was not judged."""
+    """A notice that some groups are in the gallery but have no probe, so their error rates are unknown."""
 
     code = "group_never_searches"
 
@@ -77,7 +77,7 @@ class GroupNeverSearches(Notice):
 
 
 class Identification(Task):
-    """Audits searches: through the gallery's embeddings, or from a table of their scores."""
+    """The task that audits 1:N search, counting each group's FPIR and FNIR from embeddings or from scores."""
 
     vocabulary = IDENTIFICATION
     thresholds_serve_models = False  # a search's threshold holds for one gallery
@@ -90,7 +90,11 @@ class Identification(Task):
         return inputs
 
     def check(self, job: CaseRun, repeat: int = 0) -> Dataset:
-        """Check the tables. Gallery samples with no label stay, since a probe may be taken for one."""
+        """Open and validate a search's input tables, form the groups, and return the `Dataset` to measure.
+
+        Gallery samples with no label are kept as a group of their own, with a notice, since a probe may be
+        mistaken for one. `repeat` numbers the protocol's random draw.
+        """
         inputs = protocol_inputs(job, with_empty_searches_apart(job, self.open(job)), repeat)
         table, attributes = inputs.test.main, len(job.case.protocol.group_by)
         if not (inputs.test.scores or table.has("role")):
@@ -152,7 +156,10 @@ class Identification(Task):
 
 
 def _with_test_table(job: CaseRun, inputs: Inputs, frame: DataFrame, step: object) -> Inputs:
-    """Save `frame`, and return the inputs with it in place of the test set's scores or embeddings."""
+    """Save `frame` to scratch, and return the inputs with it in place of the test set's scores or embeddings.
+
+    `step` describes how the frame was derived, and becomes part of the table's identity.
+    """
     table = saved(job.cluster, inputs.test.main.with_frame(frame, step))
     test = (
         replace(inputs.test, scores=table) if inputs.test.scores else replace(inputs.test, embeddings=table)
@@ -234,7 +241,11 @@ def _note_cautions(job: CaseRun, outcome: SearchOutcome, groups: list[str], foun
 
 
 def _check_truth(job: CaseRun, decided: Decisions, errors: ErrorCounts) -> None:
-    """Give notice if the baseline's scores suggest that who is mated is only the matcher's own decision."""
+    """Give notice if the searches' subject ids seem to come from the matcher's own decisions.
+
+    The sign is that the baseline makes no error at a fixed threshold, with almost no margin between the
+    highest score of a non-mated search and the lowest score of a mate.
+    """
     best, mates = decided.best_scores(0), decided.searches.mate[0, decided.searches.mated]
     best, mates = best[np.isfinite(best)], mates[np.isfinite(mates)]
     if len(best) and len(mates):
@@ -243,7 +254,11 @@ def _check_truth(job: CaseRun, decided: Decisions, errors: ErrorCounts) -> None:
 
 
 def _accounting(outcome: SearchOutcome, leave_out: bool) -> Accounting:
-    """Account for each probe: it made a mated or a non-mated search, it failed, or it has no label."""
+    """Reconcile each group's probes in the input with those judged as searches and those left out.
+
+    A probe is left out if it has no label, or if it failed to acquire and has no mate. With `leave_out`,
+    mated probes also serve as non-mated searches, but count once.
+    """
     searches, names = outcome.found.searches, outcome.groups
 
     def by_group(marked: Bools) -> list[tuple[str, int]]:
@@ -265,9 +280,10 @@ def _accounting(outcome: SearchOutcome, leave_out: bool) -> Accounting:
 
 
 def _failures(job: CaseRun, test: Comparisons, decided: Decisions, codes: Ints) -> FailureCounts | None:
-    """Count failures to acquire in each group that searched, or return None if nothing needs that.
+    """Count the failures to acquire in each group that has probes, whose group codes are `codes`.
 
-    With embeddings, all of a group's samples count. With scores, only its probes do.
+    With embeddings, all of a group's samples count. With scores, only its probes do. Return None if nothing
+    failed and no policy limits the failure rate.
     """
     searches = decided.searches
     if not test.tables.scores:
