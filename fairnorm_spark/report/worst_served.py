@@ -8,7 +8,11 @@ from fairnorm_spark.report.wording import Statement, listed, percent, quoted, ti
 
 
 def worst_served(case: CaseView) -> list[Statement]:
-    """Name the worst-served group for each kind of error and for failures, those with a clear gap first."""
+    """Write the report's statements on which group is served worst in FMR, FNMR and failures to acquire.
+
+    Statements with a clear gap come first. The error rates get one only if several groups are judged, and
+    failures only if there are any.
+    """
     found = {rate: _of_rate(case, rate) for rate in case.measured_rates if len(case.judged) > 1}
     if case.overall["failures"] > 0:
         found["failure"] = _of_failures(case)
@@ -16,14 +20,17 @@ def worst_served(case: CaseView) -> list[Statement]:
 
 
 def clearly_worse(case: CaseView, kind: str) -> list[str]:
-    """List the groups whose `fmr`, `fnmr` or `failure` rate is above the others' beyond the noise."""
+    """List the groups whose rate is above the other groups' beyond the noise, highest rate first.
+
+    `kind` is `fmr`, `fnmr`, or `failure` for failures to acquire. Groups too small to judge are left out.
+    """
     rows = case.judged[case.judged[f"{kind}_gap"].eq(True)]
     rate = "failure_rate" if kind == "failure" else kind
     return list(rows.sort_values(rate, ascending=False, kind="stable").index)
 
 
 def with_gap(case: CaseView) -> list[str]:
-    """List the groups that are clearly served worse in any way."""
+    """List, once each, the groups whose FMR, FNMR or failure rate is above the others' beyond the noise."""
     return list(
         dict.fromkeys(group for kind in (*case.words, "failure") for group in clearly_worse(case, kind))
     )
@@ -42,7 +49,7 @@ def _span(row: Row, column: str) -> str:
 
 
 def _the_others(case: CaseView, group: str) -> str:
-    """Return "for the other groups" or, if only two groups are judged, "for" and the other's name."""
+    """Word whom `group` is compared with: "for the other groups", or "for NAME" if there is just one."""
     return (
         f"for {quoted(case.judged.index.drop(group)[0])}" if len(case.judged) == 2 else "for the other groups"
     )
@@ -61,7 +68,11 @@ def _times_as_frequent(case: CaseView, group: str, rate: str, ratio: str, others
 
 
 def _beside_the_rest(case: CaseView, group: str, rate: str) -> str:
-    """Say how frequent a group's errors are beside all the others', to follow "False matches are"."""
+    """Word a group's error rate as a multiple of the other groups' rate, to follow "False matches are".
+
+    If that ratio is missing, the overall rate stands in for the others'. If the others have no errors, the
+    words give the group's rate "against none".
+    """
     row: Row = case.judged.loc[group].to_dict()
     column, others = f"{rate}_versus_rest", _the_others(case, group)
     if math.isnan(row[column]):
@@ -73,7 +84,7 @@ def _beside_the_rest(case: CaseView, group: str, rate: str) -> str:
 
 
 def _best_served(case: CaseView, worst: str, rate: str) -> str:
-    """Name the group, other than `worst`, whose rate has the lowest upper bound.
+    """Name the best-served group: the one, other than `worst`, whose error rate has the lowest upper bound.
 
     A small group may have the lowest rate by chance, so the rate itself is used only if it has no interval. A
     group with a higher rate than `worst` is named only if there is no other.
@@ -85,7 +96,7 @@ def _best_served(case: CaseView, worst: str, rate: str) -> str:
 
 
 def _beside_the_best(case: CaseView, worst: str, rate: str) -> str | None:
-    """Say how frequent the `worst` group's errors are beside the best-served group's.
+    """Word the `worst` group's error rate as a multiple of the best-served group's, with both rates.
 
     The words follow "False matches are". Return None unless those two groups have the highest and the lowest
     rate, and the ratio is finite.

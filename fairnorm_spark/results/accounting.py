@@ -18,9 +18,10 @@ Class = Literal["impostor", "genuine", "probe"]
 
 @dataclass(frozen=True)
 class Ledger:
-    """The numbers of pairs or probes that were given, and that were omitted for each reason.
+    """Counts of the pairs or probes in the input, and of those omitted for each reason, by class and group.
 
-    They are known before any error is counted, and so check that count. Two ledgers can be added.
+    The class is impostor, genuine or probe. These counts are known before any error is counted, so
+    `Accounting` can check the number judged against them. Two ledgers can be added.
     """
 
     # By GIVEN or a reason's code, by class, and by group. None stands for no single group.
@@ -30,7 +31,10 @@ class Ledger:
 
     @classmethod
     def of(cls, tally: Tally, groups: Sequence[str]) -> Ledger:
-        """Make a ledger of the pairs that were tallied on reading a table. `groups` names the group codes."""
+        """Convert the `Tally` from reading a table to a ledger of given and omitted pairs.
+
+        `groups` holds the name of each of the tally's group codes.
+        """
         rows = ByKey[tuple[str, Class, str | None], int]()
         for (kind, genuine, code), pairs in tally.items():
             rows[kind, "genuine" if genuine else "impostor", None if code == NO_GROUP else groups[code]] = (
@@ -40,7 +44,7 @@ class Ledger:
 
     @classmethod
     def omitting(cls, reason: Reason, of_class: Class, rows: int, group: str | None = None) -> Ledger:
-        """Make a ledger in which this number of `rows` is both given and omitted for `reason`."""
+        """Make a ledger of `rows` pairs or probes that were in the input and all omitted for `reason`."""
         if not rows:
             return cls()
         return cls(ByKey({(GIVEN, of_class, group): rows, (reason.code, of_class, group): rows}))
@@ -49,9 +53,10 @@ class Ledger:
         return Ledger(self.rows + other.rows, self.never_compared + other.never_compared)
 
     def set_aside_only(self) -> Ledger:
-        """Return a ledger of only the rows that were omitted for a reason that is not harmless.
+        """Return a ledger of only the rows that were omitted unintentionally, such as for lack of a label.
 
-        It serves a table that is made from the remaining rows, since reading that table counts those again.
+        Each counts as both given and omitted, and `never_compared` is kept. This serves a table that is
+        derived from the remaining rows, since reading that table counts the remaining rows again.
         """
         kept = Ledger(never_compared=self.never_compared)
         for (kind, of_class, group), rows in self.rows.items():
@@ -64,7 +69,8 @@ class Ledger:
 class Account:
     """How many pairs or probes of one class and group were given, judged and omitted.
 
-    `group` is None for those in no single group.
+    The omitted are counted by reason, in `left_out` if that was on purpose and otherwise in `set_aside`.
+    `group` is None for rows in no single group.
     """
 
     group: str | None
@@ -77,14 +83,20 @@ class Account:
 
 @dataclass(frozen=True)
 class Accounting:
-    """All the accounts of one system under one protocol."""
+    """One case's checked counts of given, judged and omitted pairs: an `Account` for each class and group.
+
+    `never_compared` counts, by group, the genuine pairs that were not scored because they lie across groups.
+    """
 
     accounts: list[Account]
     never_compared: Mapping[str, int]  # as in `Ledger`
 
     @classmethod
     def close(cls, ledger: Ledger, judged: Mapping[tuple[Class, str | None], int]) -> Accounting:
-        """Build each class's and group's account, and fail unless given equals judged plus omitted."""
+        """Reconcile a ledger with the numbers of pairs `judged`, into an `Account` for each class and group.
+
+        Raise `RuntimeError` unless, in every account, the rows given equal those judged plus those omitted.
+        """
         by_account: dict[tuple[Class, str | None], dict[str, int]] = {
             key: {} for key in judged if judged[key]
         }
@@ -113,7 +125,10 @@ class Accounting:
         return cls(accounts, ledger.never_compared)
 
     def set_aside(self, of_class: Class) -> Counter[str]:
-        """Count, by the reason's code, the rows that were set aside and may be of this class."""
+        """Count by reason the rows of one class, over all groups, that were omitted unintentionally.
+
+        The omitted probes of searches count under any class, since whether they are mated is not known.
+        """
         counts: Counter[str] = Counter()
         for account in self.accounts:
             if account.of_class in (of_class, "probe"):
@@ -122,7 +137,7 @@ class Accounting:
 
 
 def judged_pairs(counts: Counts, groups: Sequence[str]) -> dict[tuple[Class, str | None], int]:
-    """Return the number of judged pairs by class and group, with None for the pairs across groups."""
+    """Map each (`impostor` or `genuine`, group name) to its number of judged pairs; None is across groups."""
     by_class: dict[Class, list[int]] = {
         "impostor": counts.impostors.tolist(),
         "genuine": counts.genuines.tolist(),

@@ -6,10 +6,11 @@ PAIRS, PEOPLE = "pairs", "people"
 
 
 def as_judged(summary: pd.DataFrame, groups: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return one case's `summary` and `groups` with the `fnmr`, `tmr` and `werm` that conclusions rest on.
+    """Return one case's `summary` and `groups` with FNMR, TMR and WERM per person, if it is judged that way.
 
-    If `fnmr_basis` is `people`, the figures per person replace those three, with their intervals and
-    differences. Counts stay as they are. The ratios and gaps of the FNMR always follow the basis.
+    That is so if `fnmr_basis` is `people`, as when a few people have most of the genuine pairs. The figures
+    per person then overwrite `fnmr`, `tmr` and `werm`, with their intervals and differences, and the counts
+    stay. Otherwise both tables come back unchanged.
     """
     if "fnmr_basis" not in summary or not summary["fnmr_basis"].eq(PEOPLE).any():
         return summary, groups

@@ -23,9 +23,10 @@ _SUBJECTS = ("gallery_subject_id", "probe_subject_id")
 def export_bob(
     result_folder: str, out: str, *, system: str | None, protocol: str | None, method: str, overwrite: bool
 ) -> int:
-    """Write one method's scores as a CSV for the bob toolkit, and return the number of rows.
+    """Export one method's scores from an audit's folder as a CSV for the bob toolkit; return the row count.
 
-    Higher means more alike. `system` and `protocol` may be None where the audit has only one.
+    Distances are negated, so that higher means more alike. `system` and `protocol` may be None where the
+    audit has only one.
     """
     folder = Location.of(result_folder)
     written = [MANIFEST, "scores", *read_manifest(folder).get("files", [])]
@@ -44,9 +45,10 @@ def export_bob(
 
 
 def _select(scores: Location, wanted: dict[str, str | None]) -> tuple[dict[str, str], list[Location]]:
-    """Return the `wanted` system, protocol and method, and their files of scores.
+    """Pick the files of one system, protocol and method from an audit's `scores` folder.
 
-    A name that is wanted as None stands for the only one that there is.
+    Return the three names by key, and the files. A None in `wanted` stands for the only name that there is.
+    Raise `InputError` if there are then several, or if no scores match.
     """
     parts = {file: partition_values(scores, file) for file in visible(scores, scores.files())}
     parts = {file: values for file, values in parts.items() if wanted.keys() <= values.keys()}

@@ -15,9 +15,10 @@ SEAL = "manifest_sha256"  # the manifest's last key, which covers all the others
 
 
 def exact_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, Any]]:
-    """Return the counts and any threshold of each summary and group row, under a name made of its keys.
+    """Extract the figures that a repeat of an audit must reproduce: pair counts, error counts and thresholds.
 
-    These are the figures that no processor or cluster changes.
+    The result has a dict of column values for each row of every task's `summary` and `groups`. Its key is a
+    text that lists the row's system, protocol, method, target and group. Only summary rows have a threshold.
     """
     figures = {}
     for vocabulary in VOCABULARIES.values():
@@ -32,7 +33,10 @@ def exact_figures(tables: Mapping[str, pd.DataFrame]) -> dict[str, dict[str, Any
 
 
 def results_digest(tables: Mapping[str, pd.DataFrame]) -> str:
-    """Hash the counts and thresholds. Thresholds keep nine digits, since a fit's later ones may vary."""
+    """Return a SHA-256 of an audit's pair counts, error counts and thresholds, to check a repeat against.
+
+    Thresholds are rounded to nine digits, since a fit's later digits may vary between machines.
+    """
     rounded = {
         row: {name: f"{value:.8e}" if name == "threshold" else int(value) for name, value in values.items()}
         for row, values in exact_figures(tables).items()
@@ -41,7 +45,7 @@ def results_digest(tables: Mapping[str, pd.DataFrame]) -> str:
 
 
 def sealed(manifest: Mapping[str, Any]) -> bytes:
-    """Return the content of manifest.json, with a hash of the rest of it as its last key."""
+    """Serialize a manifest as JSON, adding the last key `manifest_sha256`, a hash of all the other keys."""
     rest = {key: value for key, value in manifest.items() if key != SEAL}
     return _as_json(rest | {SEAL: hashlib.sha256(_as_json(rest)).hexdigest()})
 

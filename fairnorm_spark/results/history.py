@@ -37,10 +37,11 @@ _DEFAULTS = {
 
 
 def history_rows(result: AuditResult) -> pa.Table:
-    """Stack a run's summary, group and period rows for the history, each with the run's id and verdict.
+    """Flatten one audit's summary, group and period rows into a single table, to append to a history of runs.
 
-    A summary's row has a null `group`. Every run has the columns of all tasks, so that a folder of runs reads
-    as one table. Under `period_by`, the rows of the whole audit have no `period`.
+    Each row gets the run's id, time and verdict, and a hash of its case's settings. A summary's row has a
+    null `group`. Every run has the columns of all tasks, so that a folder of runs reads as one table. Under
+    `period_by`, the rows of the whole audit have no `period`.
     """
     manifest = result.manifest
     whole = pa.concat_tables(
@@ -66,7 +67,7 @@ def history_rows(result: AuditResult) -> pa.Table:
 
 
 def _period_rows(result: AuditResult) -> list[pa.Table]:
-    """Return each task's rows by period, with the threshold that served them all."""
+    """List each task's `periods` table, with `threshold` and `threshold_given` joined from its summary."""
     tables = []
     for vocabulary in VOCABULARIES.values():
         name = vocabulary.table("periods")
@@ -84,7 +85,10 @@ def _period_rows(result: AuditResult) -> list[pa.Table]:
 
 
 def _settings_id(config: dict[str, Any], case: CaseRecord) -> str:
-    """Return a hash that changes if a case's settings or its model do, so that a trend can tell."""
+    """Hash the settings that change what a case's rates mean, and its deployed model, to 16 hex digits.
+
+    A trend compares these ids to notice that runs were set up differently. The tables' paths do not count.
+    """
     system = config.get("systems", {}).get(case.system, {})
     protocol = config.get("protocols", {}).get(case.protocol, {})
     settings = {key: system.get(key) for key in _OF_SYSTEM} | {key: config.get(key) for key in _OF_AUDIT}
@@ -97,14 +101,21 @@ def _settings_id(config: dict[str, Any], case: CaseRecord) -> str:
 
 
 def _is_set(key: str, value: object) -> bool:
-    """Tell whether a setting enters the hash. Unset ones do not, so a later release may add some."""
+    """Tell whether a setting has a value, and so enters a history's `settings_id` hash.
+
+    None and empty values do not, and 0 or False only if that is not the default. A later release can thus add
+    a setting without changing the hash.
+    """
     if value == 0:  # or False. A cut-off of 0 is set, and a switch that is off by default is not.
         return value != _DEFAULTS.get(key)
     return bool(value)
 
 
 def append_history(result: AuditResult, folder: Location) -> None:
-    """Add the run to a Parquet folder as one file, named by its id. A rerun replaces that file."""
+    """Write an audit's summary, group and period rows into a history folder, as `<run id>.parquet`.
+
+    A rerun with the same id replaces that file.
+    """
     rows = history_rows(result)
     with writing(folder):
         folder.make_folder()

@@ -42,7 +42,10 @@ _EXAMPLES = re.compile(rf"(?P<lead>, such as )?(?<!\w)(?P<values>{_QUOTED}(?:, {
 
 
 def migrated(tables: Tables, manifest: Manifest) -> tuple[Tables, Manifest]:
-    """Bring an audit of any released format up to date."""
+    """Upgrade a stored audit's tables and manifest from an older output format to the current one.
+
+    Missing columns and keys are derived from what was stored. A current audit comes back unchanged.
+    """
     if manifest["format_version"] < 2:
         tables = tables | _from_format_1(tables)
     if manifest["format_version"] < 3:
@@ -52,9 +55,10 @@ def migrated(tables: Tables, manifest: Manifest) -> tuple[Tables, Manifest]:
 
 
 def _from_format_1(tables: Tables) -> Tables:
-    """Return format 1's `summary` and `groups` with the columns of format 2, such as the finding.
+    """Upgrade `summary` and `groups` from output format 1 to 2, by adding columns such as the finding.
 
-    The finding is read from the stored intervals. Format 1 did not test each group, so none is named.
+    The finding is read from the stored intervals. Format 1 did not test each group, so no group is marked as
+    having a gap.
     """
     summary, groups = tables["summary"], tables["groups"]
     highest = groups[["fmr_relative_high", "fnmr_relative_high"]].astype(float).fillna(np.inf).max(axis=1)
@@ -71,7 +75,11 @@ def _from_format_1(tables: Tables) -> Tables:
 
 
 def _from_format_2(tables: Tables, config: Manifest) -> Tables:
-    """Add what format 2 did not store: harm, the adjusted ratios, and each system difference's `reading`."""
+    """Upgrade an audit's tables from output format 2 to 3, by deriving the columns that were not stored.
+
+    These say which methods do harm, give each group's adjusted rates over the other groups', and classify
+    each difference between systems in `reading`.
+    """
     tables = {name: as_arrow(name, rows).to_pandas() for name, rows in tables.items()}
     for vocabulary in VOCABULARIES.values():
         stored = {name: vocabulary.table(name) for name in ("summary", "groups")}
@@ -91,7 +99,11 @@ def _from_format_2(tables: Tables, config: Manifest) -> Tables:
 
 
 def _derived_by_case(rows: Tables, config: Manifest) -> Iterator[Tables]:
-    """Yield each case's `summary` and `groups` with the harm and the adjusted ratios worked out."""
+    """Split an old audit's `summary` and `groups` by case, and yield a dict of the two with derived columns.
+
+    The new columns say which methods harm which groups, and give each group's rates over the other groups',
+    before and after `adjust_for`.
+    """
     groups = dict(
         list(rows["groups"].drop(columns=["fmr_rises", "fnmr_rises"]).groupby(["system", "protocol"]))
     )
@@ -117,7 +129,11 @@ def _with_readings(differences: pd.DataFrame, tables: Tables) -> pd.DataFrame:
 
 
 def _manifest_from_format_2(manifest: Manifest, tables: Tables) -> Manifest:
-    """Make notices of the warnings, and give each case the keys that the report now reads."""
+    """Upgrade a manifest from output format 2 to 3, turning its text warnings into notice records.
+
+    Each case also gets `methods_with_models` and a code for each reason in `left_out`, and each
+    recommendation a copy of its text without ids.
+    """
     codes = {reason.words: reason.code for reason in REASONS.values()}
     cases, names = [], set[str]()
     for case in manifest.get("cases", []):
@@ -162,7 +178,11 @@ def _notices(warning: str, manifest: Manifest, names: Collection[str]) -> Iterat
 
 
 def _without_ids(warning: str, names: Collection[str]) -> str:
-    """Remove what a warning quotes, unless it is among `names`: any other value may be an id."""
+    """Strip from a warning's text the quoted values that may be sample or subject ids.
+
+    A ", such as ..." list is deleted. Other quoted values become "(see manifest.json)", unless they are all
+    among the safe `names`, such as those of groups and methods.
+    """
     allowed = {examples([name]) for name in names}
 
     def kept(found: re.Match[str]) -> str:

@@ -39,7 +39,7 @@ class LeftOutRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class DeployedRecord:
-    """The saved model that a system was audited with."""
+    """The manifest's record of a system's deployed model: its source, method, target FMR and fingerprint."""
 
     source: str
     method: str
@@ -49,7 +49,10 @@ class DeployedRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class CaseRecord:
-    """What was audited in one system under one protocol, and how. docs/ describes each key."""
+    """The manifest's record of one case: its settings, inputs, groups, pair counts, models and timings.
+
+    It also says which rows were left out and which methods were skipped. Error rates are in the tables.
+    """
 
     system: str
     protocol: str
@@ -81,14 +84,20 @@ class CaseRecord:
     of_task: dict[str, Any] = field(default_factory=dict)  # the keys that only its task has
 
     def as_json(self) -> dict[str, Any]:
-        """Return the entry as the manifest holds it."""
+        """Convert the record to its dict in the manifest's `cases`, with pair counts under its task's names.
+
+        The keys in `of_task` move to the top level.
+        """
         entry, vocabulary = asdict(self), VOCABULARIES[self.task]
         of_task: dict[str, Any] = entry.pop("of_task")
         return {vocabulary.column(key) if key in _RENAMED else key: entry[key] for key in entry} | of_task
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> CaseRecord:
-        """Read an entry of a manifest of any format."""
+        """Build the record from its dict in a manifest's `cases`, of any format version.
+
+        Missing keys get their defaults, and unknown keys go into `of_task`.
+        """
         entry, vocabulary = dict(stored), VOCABULARIES[stored.get("task", VERIFICATION.task)]
         for key in _RENAMED:
             entry[key] = entry.pop(vocabulary.column(key), 0)

@@ -6,7 +6,11 @@ from fairnorm_spark.config.policy import DEPLOYED
 
 
 def replayable_config(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Return a manifest's `config` in a form that can be run again. From format 3 on, it is already."""
+    """Return a stored audit's settings, the manifest's `config`, in a form that `audit` accepts again.
+
+    From format 3 on they need no change. Older ones lose the method `deployed`, an empty `fmr` and the null
+    keys of protocol overrides.
+    """
     config = dict(manifest["config"])
     if manifest["format_version"] >= 3:
         return config

@@ -78,7 +78,7 @@ class AuditResult:
         return self.table("search_groups")
 
     def table(self, name: str) -> pd.DataFrame:
-        """Return any table by its name, with no rows if this audit does not have it."""
+        """Return a result table by name, such as `det`; empty, with its columns, if this audit lacks it."""
         return self.tables[name] if name in self.tables else _no_rows(name).copy()
 
     @property
@@ -89,7 +89,7 @@ class AuditResult:
 
     @property
     def cases(self) -> list[CaseRecord]:
-        """What was audited in each system under each protocol."""
+        """A `CaseRecord` for each system under each protocol, with its settings, inputs and pair counts."""
         return [CaseRecord.from_json(entry) for entry in self.manifest["cases"]]
 
     @property
@@ -99,7 +99,7 @@ class AuditResult:
 
     @property
     def warnings(self) -> list[str]:
-        """The texts of the notices."""
+        """The run's warnings as plain sentences. `notices` has them as records."""
         return list(self.manifest["warnings"])
 
     @property
@@ -125,7 +125,10 @@ def write_tables(result: AuditResult, folder: Location) -> None:
 
 
 def read_manifest(folder: Location) -> dict[str, Any]:
-    """Read a folder's manifest as it was stored, and refuse one that is unfinished, damaged or too new."""
+    """Parse the `manifest.json` of an audit's folder, without upgrading an older format.
+
+    Raise `InputError` if it is missing or damaged, or if its format is newer than this release reads.
+    """
     if not (folder / MANIFEST).exists():
         raise InputError(f"{folder} has no {MANIFEST}, so it is not a finished audit.")
     try:

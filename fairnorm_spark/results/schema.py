@@ -39,7 +39,7 @@ COUNTS_OF = {
 
 
 def fnmr_from_tmr(summary: pd.DataFrame | Mapping[str, Any]) -> dict[str, Any]:
-    """Work out the FNMR and its interval for a summary or one of its rows, which holds only the TMR."""
+    """Return `fnmr`, `fnmr_low` and `fnmr_high`, as 1 less the TMR and its bounds in a summary or row."""
     opposites = {"fnmr": "tmr", "fnmr_low": "tmr_high", "fnmr_high": "tmr_low"}
     return {fnmr: 1 - summary.get(tmr, math.nan) for fnmr, tmr in opposites.items()}
 
@@ -54,7 +54,7 @@ def _intervals(*names: str) -> list[tuple[str, pa.DataType]]:
 
 
 def _estimates(*names: str) -> list[tuple[str, pa.DataType]]:
-    """Return the schema fields of some figures and of their intervals."""
+    """Return the float64 schema fields `<name>`, `<name>_low` and `<name>_high` for each name."""
     return [*_typed(pa.float64(), *names), *_intervals(*names)]
 
 
@@ -260,9 +260,10 @@ EXPLANATIONS = ("concentration", "worst_pairs", "subject_errors", "suspects")
 
 
 def _for_task(vocabulary: Vocabulary, name: str, *added: tuple[str, pa.DataType]) -> pa.Schema:
-    """Derive another task's schema for a table from verification's, with the `added` fields.
+    """Derive the Arrow schema of the result table `name` for a task such as 1:N search, from verification's.
 
-    Columns get the task's names, and those that it cannot have are dropped.
+    Columns are renamed to the task's vocabulary, those that it cannot have are dropped, and the `added`
+    fields are appended.
     """
     lacking = "adjusted|measured|left_out|raw_threshold|exact"
     if "fmr" not in vocabulary.errors:

@@ -13,7 +13,10 @@ from fairnorm_spark.vocabulary import VERIFICATION, Vocabulary
 
 
 def as_arrow(name: str, rows: pd.DataFrame) -> pa.Table:
-    """Convert a result table to its stored schema. A column that it lacks is null."""
+    """Convert a pandas result table to Arrow, in the schema that the table `name` is stored with.
+
+    Missing columns are filled with nulls. A column that the schema lacks raises `KeyError`.
+    """
     schema = SCHEMAS[name]
     if unknown := set(rows.columns) - set(schema.names):
         raise KeyError(f"{name} has no column {sorted(unknown)}")
@@ -31,7 +34,11 @@ def _as_array(values: pd.Series | None, kind: pa.DataType, size: int) -> pa.Arra
 
 
 def as_stored(tables: Tables, system: str, protocol: str, vocabulary: Vocabulary = VERIFICATION) -> Tables:
-    """Give one case's tables the names, columns and types that its task stores them with."""
+    """Convert one case's result tables to their stored schemas, filling in `system` and `protocol`.
+
+    For a task other than verification, tables and columns get the task's names, as `search_summary` for
+    `summary`, and those that the task does not store are dropped.
+    """
     stored = {}
     for name, rows in tables.items():
         if name in TASK_TABLES and vocabulary.table_prefix:
@@ -44,7 +51,11 @@ def as_stored(tables: Tables, system: str, protocol: str, vocabulary: Vocabulary
 
 
 def of_task(tables: Mapping[str, pd.DataFrame], name: str, vocabulary: Vocabulary) -> pd.DataFrame:
-    """Return one task's rows of `summary`, `groups` or `det`, under verification's names."""
+    """Fetch a task's own `summary`, `groups` or `det`, such as `search_summary`, in verification's schema.
+
+    Columns get verification's names, so that one code serves all tasks. The frame is empty if the audit has
+    no such rows.
+    """
     rows = tables.get(vocabulary.table(name), pd.DataFrame())
     if not len(rows):  # most audits have one task, and a wide table is slow to convert even if it is empty
         return _no_rows(name).copy()

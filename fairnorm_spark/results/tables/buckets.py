@@ -21,10 +21,11 @@ _BEHIND = "threshold_impostors", "threshold_false_matches"
 
 @dataclass(frozen=True)
 class _Layout:
-    """How many buckets of subjects the counts of each cell are merged into.
+    """How coarsely the table `buckets` splits each group's counts into buckets, which are sets of subjects.
 
-    A cell is a group or, last of all, the pairs across groups. Each number is a power of two, or 0 for no
-    row.
+    `by_cell` has the number of buckets for each group and, last, for the pairs across groups. Each is a power
+    of two, or 0 for no row. `in_overall` has the numbers with which the same counts enter the row for all
+    pairs, and `people` counts the people in that row's buckets.
     """
 
     by_cell: list[int]
@@ -33,16 +34,17 @@ class _Layout:
 
     @classmethod
     def whole(cls, evidence: Evidence) -> _Layout:
-        """Make the layout that keeps every bucket, and merges none."""
+        """Make the finest layout, which keeps every bucket of subjects and merges none for privacy."""
         cells, buckets = by_bucket(evidence, evidence.buckets.impostors).shape
         return cls([buckets] * cells, [buckets] * cells, None)
 
     @classmethod
     def private(cls, evidence: Evidence) -> _Layout:
-        """Make a layout in which no bucket has fewer than LEAST_PEOPLE people, in either class of pairs.
+        """Make a layout that merges buckets of subjects, for privacy, until each has LEAST_PEOPLE people.
 
-        The row for all pairs must not give away, less the other rows, what a coarse row hides. So the cells
-        of one coarseness enter it together, and only as finely as is safe for them alone.
+        That must hold for impostor and for genuine pairs. Subtracting the other rows from the row for all
+        pairs must not reveal a coarse group's finer counts. So groups with the same number of buckets enter
+        that row together, and only as finely as is safe for them alone.
         """
         assert evidence.by_person
         with_impostors = by_bucket(evidence, evidence.by_person.bucket_impostor_people)
@@ -62,7 +64,11 @@ class _Layout:
         )
 
     def overall(self, counts: Floats) -> Floats:
-        """Add counts by [cell, bucket] over the cells, to give the buckets of the row for all pairs."""
+        """Sum counts by [cell, bucket] over the cells, to one count for each bucket of the row for all pairs.
+
+        A cell is a group, or the pairs across groups. Each is first merged to its number of buckets in
+        `in_overall`.
+        """
         total = np.zeros(max(self.in_overall))
         for cell, buckets in zip(counts, self.in_overall, strict=True):
             total[:buckets] += merged(cell, buckets)
@@ -115,7 +121,7 @@ def bucket_table(errors: ErrorCounts, *, private: bool) -> pd.DataFrame:
 
 
 def bucket_rates(row: Mapping[str, Any], overall: Mapping[str, Any], sides: int = 2) -> dict[str, BucketRate]:
-    """Turn a row of the table `buckets` into its FMR and FNMR as counts by bucket of subjects.
+    """Turn a row of the table `buckets` into a `BucketRate` each under `fmr` and `fnmr`, for paired tests.
 
     `overall` is the row for all pairs at the same point, which gives the noise of the threshold. An impostor
     pair counts in the buckets of its two `sides`, and a search in that of its probe alone.

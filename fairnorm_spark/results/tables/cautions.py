@@ -21,7 +21,8 @@ _NAMED = 20
 class MissingClass(Notice):
     """A notice that some groups have no impostor trials, or no genuine ones.
 
-    Each rule of a policy that needs them is inconclusive of itself.
+    The rate that needs them is null there. It blocks no pass, since a policy's rules on that rate are already
+    inconclusive.
     """
 
     code = "missing_class"
@@ -101,7 +102,11 @@ class FewPeopleDominate(Notice):
 
 
 def cautions(case: Case, tables: Tables, errors: ErrorCounts) -> Iterator[Notice]:
-    """Yield the notices that one case's `summary` and `groups` call for."""
+    """Yield notices about weak evidence in one case's `summary` and `groups`.
+
+    They tell of groups with no impostor or no genuine pairs, with too few people, with no errors, or whose
+    genuine pairs are mostly a few people's, and of target FMRs that no score reaches.
+    """
     summary, groups, words = tables["summary"], tables["groups"], case.vocabulary.errors
     for rate, kind in words.items():
         if len(empty := groups[groups[COUNTS_OF[rate].trials] == 0]):

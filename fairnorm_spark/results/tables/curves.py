@@ -58,9 +58,10 @@ def curve_tables(measured: Measurement) -> Tables:
 
 
 def ending_at(curves: Tables, cutoff: float, sign: float) -> Tables:
-    """Trim the tables of score curves at a `score_cutoff`, beyond which the scores are not known.
+    """Drop the rows of `det`, `quantiles` and `histograms` whose scores are less alike than `cutoff`.
 
-    The figures of separation, such as the EER, need all the scores, and are dropped.
+    A system with a `score_cutoff` does not report such scores. `separation` loses its figures, such as the
+    EER, which need all the scores. `sign` is −1 for distances.
     """
 
     def reported(name: str, *columns: str) -> pd.DataFrame:
@@ -76,7 +77,10 @@ def ending_at(curves: Tables, cutoff: float, sign: float) -> Tables:
 
 
 def _with_true_extremes(quantiles: Columns, measured: Measurement, normalizer: int, group: int) -> Columns:
-    """Move a sample's quantiles 0 and 1 out to the lowest and the highest of all the group's scores."""
+    """Replace the minimum and maximum in a group's sampled score quantiles with those of all its pairs.
+
+    This is done for impostor and for genuine scores, under one normalizer, where the extremes are known.
+    """
     if not (extremes := measured.found.extremes):
         return quantiles
     scores = quantiles["score"].copy()
@@ -103,7 +107,10 @@ def _stacked(parts: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def _counted_points(measured: Measurement, normalizer: int) -> Columns:
-    """Return the thresholds at which a normalizer's errors were counted, and each group's rates at each."""
+    """Return one method's exact DET points: the thresholds at which errors were counted over all pairs.
+
+    The dict has the rising `threshold`s, and `fmr` and `fnmr` by [threshold, group].
+    """
     places = {
         at.threshold: place
         for place, at in enumerate(measured.found.counted_at)
@@ -119,7 +126,10 @@ def _counted_points(measured: Measurement, normalizer: int) -> Columns:
 
 
 def _with_exact_tail(sampled: Columns, exact: Columns) -> Columns:
-    """Join the strict end of a DET curve, which was counted, to the rest, which rests on the sample."""
+    """Replace the low-FMR end of a DET curve estimated from `sampled` pairs with the `exact` counted points.
+
+    Return the arrays `threshold`, `fmr`, `fnmr` and the flag `exact`, sorted by threshold.
+    """
     looser = ~(sampled["fmr"] <= exact["fmr"].max()) & ~(sampled["fnmr"] > exact["fnmr"].min())
     points = {name: np.concatenate([sampled[name][looser], exact[name]]) for name in sampled}
     points["exact"] = np.arange(len(points["fmr"])) >= looser.sum()

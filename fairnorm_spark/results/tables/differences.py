@@ -32,10 +32,10 @@ _TRADED_SHARE = 0.1
 def difference_table(
     case: Case, new: ErrorCounts, old: ErrorCounts, points: Sequence[Point], changed: Changed
 ) -> pd.DataFrame:
-    """Tabulate one system's rates (`new`) less the reference system's (`old`), with their intervals.
+    """Tabulate one system's FMR, FNMR and WERM (`new`) less the reference system's (`old`), with intervals.
 
-    Each point has a row for all pairs and one for each group, with a `reading` such as better or worse. Both
-    systems must have the same groups.
+    Each operating point has a row for all pairs and one for each group, with a `reading` such as better or
+    worse, and the genuine pairs gained and lost, from `changed`. Both systems must have the same groups.
     """
     per_person = bool(dominated_groups(case, new) or dominated_groups(case, old))
     new_rows, old_rows = _by_point(case, new, per_person), _by_point(case, old, per_person)
@@ -62,7 +62,10 @@ def difference_table(
 
 
 def judged_rates(row: Row) -> dict[str, str]:
-    """Name the column on which each kind of error is compared: the FNMR per person, where the row has it."""
+    """Map `fmr` and `fnmr` to the rate on which a row of `system_differences` compares two systems.
+
+    Each maps to itself, except that `fnmr` maps to `fnmr_per_person` if the row has that difference.
+    """
     per_person = not np.isnan(number(row, "fnmr_per_person_difference"))
     return {"fmr": "fmr", "fnmr": "fnmr_per_person" if per_person else "fnmr"}
 
@@ -94,9 +97,10 @@ def _paired(new: BucketRate, old: BucketRate) -> Estimate:
 
 
 def _by_point(case: Case, errors: ErrorCounts, per_person: bool) -> _Rows:
-    """Return the rows of `groups` and `summary` by point and group code, with None for the summary's.
+    """Compute one system's rows of `groups` and `summary`, as dicts by (method, target FMR), then group code.
 
-    Under `buckets`, each row also has its rates as counts by bucket of subjects, for the paired test.
+    The code None holds the summary's row. Under `buckets`, each row also has its rates as counts by bucket of
+    subjects, for the paired test. With `per_person`, those include the FNMR per person.
     """
     tables, size = rate_tables(case, replace(errors, evidence=None)), len(errors.groups)
     groups, by_point = tables["groups"].to_dict("records"), _Rows()
@@ -117,7 +121,11 @@ def _by_point(case: Case, errors: ErrorCounts, per_person: bool) -> _Rows:
 
 
 def _rates_by_bucket(errors: ErrorCounts) -> list[dict[str, BucketRate]]:
-    """List the FMR and FNMR as counts by bucket of subjects, for each group and all pairs at each point."""
+    """List a dict of the `fmr` and `fnmr` as counts by bucket of subjects, for each point and group.
+
+    Each operating point's groups are followed by an entry for all pairs. The list is empty if the audit has
+    no intervals.
+    """
     if not errors.evidence:
         return []
     rows, size = bucket_table(errors, private=False).to_dict("records"), len(errors.groups) + 1

@@ -16,7 +16,11 @@ _NAMES = {"false_matches": "false match", "false_non_matches": "false non-match"
 
 
 def worst_pair_table(search: WorstPairs, found: Rows, groups: Sequence[str], sign: float) -> pd.DataFrame:
-    """Tabulate the worst false matches and false non-matches by group, with those across groups last."""
+    """Tabulate each group's highest-scoring false matches and lowest-scoring false non-matches, a row a pair.
+
+    A row has the pair's ids, and its raw and normalized score. Pairs across groups come last, with a null
+    group. `sign` is −1 for distances.
+    """
     rows = as_frame(found)
     rows = rows.iloc[np.argsort(rows["cell"] % (len(groups) + 1), kind="stable")]
     return rows.assign(
@@ -28,7 +32,7 @@ def worst_pair_table(search: WorstPairs, found: Rows, groups: Sequence[str], sig
 
 
 def subject_table(search: PeopleErrors, parts: Sequence[Spread], groups: pd.DataFrame) -> pd.DataFrame:
-    """Tabulate the people with the most errors, and each one's share of their group's errors.
+    """Tabulate each group's people with the most errors, with each one's counts and share of its errors.
 
     `groups` holds the rows of the table `groups` at the same operating point.
     """
@@ -42,9 +46,10 @@ def subject_table(search: PeopleErrors, parts: Sequence[Spread], groups: pd.Data
 
 
 def concentration_table(parts: Sequence[Spread], groups: Sequence[str], seed: int) -> pd.DataFrame:
-    """Tabulate the share of each group's errors that its worst-off people have, and would have by chance.
+    """Tabulate the share of each group's errors that falls on the 5% of its people who have the most.
 
-    There is a row for each kind of error that the group has.
+    Beside it is the share that chance alone would give them. There is a row for each group and kind of error
+    that it has.
     """
     tallies = (
         as_frame([table for part in parts for table in part.tallies])

@@ -24,9 +24,10 @@ _ROUNDING = 1e-12  # a loss of exactly the allowance, such as 0.94 − 0.95, may
 
 
 def with_measured_harm(case: Case, errors: ErrorCounts, tables: Tables, *, allowed_loss: float) -> Tables:
-    """Mark the methods that do harm and the groups that they harm, in a case that has just been measured.
+    """Add to a case's `summary` and `groups` the flags for which methods do harm, and to which groups.
 
-    Unlike `with_harm` alone, it also finds rises by the paired test, if the counts have intervals.
+    The flags are those of `with_harm`: `harmful`, `harmed`, `fmr_rises` and `fnmr_rises`. If the counts allow
+    intervals, a paired test against the baseline first finds the rates that rise.
     """
     if evidence := judged_evidence(case, errors):
         rises = paired_rises(evidence, errors.baselines.tolist(), case.vocabulary.people_per_impostor)
@@ -35,7 +36,11 @@ def with_measured_harm(case: Case, errors: ErrorCounts, tables: Tables, *, allow
 
 
 def paired_rises(evidence: Evidence, baselines: list[int], people_per_impostor: int) -> dict[str, list[bool]]:
-    """Tell, for each row of `groups`, whether its rates lie above the baseline's by the paired test."""
+    """Test whether each method raises each group's FMR and FNMR over the baseline's, by a paired test.
+
+    Return the columns `fmr_rises` and `fnmr_rises`, with a flag for each operating point and group. The test
+    allows for the number of groups. `baselines` has the index of each point's baseline.
+    """
     groups = len(evidence.counts.impostors) - 1
     critical = Z * bonferroni_factor(len(RATES) * groups)
     rises: dict[str, list[bool]] = {f"{rate}_rises": [] for rate in RATES}
@@ -51,7 +56,7 @@ def paired_rises(evidence: Evidence, baselines: list[int], people_per_impostor: 
 
 
 def loses_accuracy(row: Row, allowed_loss: float) -> bool:
-    """Tell whether a method's summary row shows more TMR lost than is allowed."""
+    """Tell whether a method's summary row has a TMR more than `allowed_loss` below the baseline's."""
     return -number(row, "tmr_difference") > allowed_loss + _ROUNDING
 
 
@@ -93,7 +98,7 @@ def with_harm(tables: Tables, *, allowed_loss: float, tolerance: float) -> Table
 
 
 def _point(row: Row, method: str) -> tuple[str, float]:
-    """Return the key of `method` at a row's target FMR, with 0 for a fixed threshold."""
+    """Return the dict key (`method`, the row's target FMR), with 0 as the target of a fixed threshold."""
     return method, float(np.nan_to_num(number(row, "target_fmr")))
 
 
@@ -112,11 +117,11 @@ def _worst_rates(rows: Mapping[str, Row]) -> dict[str, Estimate]:
 def _harm_to_group(
     before: Row, after: Row, worst: Mapping[str, Estimate], widen: float, tolerance: float
 ) -> dict[str, bool]:
-    """Tell whether a method clearly raises each of one group's rates, and whether that harms the group.
+    """Compare a group's rows before and after a method, and return `fmr_rises`, `fnmr_rises` and `harmed`.
 
-    Evening out the groups trades one kind of error for the other, so a clear rise alone is no harm. It is one
-    if the other rate does not fall, or if the group ends well above where the worst group began. With no
-    intervals, the group is harmed if both rates rise.
+    Evening out the groups trades one kind of error for the other, so a clear rise alone is no harm. It is
+    harm if the other rate does not fall, or if the rate ends clearly above the baseline's `worst`, or over
+    `tolerance` times that. With no intervals, the group is harmed if both rates rise.
     """
     found = {"harmed": False}
     for rate, other in (RATES, RATES[::-1]):

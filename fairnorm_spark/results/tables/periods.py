@@ -24,7 +24,7 @@ from fairnorm_spark.stats.inference.adjusted import BUCKETS, adjusted
 
 @dataclass(frozen=True, kw_only=True)
 class UndatedRows(Notice):
-    """Some rows have no date. The audit judges them, and only a trend passes over them."""
+    """A notice that some rows have no date. They count in the audit, but a trend skips them."""
 
     code = "undated_rows"
     blocks_pass = False
@@ -50,7 +50,10 @@ def period_table(
     points, groups = len(errors.points), [*errors.groups, None]
 
     def by_bucket(row: int) -> Floats:
-        """Return one count by [period × group, 1, bucket], with all pairs in place of those across groups."""
+        """Unpack one row of the sparse counts, of pairs or errors, to [period × group, 1, subject bucket].
+
+        Each period's last group, the pairs across groups, is overwritten with the total for all pairs.
+        """
         counts = np.asarray(rows[row].toarray(), float).reshape(len(days), len(groups), BUCKETS)
         counts[:, -1] = counts.sum(axis=1)
         return counts.reshape(-1, 1, BUCKETS)

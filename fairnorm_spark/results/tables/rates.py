@@ -34,7 +34,11 @@ def rate(part: Ints | Floats, whole: Ints | Floats) -> Floats:
 
 
 def raw_thresholds(case: Case, point: OperatingPoint, groups: int) -> Floats:
-    """Convert a point's threshold to each group's raw score, or to NaN where no single one matches it."""
+    """Return, for each group, the raw score that is equivalent to an operating point's normalized threshold.
+
+    The scores are in the system's own units. NaN means that there is no single such score, as under a
+    per-sample method.
+    """
     if not isinstance(point.normalizer, GroupNormalizer) or point.normalizer.tag:
         return np.full(groups, np.nan)
     raw = point.normalizer.raw_thresholds(point.threshold)[:groups]
@@ -42,7 +46,11 @@ def raw_thresholds(case: Case, point: OperatingPoint, groups: int) -> Floats:
 
 
 def model_thresholds(case: Case, errors: ErrorCounts, method: str, measured_on: str) -> tuple[Threshold, ...]:
-    """List a method's thresholds as its model keeps them."""
+    """Build a `Threshold` for each of a method's operating points, to be saved with its model.
+
+    Each has the target FMR, the normalized threshold, and each group's equivalent raw score if there is one.
+    `measured_on` names the data that the thresholds were found on.
+    """
 
     def entry(point: OperatingPoint) -> Threshold:
         raw = zip(errors.groups, raw_thresholds(case, point, len(errors.groups)).tolist(), strict=True)
@@ -53,7 +61,7 @@ def model_thresholds(case: Case, errors: ErrorCounts, method: str, measured_on: 
 
 
 def too_small(case: Case, errors: ErrorCounts) -> Bools:
-    """Mark the groups that have fewer people than `min_subjects`."""
+    """Flag each group that has fewer people than `min_subjects`; none if the people were not counted."""
     if errors.subjects is None:
         return np.zeros(len(errors.groups), bool)
     return errors.subjects < case.protocol.min_subjects
@@ -78,13 +86,17 @@ def judged_evidence(case: Case, errors: ErrorCounts) -> Evidence | None:
 
 
 def point_keys(errors: ErrorCounts) -> pd.DataFrame:
-    """Make a row for each point, with its `method` and `target_fmr`."""
+    """Return a frame with the columns `method` and `target_fmr`, and a row for each operating point."""
     targets = np.array([point.target_fmr for point in errors.points], float)
     return pd.DataFrame({"method": [point.method for point in errors.points], "target_fmr": targets})
 
 
 def rate_tables(case: Case, errors: ErrorCounts, never_compared: Mapping[str, int] | None = None) -> Tables:
-    """Build `summary` and `groups`. `never_compared` counts each group's genuine pairs across groups."""
+    """Turn one case's error counts into `summary` and `groups`: rates, fairness figures and any intervals.
+
+    `summary` has a row for each operating point, and `groups` one for each point and group. `never_compared`
+    counts, by group, the genuine pairs that were not scored because they lie across groups.
+    """
     left_out = [(never_compared or {}).get(name, 0) for name in errors.groups]
     points = _described_points(case, errors)
     summary = _summary(case, errors, points).assign(genuines_left_out=sum(left_out) // 2)
@@ -101,7 +113,11 @@ def rate_tables(case: Case, errors: ErrorCounts, never_compared: Mapping[str, in
 
 
 def _described_points(case: Case, errors: ErrorCounts) -> list[Point]:
-    """Describe each operating point for the statistics: its baseline, its FMR, and WERM's ε there."""
+    """Build the `Point` that intervals and WERM need for each operating point.
+
+    It has the index of the baseline's point, whether the threshold was given, the target FMR (or else the
+    achieved one), and the ε that WERM adds to the rates in its geometric means.
+    """
     achieved = rate(errors.counts.false_matches.sum(axis=1), errors.counts.impostors.sum())
     points = []
     for index, (point, baseline) in enumerate(zip(errors.points, errors.baselines.tolist(), strict=True)):
@@ -112,7 +128,10 @@ def _described_points(case: Case, errors: ErrorCounts) -> list[Point]:
 
 
 def _fairness(case: Case, errors: ErrorCounts, fnmr: Floats, points: list[Point]) -> pd.DataFrame:
-    """Compute each point's fairness figures, with these FNMRs by [point, group]."""
+    """Tabulate WERM and the other fairness figures, with a row for each operating point.
+
+    The FMRs come from `errors`, and `fnmr` is by [point, group]. Groups that are too small are left out.
+    """
     judged = ~too_small(case, errors)
     fmr = rate(errors.counts.false_matches, errors.counts.impostors)[:, :-1]
     return pd.DataFrame(
@@ -190,10 +209,10 @@ def _intervals(case: Case, errors: ErrorCounts, evidence: Evidence, points: list
 def _per_person_columns(
     case: Case, errors: ErrorCounts, points: list[Point]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the columns of `summary` and of `groups` in which each person weighs the same in the FNMR.
+    """Compute the FNMR in which each person weighs the same, as two dicts of columns for `summary`, `groups`.
 
-    If a few people dominate a group's genuine pairs, they also include WERM per person, and replace the
-    finding and the FNMR's ratios and gaps.
+    Both have `fnmr_per_person` and its interval. If a few people have most of a group's genuine pairs, there
+    is also WERM per person, and values that replace the finding and the FNMR's ratios and gaps.
     """
     assert errors.evidence
     evidence = per_person.weighted_by_person(errors.evidence)

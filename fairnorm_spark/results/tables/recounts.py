@@ -36,9 +36,11 @@ _SLACK_SHARE, _SLACK_ERRORS = 0.02, 2
 
 @dataclass(frozen=True)
 class _Change(Additive):
-    """How counting some doubtful pairs would change the pairs and errors of the FMR or of the FNMR.
+    """How a recount of doubtful pairs, such as repeated or unlabelled ones, changes the counts of one rate.
 
-    Each array has a column for each group, and a last one for all pairs together.
+    `pairs` are added or, if negative, removed, and `errors` are the errors among them at each operating
+    point. `unknown` are further pairs whose outcome is not known. Each array has a column for each group, and
+    a last one for all pairs together.
     """
 
     pairs: Floats  # [group], added or, if negative, taken out
@@ -57,10 +59,11 @@ _Changes = dict[str, _Change]  # under `fmr` and `fnmr`
 def recount_table(
     case: Case, errors: ErrorCounts, tables: Tables, accounting: Accounting, recounted: Recounted | None
 ) -> pd.DataFrame:
-    """Tabulate what the rates and WERM would be if the doubtful pairs were counted against them.
+    """Tabulate the worst that FMR, FNMR and WERM could be if omitted or repeated pairs were recounted.
 
-    Those are pairs that were set aside, repeat another, or are genuine across groups. There is a row for each
-    point, reason, group and figure, and a null group stands for all pairs.
+    Pairs that were set aside count as errors, repeats are removed, and genuine pairs across groups count in
+    their groups. There is a row for each operating point, reason, group and figure that this affects. The
+    reason `together` combines the others, and a null group stands for all pairs.
     """
     doubts = _doubts(errors, accounting, recounted)
     if len(doubts) > 1:
@@ -76,7 +79,11 @@ def recount_table(
 
 
 def _doubts(errors: ErrorCounts, accounting: Accounting, recounted: Recounted | None) -> dict[str, _Changes]:
-    """Work out, for each reason to doubt some pairs, how a recount would change each error rate's counts."""
+    """Return, by reason and then by `fmr` and `fnmr`, how recounting doubtful pairs would change the counts.
+
+    The reasons are those for which pairs were set aside, repeated pairs, and genuine pairs that were compared
+    across groups. A reason with no pairs has no entry.
+    """
     none, doubts = _Change.none(errors), dict[str, _Changes]()
 
     def note(reason: str, kind: str, change: _Change) -> None:
@@ -101,7 +108,11 @@ def _doubts(errors: ErrorCounts, accounting: Accounting, recounted: Recounted | 
 def _recounted_figures(
     case: Case, errors: ErrorCounts, tables: Tables, changes: _Changes
 ) -> Iterator[pd.DataFrame]:
-    """Yield rows with the worst rates, relative rates and WERM that these `changes` to the counts allow."""
+    """Yield frames of the table `recounts`, with the worst rates, relative rates and WERM under `changes`.
+
+    Pairs of unknown outcome count as errors. Each frame holds one `figure` and its `value` at every operating
+    point, overall or by group. Figures that the changes do not touch are skipped.
+    """
     keys, groups = point_keys(errors), len(errors.groups)
     known, worst = {}, {}
     for kind, change in changes.items():
@@ -139,9 +150,10 @@ def _recounted_figures(
 def _recounted_counts(
     errors: ErrorCounts, tables: Tables, kind: str, change: _Change
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return a rate's errors and pairs after `change`, then how many of each unknown outcomes may add.
+    """Apply a recount's `change` to one rate's counts; return (errors, pairs, extra errors, extra pairs).
 
-    Where the FNMR is judged per person, people take the place of pairs.
+    The extras are what the pairs of unknown outcome add if they all fail. Each array has a column for each
+    group and a last for all pairs. Where the FNMR is judged per person, people take the place of pairs.
     """
     if kind == "fnmr" and tables["summary"]["fnmr_basis"].eq(PEOPLE).any():
         # One more failed pair, or one fewer that passed, raises one person's own rate by 1 at the most.
@@ -173,7 +185,7 @@ def _worst_werm(fmr: Floats, known: Floats, worst: Floats, alpha: float, epsilon
 
 @dataclass(frozen=True, kw_only=True)
 class CopiesLoosenThreshold(Notice):
-    """Copies of easy impostor pairs let a target be met at a threshold that is too lenient."""
+    """A notice that repeated, easy impostor pairs dilute the FMR, so that a threshold is too lenient."""
 
     code = "copies_loosen_threshold"
     copies: int
@@ -186,7 +198,10 @@ class CopiesLoosenThreshold(Notice):
 
 
 def loosened_thresholds(errors: ErrorCounts, recounted: Recounted | None) -> Iterator[Notice]:
-    """Give notice if a threshold that was found here meets its target only thanks to copies of pairs."""
+    """Yield a notice if removing repeated impostor pairs would noticeably raise the FMR at a target.
+
+    The one notice names the methods affected. Thresholds that were given, and not found here, are ignored.
+    """
     if recounted is None or not (copies := int(recounted.copied_impostors[0].sum())):
         return
     impostors, false_matches = errors.counts.impostors.sum(), errors.counts.false_matches.sum(axis=1)

@@ -29,9 +29,10 @@ _CURVE_POINTS = 120
 def search_tables(
     summary: pd.DataFrame, found: Searched, decided: Decisions, errors: ErrorCounts, groups: Sequence[str]
 ) -> Tables:
-    """Build the tables and the columns of `summary` that only searches have.
+    """Build a 1:N search audit's own tables, and add the FNIR, rank and gallery size to its `summary`.
 
-    `groups` holds the name of each code of a group in the gallery.
+    The others are `det`, `search_ranks`, `search_candidates` and, if the gallery is known, `search_gallery`.
+    `groups` names the gallery's group codes.
     """
     # The FNIR itself comes from the counts, since 1 less the TPIR would round it.
     fnmr = fnmr_from_tmr(summary) | {"fnmr": rate(summary["false_non_matches"], summary["genuines"])}
@@ -58,7 +59,11 @@ def _under(scores: Floats, thresholds: Floats) -> Floats:
 
 
 def _curves(decided: Decisions, errors: ErrorCounts) -> Iterator[dict[str, Any]]:
-    """Yield each method's and group's DET curve, at thresholds spread over log FPIR and at those in use."""
+    """Yield the DET curve of 1:N searches for each method and group, as one dict of arrays a curve.
+
+    `fmr` holds the FPIR and `fnmr` the FNIR at each `threshold`. The thresholds are spread evenly over log
+    FPIR, and include those of the operating points.
+    """
     searches, non_mated = decided.searches, decided.non_mated
     for index, (method, normalizer) in enumerate(errors.normalizers.items()):
         best, found = searches.best[index], searches.found(index, decided.rank)
@@ -81,7 +86,11 @@ def _keys(point: OperatingPoint, group: str) -> dict[str, Any]:
 
 
 def _ranks(decided: Decisions, errors: ErrorCounts, ranks: int) -> Iterator[dict[str, Any]]:
-    """Count each group's mated searches that miss their mate by each rank, with and without a threshold."""
+    """Yield the columns of `search_ranks`: a dict for each operating point and group, with arrays by rank.
+
+    For each rank up to `ranks`, `false_negatives` counts the mated searches whose mate ranks worse or scores
+    under the threshold, and `beyond_rank` ignores the threshold. Both are also given as rates.
+    """
 
     def within_each(found_ranks: Ints) -> Ints:
         """Count how many of these ranks are at most 1, at most 2, and so on up to `ranks`."""
@@ -106,7 +115,11 @@ def _ranks(decided: Decisions, errors: ErrorCounts, ranks: int) -> Iterator[dict
 
 
 def _candidates(decided: Decisions, errors: ErrorCounts, groups: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Count each group's false positives by the group of their best candidate."""
+    """Count each probe group's false positives in 1:N searches by the group of the top wrong candidate.
+
+    Yield a dict for each operating point and probe group that has any, with the arrays `candidate_group`,
+    `false_positives` and `share`.
+    """
     methods = list(errors.normalizers)
     for point in errors.points:
         at = CountAt(methods.index(point.method), point.threshold)
@@ -123,7 +136,10 @@ def _candidates(decided: Decisions, errors: ErrorCounts, groups: Sequence[str]) 
 
 @dataclass(frozen=True, kw_only=True)
 class TooFewSearches(Notice):
-    """A target allows so few false positives that its threshold is noisy. The intervals allow for that."""
+    """A notice that there are too few non-mated searches to place the threshold for a target FPIR well.
+
+    It blocks no pass, since the intervals allow for the threshold's noise.
+    """
 
     code = "too_few_searches"
     blocks_pass = False
@@ -141,7 +157,10 @@ class TooFewSearches(Notice):
 
 @dataclass(frozen=True, kw_only=True)
 class StricterThanTarget(Notice):
-    """Ties keep a threshold well under its target, as when a vendor cuts its lists at a score."""
+    """A notice that the achieved FPIR is well under its target, because searches tie or have no candidate.
+
+    That happens when a vendor cuts its candidate lists at a score.
+    """
 
     code = "stricter_than_target"
     blocks_pass = False
@@ -157,7 +176,10 @@ class StricterThanTarget(Notice):
 
 
 def target_cautions(summary: pd.DataFrame) -> Iterator[Notice]:
-    """Give notice of each target FPIR that these searches cannot measure, or cannot reach."""
+    """Yield a notice for each target FPIR with too few non-mated searches, or that is far undershot.
+
+    Only the baseline's rows of `summary` are checked.
+    """
     for row in summary[summary["method"] == BASELINE].dropna(subset="target_fmr").to_dict("records"):
         target, non_mated = row["target_fmr"], int(row["impostors"])
         if (needed := math.ceil(round(SUPPORTING_ERRORS / target, 6))) > non_mated:

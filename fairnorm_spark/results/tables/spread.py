@@ -16,7 +16,11 @@ _THRESHOLDS = 400
 
 @dataclass(frozen=True, kw_only=True)
 class Spread:
-    """How one error rate varies across the groups. A measure that a rate of 0 leaves undefined is NaN."""
+    """How one error rate varies by group: its extremes and their groups, ratios, and Gini coefficient.
+
+    The ratios are the highest rate over the lowest, and over the geometric mean. A measure that a rate of 0
+    leaves undefined is NaN.
+    """
 
     highest: float
     lowest: float
@@ -48,7 +52,10 @@ def spread(rates: pd.Series) -> Spread | None:
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdRange:
-    """The most lenient and the strictest threshold, in the system's own units, with their overall FMRs."""
+    """The lenient and the strict end of a range of thresholds at which the groups' error rates are even.
+
+    Both are in the system's own units, and come with the overall FMR there.
+    """
 
     lenient: float
     strict: float

@@ -34,7 +34,10 @@ LEAST_SHARE, _LEAST_EFFICIENCY = 0.5, 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class PoorOverlap(Notice):
-    """The groups share too few strata for an adjusted rate to tell anything. Verdicts never use those."""
+    """A notice that the groups have too few `adjust_for` strata in common for a sound adjusted FMR or FNMR.
+
+    It blocks no pass, since verdicts never use adjusted rates.
+    """
 
     code = "poor_overlap"
     blocks_pass = False
@@ -119,13 +122,20 @@ def with_strata(
 
 
 def _no_surer(rates: Adjusted, measured: pd.DataFrame, rate: str) -> Adjusted:
-    """Return adjusted rates whose intervals allow for at least as much noise as the `measured` ones do."""
+    """Widen the intervals of stratum-adjusted `rates` to allow for at least the unadjusted rates' noise.
+
+    `measured` holds the rows of `groups`, whose intervals for `rate` cap each effective sample size.
+    """
     value, low, high = (measured[rate + end].to_numpy(float) for end in ("", "_low", "_high"))
     return rates.no_surer_than(value, low, high)
 
 
 def with_adjusted_ratios(groups: pd.DataFrame) -> pd.DataFrame:
-    """Add to one case's `groups` each rate over the other groups' rate, before and after `adjust_for`."""
+    """Add to `groups` each group's FMR and FNMR divided by the other groups', as measured and as adjusted.
+
+    The adjusted rates give every group the same mix of `adjust_for` strata. Their ratio gets an interval, and
+    a flag for a clear gap. Groups that are too small, or have no adjusted rate, get none.
+    """
     added: dict[Any, dict[str, Any]] = {}
     for _, point in groups[~groups["too_small"].eq(True)].groupby(["method", groups["target_fmr"].fillna(0)]):
         for rate in COUNTS_OF:
@@ -138,7 +148,11 @@ def with_adjusted_ratios(groups: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ratios(rows: pd.DataFrame, rate: str) -> Iterator[dict[str, Any]]:
-    """Yield each group's columns that compare its measured and its adjusted rate with the other groups'."""
+    """Yield a dict for each group's row, with its `rate` over the other groups', as measured and as adjusted.
+
+    The ratio that is adjusted for strata comes with its interval and a flag for a clear gap. The dict is
+    empty if the group's adjusted rate is 0, or if all the others' are.
+    """
     records = rows.to_dict("records")
     rates = [Estimate.of(record, f"{rate}_adjusted") for record in records]
     errors, pairs = (rows[column].to_numpy(float) for column in COUNTS_OF[rate])
@@ -158,7 +172,10 @@ def _ratios(rows: pd.DataFrame, rate: str) -> Iterator[dict[str, Any]]:
 
 
 def _shares(held: Floats, whole: Floats) -> dict[str, Any]:
-    """Return the share of the pairs that lie in the strata used for adjusting, by class and for both."""
+    """Return the shares of impostor, genuine and all pairs that lie in the strata used for adjusted rates.
+
+    `held` counts those pairs and `whole` all pairs, impostors first. The keys are the columns' names.
+    """
     impostors, genuines = divide_or(held, whole, np.nan)
     both = divide_or(held.sum(axis=0), whole.sum(axis=0), np.nan)
     return {"adjusted_share": both, "adjusted_impostor_share": impostors, "adjusted_genuine_share": genuines}
@@ -180,7 +197,11 @@ def _rows(groups: list[str], strata: list[str | None], counts: Sequence[Floats])
 def _poor_overlaps(
     groups: list[str], totals: Sequence[Floats], weights: Sequence[Floats]
 ) -> Iterator[Notice]:
-    """Give notice of each rate for which the strata overlap too little."""
+    """Yield a `PoorOverlap` notice for the FMR, and for the FNMR, if the groups share too few strata.
+
+    It names each group that has under half of its pairs in the shared strata, or whose adjusted rate would
+    hang on very few of its pairs.
+    """
     for rate, pairs, weight in zip(COUNTS_OF, totals, weights, strict=True):
         whole = pairs.sum(axis=1)
         # Weights leave as much evidence as this share of the group's pairs would give without them.

@@ -48,7 +48,10 @@ def suspect_table(search: Suspects, parts: Sequence[Clues], sign: float) -> pd.D
 
 
 class _Words:
-    """A formatter of scores in the system's own units. `usual` says what each class typically scores."""
+    """A callable that formats a score in the system's own units, for the evidence of a suspected label error.
+
+    `usual` is a sentence that gives the median genuine and impostor scores.
+    """
 
     def __init__(self, search: Suspects, sign: float) -> None:
         self._sign = sign
@@ -62,9 +65,9 @@ class _Words:
 
 
 def _duplicate(pair: Row, misfiled: dict[str, Row], words: _Words) -> Row:
-    """Make the suspect's row for two samples that are too alike to be two captures.
+    """Make the `suspects` row for a duplicate image: two samples that are too alike to be two captures.
 
-    It names the copy that does not fit its subject, or else the one whose id sorts last.
+    The row blames the copy that does not fit its subject, or else the one whose id sorts last.
     """
     sides = [(pair[f"{side}_id"], pair[f"{side}_subject_id"]) for side in ("gallery", "probe")]
     sides.sort(key=lambda side: (misfiled.get(side[0], {}).get("strength", -np.inf), side[0] or side[1]))
