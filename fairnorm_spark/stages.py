@@ -61,7 +61,10 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The tables `summary` and `groups` of an audit, without intervals, and its warnings."""
+    """What `stages.evaluate` returns: the error rates overall (`summary`) and by group, and any warnings.
+
+    `summary` and `groups` are the tables of an audit, without intervals.
+    """
 
     summary: pd.DataFrame
     groups: pd.DataFrame

@@ -20,7 +20,10 @@ from fairnorm_spark.methods.normalizer import SampleNormalizer, Sides
 
 
 def group_name(model: Model, labels: Sequence[Column | str]) -> Column:
-    """Join a row's labels into the name of its group."""
+    """Build a column of group names by joining each row's `labels`, which is null if a label is missing.
+
+    It is the empty string if the model needs no groups, or there are no labels.
+    """
     if not (model.needs_group and labels):
         return F.lit("")
     parts = [part for label in labels for part in (F.lit(SEPARATOR), label)]
@@ -34,7 +37,11 @@ def is_usable(embedding: Column) -> Column:
 
 
 def with_samples(model: Model, pairs: DataFrame, samples: DataFrame, attributes: int) -> DataFrame:
-    """Give each pair its two samples' columns, its groups and its score. An unknown id fails the query."""
+    """Join each pair to its two `samples`, and add its groups, raw `score` and any profiles the model needs.
+
+    A profile is a sample's centre and scale for normalizing. The score is null if an embedding is unusable,
+    and an id that `samples` lacks fails the query. `attributes` is the number of label columns.
+    """
     samples = samples.withColumnRenamed("sample_id", "id").withColumns(
         {
             "embedding": F.when(is_usable(F.col("embedding")), F.col("embedding")),
@@ -67,7 +74,10 @@ def with_samples(model: Model, pairs: DataFrame, samples: DataFrame, attributes:
 
 
 def _with_profile(model: Model, profile: Profile, pairs: DataFrame, samples: DataFrame) -> DataFrame:
-    """Add the centre and scale that normalize one side's sample to each pair, as the struct `profile_KEY`."""
+    """Add to each pair the centre and scale by which the model normalizes its gallery or its probe sample.
+
+    They are computed from the sample's embedding, and go in the struct column `profile_<key>`.
+    """
     sample, group, embedding = (f"{profile.role}_{name}" for name in ("id", "group", "embedding"))
 
     def describe(rows: pd.DataFrame) -> pd.DataFrame:

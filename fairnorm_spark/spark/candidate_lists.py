@@ -28,9 +28,11 @@ _PROBE = ["probe_id", "probe_subject_id", "probe_group"]
 
 @dataclass(frozen=True)
 class Lists:
-    """What the candidate list of each 1:N search shows, with one entry for each probe.
+    """The outcomes of 1:N searches read from a table of scores, as arrays with an entry for each probe.
 
-    In `searches`, a search counts as mated if the probe's subject is on its list.
+    `searches` has the mate's score and rank and the best other candidate, and counts a search as mated if the
+    probe's subject is on its list. Beside it are each list's `length`, whether the subject is `enrolled` in
+    the gallery, and what the user's `mated` column `stated`.
     """
 
     searches: Searches
@@ -79,7 +81,11 @@ def read_lists(cluster: Cluster, scores: DataFrame, decisions: Sequence[Column],
 
 
 def _by_subject(scores: DataFrame, decisions: Sequence[Column]) -> DataFrame:
-    """Make a row for each probe and gallery subject, with its highest score under each method as `s0`, ..."""
+    """Reduce 1:N scores to a row for each probe and gallery subject, with its best score under each method.
+
+    The columns `s0`, `s1`, ... are structs of that score and its tie-breakers. Others say what `mated`
+    states, and whether the subject is a real candidate.
+    """
     stated = F.coalesce(F.col("mated").cast("int"), F.lit(-1)) if "mated" in scores.columns else F.lit(-1)
     is_candidate = F.col("void").isNull()
     # The highest of these structs has the highest score and, among ties, the first group and subject.
@@ -105,7 +111,11 @@ def _by_subject(scores: DataFrame, decisions: Sequence[Column]) -> DataFrame:
 
 
 def _by_probe(subjects: DataFrame, methods: int) -> DataFrame:
-    """Make a row for each probe, with its mate's score and rank and its best other subject, by method."""
+    """Reduce rows by probe and gallery subject to one row for each probe, with the outcome of its 1:N search.
+
+    For each method it has the mate's score and rank, and the best non-mate's score, subject and group. It
+    also has the list's length, whether the mate is listed, and whether the search failed.
+    """
     is_mate = F.col("gallery_subject_id").eqNullSafe(F.col("probe_subject_id"))
     search = Window.partitionBy("probe_id")
     subjects = subjects.withColumns(

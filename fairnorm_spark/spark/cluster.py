@@ -61,7 +61,10 @@ class UnsavedShards(Shards):
 
 @dataclass(frozen=True)
 class Cluster(Runner):
-    """A Spark session with the run's scratch folder, if it has one."""
+    """The `Runner` that runs passes and other map-reduce jobs on Spark, split into tasks of even length.
+
+    It holds the Spark session, and the run's scratch folder if there is one.
+    """
 
     spark: SparkSession
     scratch: Location | None
@@ -79,7 +82,10 @@ class Cluster(Runner):
 
     @cached_property
     def slots(self) -> int:
-        """Estimate how many tasks run at once. Connect cannot say, so the shuffle width stands in."""
+        """Estimate how many Spark tasks run at once: the local threads, or else the shuffle partitions.
+
+        Spark Connect cannot report a cluster's cores, so `spark.sql.shuffle.partitions` stands in.
+        """
         if self.is_local:
             return _local_threads(self._setting("spark.master"))
         width = self._setting("spark.sql.shuffle.partitions")
@@ -135,7 +141,10 @@ class Cluster(Runner):
         return job.collect(job.merged(states, finish, width))
 
     def _run_on_unsaved(self, work: Pass[Any, Any], source: UnsavedShards, finish: Merge) -> dict[int, Any]:
-        """Shuffle a table's rows into shards and scan them, all in one job."""
+        """Run a pass with no scratch folder: rebuild the shards from their table and scan them, in one job.
+
+        Return each key's state, as `finish` merges it.
+        """
         make_chunks = source.chunks  # tasks must not refer to `source`, which holds a DataFrame
 
         def scan(batches: Batches) -> Keyed:
@@ -149,9 +158,10 @@ class Cluster(Runner):
         return job.collect(job.merged(states, finish, width=min(shard_count, self.slots)))
 
     def deal(self, inputs: Sequence[Rows], merge: Merge, keys: int, seconds: float) -> dict[int, Any]:
-        """Turn tables' rows into keyed values, bring each key's values together, and `merge` them.
+        """Run a map-reduce over tables' rows, and return a dict of each key's merged value.
 
-        `keys` estimates the number of keys, and `seconds` the time that all the merges take.
+        Each input's `send` turns batches of rows into (key, value) pairs, and `merge` combines one key's
+        values. `keys` estimates the number of keys, and `seconds` the time that all the merges take.
         """
         work = Work.sending(inputs)
         width = min(keys, self.task_count(seconds)) if self.scratch else keys
@@ -161,7 +171,10 @@ class Cluster(Runner):
         return job.collect(job.merged(job.sent(), merge, width=max(width, 1)))
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """Apply a function, on the executors, to items that each take about a second."""
+        """Apply `function` to each item on the executors, and return the results in the items' order.
+
+        Tasks are sized as if each item took about a second.
+        """
 
         def apply(item_numbers: Sequence[int]) -> Keyed:
             return ((number, function(items[number])) for number in item_numbers)
@@ -187,7 +200,11 @@ class Cluster(Runner):
         )
 
     def frame(self, work: Callable[[Sequence[int]], Batches], seconds: Floats, schema: str) -> DataFrame:
-        """Return the rows that numbered pieces of work produce, as a lazy DataFrame."""
+        """Build a lazy DataFrame of the Arrow batches that `work` yields on the executors.
+
+        Each task calls `work` with the numbers of its pieces of work. `seconds` estimates each piece's time,
+        to balance the tasks, and pieces with 0 are skipped.
+        """
         plan = self.plan(seconds)
 
         def produce(batches: Batches) -> Iterator[pa.RecordBatch]:

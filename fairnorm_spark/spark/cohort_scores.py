@@ -36,7 +36,11 @@ def group_statistics(scores: DataFrame, names: list[str], ddof: int) -> DataFram
 
 @dataclass(frozen=True)
 class Survey:
-    """The fingerprint and counts of a table that scores test samples against the cohort's samples."""
+    """A summary of a table of test samples' scores against the cohort, for checking and recording it.
+
+    It has the table's fingerprint, the number of rows whose cohort sample has no group, the failed scores by
+    cohort group, and the cohort groups whose scores are not all equal.
+    """
 
     fingerprint: Fingerprint
     unlabelled: int  # rows whose cohort sample has no group
@@ -102,8 +106,8 @@ def with_profile(
 ) -> DataFrame:
     """Add to each test pair the mean and standard deviation of one side's scores against the cohort.
 
-    They come from `sample_moments`, and become the profile's centre and scale. A sample with no such scores,
-    or with no variance in them, is refused.
+    They come from `sample_moments`, and become the profile's centre and scale. Raise `InputError` if a sample
+    has no such scores, or no variance in them.
     """
     id_column = f"{profile.role}_id"
     keys = [id_column, f"{profile.role}_group"]
@@ -121,7 +125,10 @@ def with_profile(
 
 
 def group_moments(moments: DataFrame, profile: Profile) -> dict[int, Moments]:
-    """Pool the result of `sample_moments` into the moments of all the scores of each group."""
+    """Pool each test sample's mean and variance against the cohort into one `Moments` for each group code.
+
+    `moments` comes from `sample_moments`. The group is the test sample's.
+    """
     group = f"{profile.role}_group"
     n = F.col("n")
     mean = F.col("mean")

@@ -38,7 +38,11 @@ _PLAIN = (T.StringType, T.IntegralType, T.BooleanType)  # types that Arrow write
 
 @dataclass(frozen=True)
 class Opened:
-    """A table whose columns are known, and not yet read."""
+    """A user's table before any row is read: its columns' names and types, and a function to read them.
+
+    `read` takes column positions, and returns a DataFrame whose columns are named `c0`, `c1`, ... by
+    position. For Parquet, `stored` and `row_groups` also let tasks read the files directly.
+    """
 
     identity: str
     names: Sequence[str]
@@ -57,7 +61,11 @@ class Opened:
 
 @dataclass(frozen=True)
 class Field:
-    """The recipe for one of fairnorm's columns: SQL over the user's columns at `places`, and then `then`."""
+    """How to compute one of fairnorm's columns from a user's table: a SQL expression, and an optional step.
+
+    `sql` refers to the user's columns at the positions `places`, and `then` transforms its result. A `plain`
+    field can also be read straight from the files, without Spark.
+    """
 
     sql: str
     places: Sequence[int]
@@ -110,15 +118,20 @@ class Attribute:
 
 
 def _refuse_sql(subject: str, advice: str, value: str) -> str:
-    """Write the SQL that raises an error, which `parquet.naming_bad_input` turns into a sentence."""
+    """Write a SQL `raise_error` call whose message says that the column `subject` holds a bad `value`.
+
+    `value` is a SQL expression, and `advice` ends the message. `parquet.naming_bad_input` turns the error
+    into an `InputError`.
+    """
     start = f"fairnorm refuses {subject} holds '".encode().hex()
     return f"raise_error(concat(string(X'{start}'), left({value}, 80), chr(39), ', {advice}'))"
 
 
 def canonical_sql(column: str, kind: T.DataType, refusal: str | None = None) -> str:
-    """Write the SQL that reads an id or a label by the rule of `labels.canonical`.
+    """Write the SQL that converts an id or label column to trimmed text, with `17.0` read as `17`.
 
-    With a `refusal`, a float that is too large to be exact raises an error that begins with it.
+    As in `labels.canonical`, `007` stays as it is. NaN and blank text become null. With a `refusal`, which
+    names the column, an id that was rounded as a float fails the query.
     """
 
     text = f"string({column})"
@@ -143,7 +156,7 @@ def canonical_sql(column: str, kind: T.DataType, refusal: str | None = None) -> 
 
 
 def _label_sql(column: str, kind: T.DataType) -> str:
-    """Write the SQL that reads a label, which is null if `labels.is_missing` says so."""
+    """Write the SQL that converts a label column to trimmed text, or null if blank or in `MISSING_LABELS`."""
     text = canonical_sql(column, kind)
     if not isinstance(kind, T.StringType):
         return text
@@ -152,7 +165,7 @@ def _label_sql(column: str, kind: T.DataType) -> str:
 
 
 def _vectors_of_text(table: str, text: Column) -> Column:
-    """Parse embeddings that are text, as the cells of a CSV are parsed."""
+    """Convert a column of embeddings written as text into arrays of doubles; bad text fails the query."""
 
     def parse(cells: pd.Series) -> pd.Series:
         try:
@@ -165,7 +178,10 @@ def _vectors_of_text(table: str, text: Column) -> Column:
 
 
 class Columns:
-    """The columns of one opened table, found by fairnorm's names for them."""
+    """Finds fairnorm's columns in a user's table, checks their types, and builds a `Field` to read each.
+
+    `renamed` maps fairnorm's names to the user's. `select` and `as_table` then read the chosen fields.
+    """
 
     def __init__(self, opened: Opened, table: str, renamed: Mapping[str, str]) -> None:
         self.opened, self.table, self.names = opened, table, list(opened.names)
@@ -183,7 +199,7 @@ class Columns:
         return all(self._find(name) is not None for name in names)
 
     def require(self, *names: str, otherwise: str = "") -> None:
-        """Stop if a column is missing. `otherwise` says what else the user could give."""
+        """Raise `InputError` if the table lacks any of these columns, with the advice in `otherwise`."""
         if missing := [name for name in names if not self.has(name)]:
             raise InputError(
                 f"{self.table}: there is no column {examples(missing)}.{suggestion(missing[0], self.names)}\n"
@@ -192,7 +208,10 @@ class Columns:
             )
 
     def _typed(self, name: str, allowed: tuple[type, ...], wanted: str) -> tuple[int, Any]:
-        """Return a column's place and type, and stop if it is not of an allowed type."""
+        """Return a column's position and Spark type; raise `InputError` if it is missing or not `allowed`.
+
+        `wanted` describes the allowed types in the message.
+        """
         self.require(name)
         place = self._find(name)
         assert place is not None
@@ -202,21 +221,22 @@ class Columns:
         return place, kind
 
     def identifier(self, name: str) -> Field:
-        """Read a column of ids as text."""
+        """Return the `Field` that reads a column of string or numeric ids as trimmed text, `17.0` as `17`."""
         place, kind = self._typed(name, (T.StringType, T.NumericType), "strings or integers")
         return Field(
             canonical_sql(f"c{place}", kind, f"{self.table}: {name}"), [place], isinstance(kind, _PLAIN)
         )
 
     def label(self, name: str) -> Field:
-        """Read a column of labels as text."""
+        """Return the `Field` that reads a column of labels as trimmed text, with null for a missing label."""
         place, kind = self._typed(name, (T.AtomicType,), "labels")
         return Field(_label_sql(f"c{place}", kind), [place], isinstance(kind, _PLAIN))
 
     def side_label(self, side: str, attribute: str) -> Field:
-        """Read one side's label from `SIDE_ATTRIBUTE`, or else from a column that labels the whole pair.
+        """Return the `Field` for the gallery's or the probe's label, from a column such as `probe_gender`.
 
-        The pair's label may be one value for both sides, as `Asian`, or two, as `Asian x Indian`.
+        Without that column, the pair's column, such as `gender`, is used. It may hold one value for both
+        sides, as `Asian`, or two, as `Asian x Indian`.
         """
         if self.has(f"{side}_{attribute}") or not self.has(attribute):
             return self.label(f"{side}_{attribute}")
@@ -226,12 +246,15 @@ class Columns:
         return Field(_label_sql(of_side, T.StringType()), both.places, False, detail=side)
 
     def word(self, name: str) -> Field:
-        """Read a column of keywords, such as roles, in lower case."""
+        """Return the `Field` that reads a column of keywords, such as roles, as trimmed lower-case text."""
         label = self.label(name)
         return Field(f"lower({label.sql})", label.places, label.plain)
 
     def truth(self, name: str) -> Field:
-        """Read a column of true and false, in any of the usual spellings. Anything else is null."""
+        """Return the `Field` that reads a yes-or-no column, such as `genuine`, as booleans.
+
+        Any of the usual spellings will do, and anything else is null.
+        """
         word = self.word(name)
         yes, no = ([text for text, truth in GENUINE_WORDS.items() if truth is side] for side in (True, False))
         return Field(
@@ -239,7 +262,10 @@ class Columns:
         )
 
     def date(self, name: str) -> Field:
-        """Pass on a column of dates as it is, for a `Calendar` to read."""
+        """Return the `Field` that passes a column of dates on unparsed, after checking the column's type.
+
+        Dates, timestamps, text and numbers are allowed. A `Calendar` parses them later.
+        """
         self.require(name)
         place = self._find(name)
         assert place is not None
@@ -249,7 +275,7 @@ class Columns:
         return Field(f"c{place}", [place], plain=True)
 
     def score(self) -> tuple[Field, str]:
-        """Read the score, and name the type of float that it was saved as."""
+        """Return the `Field` that reads `score` as a double, and its saved precision, such as `float32`."""
         place, kind = self._typed("score", (T.NumericType,), "numbers")
         bits = 16 if self.names[place] in self.opened.halves else 32 if isinstance(kind, T.FloatType) else 64
         return Field(
@@ -257,7 +283,10 @@ class Columns:
         ), f"float{bits}"
 
     def embedding(self) -> Field:
-        """Read the embedding, from one column or from a column for each dimension."""
+        """Return the `Field` that reads each embedding as an array of floats.
+
+        The table may hold it as an array, a Spark ML vector or text, or in a column for each dimension.
+        """
         try:
             places = (
                 [] if self.has("embedding") else list(map(self.names.index, dimension_columns(self.names)))
@@ -295,7 +324,10 @@ class Columns:
         return selected(frame, {name: item.column() for name, item in fields.items()})
 
     def as_table(self, key: str, source: str, fields: Mapping[str, Field]) -> Table:
-        """Make a table of these fields. If none needs converting, Spark's tasks read its files directly."""
+        """Build a lazy `Table` with a column for each of `fields`; `key` is the table's key in the config.
+
+        If no field needs converting, Spark's tasks can read the table's Parquet files directly.
+        """
         opened, stored = self.opened, None
         if all(item.plain and item.places[0] in opened.stored for item in fields.values()):
             stored = ParquetColumns(

@@ -16,9 +16,10 @@ from fairnorm_spark.spark.tasks import Batches
 
 
 def calendar_of(table: Table, column: str, every: Every) -> Calendar:
-    """Return the `Calendar` that reads the column `period`, after finding whether day or month is first.
+    """Build the `Calendar` that assigns a table's dates to periods, detecting if day or month comes first.
 
-    Dates like 05/06/2026 are refused if the table does not settle that. `column` is the user's name for it.
+    For dates like 05/06/2026, raise `InputError` unless a day over 12 settles the order. The dates are in the
+    column `period`, and `column` is the user's name for it.
     """
     first = next(_dates(table), None)
     if not (isinstance(first, str) and re.match(YEAR_LAST, first.strip())):
@@ -35,7 +36,7 @@ def calendar_of(table: Table, column: str, every: Every) -> Calendar:
 
 
 def _dates(table: Table) -> Iterator[object]:
-    """Yield some of the first values of the column `period` that are not blank, or none if it is not text."""
+    """Yield a few non-blank dates of the column `period`, to show their format; none unless it is text."""
     if not table.stored:
         if isinstance(table.frame.schema["period"].dataType, T.StringType):
             yield from (row[0] for row in table.frame.select("period").where(F.trim("period") != "").take(1))
@@ -47,7 +48,10 @@ def _dates(table: Table) -> Iterator[object]:
 
 
 def with_periods(frame: DataFrame, calendar: Calendar) -> DataFrame:
-    """Replace the dates in the column `period` with the numbers of their periods."""
+    """Replace each date in the column `period` with its period's first day, as an integer of days since 1970.
+
+    A missing date becomes `UNDATED`.
+    """
     others = [name for name in frame.columns if name != "period"]
 
     def numbered(batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -62,6 +66,6 @@ def with_periods(frame: DataFrame, calendar: Calendar) -> DataFrame:
 
 
 def with_first_days(frame: DataFrame, calendar: Calendar) -> DataFrame:
-    """Replace each date in the column `period` with its period's first day, which sorts by time."""
+    """Replace each date in the column `period` with its period's first day, as a Spark date or null."""
     first_day = F.expr(f"date_from_unix_date(nullif(period, {UNDATED}))")
     return with_periods(frame, calendar).withColumn("period", first_day)

@@ -27,7 +27,7 @@ _FAN_IN = 64  # tasks whose states one executor adds up
 
 @dataclass(frozen=True)
 class Rows:
-    """Some columns of a table, and the function that turns a batch of its rows into values with keys."""
+    """One input of a map-reduce: a table's `columns`, and `send`, which maps rows to (key, value) pairs."""
 
     columns: DataFrame | ParquetColumns
     send: Callable[[pa.Table], Keyed]
@@ -35,7 +35,11 @@ class Rows:
 
 @dataclass(frozen=True)
 class Work:
-    """What the first step of a job does: numbered pieces of work, and functions on DataFrames' rows."""
+    """The map step of a Spark job, as functions that yield (key, value) pairs.
+
+    `on_pieces` does numbered pieces of work, such as chunks or row groups, whose times `seconds` estimates.
+    Each of `frames` is a DataFrame with the function to run on its rows.
+    """
 
     on_pieces: Callable[[Sequence[int]], Keyed]  # does the pieces that have these numbers
     seconds: Floats  # an estimate for each piece
@@ -105,7 +109,11 @@ class Job:
     def step(
         self, frame: DataFrame, work: Callable[[Batches], Keyed], done: Callable[[int], None] | None = None
     ) -> DataFrame:
-        """Run `work` on each partition of a frame, and return the values that it yields."""
+        """Build a lazy DataFrame of the (key, value) pairs that `work` yields for each partition of `frame`.
+
+        The values are serialized, in the schema `tasks.SENT`. Each task calls `done` with its number at the
+        end.
+        """
         return frame.mapInArrow(partial(tasks.run_task, work, self.folder, done), tasks.SENT)
 
     def added(self, states: DataFrame, senders: int) -> DataFrame:
@@ -121,11 +129,17 @@ class Job:
         return self.step(grouped, partial(tasks.merged, lambda _, parts: total(parts)))
 
     def merged(self, sent: DataFrame, merge: Merge, width: int) -> DataFrame:
-        """Bring each key's values to one of `width` tasks, and merge them into one value."""
+        """Build the reduce step: shuffle the values by key to about `width` tasks, and `merge` each key's.
+
+        The result is a lazy DataFrame with one row for each key.
+        """
         return self.step(shuffled(sent, width, route=F.col("key")), partial(tasks.merged, merge))
 
     def collect(self, sent: DataFrame) -> dict[int, Any]:
-        """Run the job, and return the value of each key."""
+        """Run the job that ends in the frame `sent`, and return a dict of each key's decoded value.
+
+        Bad input that a task found is raised as `InputError`. On success the job's scratch folder is deleted.
+        """
         with reporting(self._share_done, self.work.unit) if self.done else nullcontext():
             rows = sorted(sent.collect(), key=lambda row: (row.key, row.position))
         try:
@@ -151,7 +165,10 @@ class Job:
 
 
 def _mark_done(folder: Location, stride: int, task: int) -> None:
-    """Leave an empty file for the driver to count, if this is one of the tasks that report."""
+    """Record that a task has finished, as an empty file in `folder`, if its number is a multiple of `stride`.
+
+    The driver reads these files to show progress.
+    """
     if task % stride == 0:
         (folder / str(task)).write_bytes(b"")
 

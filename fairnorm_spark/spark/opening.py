@@ -30,7 +30,10 @@ from fairnorm_spark.storage.files import Location
 
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
-    """A table that is to be opened, and what a converted copy of it must keep."""
+    """A request to open a user's table: where it is, its kind and name, and which columns are needed.
+
+    If the table has to be converted to Parquet, the copy keeps those columns.
+    """
 
     ref: TableRef
     kind: Kind
@@ -115,9 +118,9 @@ def _spark_type(kind: pa.DataType) -> T.DataType | str:
 
 
 def _falling_back(opened: Opened, all_columns: Callable[[], Opened]) -> Opened:
-    """Return `opened`, changed to read from `all_columns()` when a column has a type that Spark lacks.
+    """Wrap `opened` so that a read of any column whose type Spark lacks goes to the table `all_columns()`.
 
-    A timestamp in nanoseconds is such a type.
+    That is the same table, reopened or converted on demand. A timestamp in nanoseconds is such a type.
     """
 
     def read(places: Sequence[int]) -> DataFrame:

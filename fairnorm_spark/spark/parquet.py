@@ -41,13 +41,16 @@ _RAISED_IN_QUERY = re.compile(r"^fairnorm_spark\.errors\.InputError: (.+)$", re.
 
 
 def read_parquet(spark: SparkSession, where: Location, schema: StructType | None = None) -> DataFrame:
-    """Read one file or folder. Spark takes the path for a glob, so brackets and stars are escaped."""
+    """Open a Parquet file or folder as a Spark DataFrame, escaping any glob characters in its path."""
     reader = spark.read.schema(schema) if schema else spark.read
     return reader.parquet(re.sub(r"([\\*?\[\]{}])", r"\\\1", where.spark_path))
 
 
 def frame_writer(frame: DataFrame, folder: Location) -> DataFrameWriter:
-    """Return `frame.write`, set up for a folder in scratch or staging. Every write by Spark starts here."""
+    """Return `frame.write`, with open file permissions if `folder` is scratch that several users share.
+
+    The driver and the executors may run as different users. Every write by Spark starts here.
+    """
     if not folder.is_shared_scratch:
         return frame.write
     # Hadoop sets modes by a umask of its own, which would keep the driver and the executors out of each
@@ -56,7 +59,10 @@ def frame_writer(frame: DataFrame, folder: Location) -> DataFrameWriter:
 
 
 def write_table(table: pa.Table, folder: Location) -> Location:
-    """Write a Parquet file for Spark to read, since a Connect message has a limit on its size."""
+    """Write an Arrow table to `table.parquet` in `folder`, and return that file.
+
+    This is how the driver hands data to Spark, since a Spark Connect message has a limit on its size.
+    """
     file = folder / "table.parquet"
     rows_per_group = max(_BATCH_BYTES * len(table) // (table.nbytes + 1), 1)
     with file.create() as stream:
@@ -72,7 +78,10 @@ def in_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 @dataclass(frozen=True)
 class ParquetColumns:
-    """Some columns of a table's files, which tasks can read without Spark."""
+    """Chosen columns of a Parquet table, with its row groups, for tasks to read directly with pyarrow.
+
+    `names` maps fairnorm's name for each column to its name in the files.
+    """
 
     names: Mapping[str, str]  # fairnorm's name -> the files'
     row_groups: RowGroups

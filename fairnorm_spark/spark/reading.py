@@ -26,7 +26,7 @@ ATTACK_TYPE = "probe_attack_type"
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnLacking(Notice):
-    """A cohort lacks the column by which the test set's rows are merged."""
+    """A notice that the cohort lacks the `pool_by` or `transaction_by` column, so its rows are not merged."""
 
     code = "cohort_not_merged"
     blocks_pass = False
@@ -57,7 +57,10 @@ class _LookUp:
 
 @dataclass(frozen=True, kw_only=True)
 class Reader:
-    """Reads the tables of one system under one protocol."""
+    """Opens one case's input tables, such as embeddings, scores and pairs, under fairnorm's column names.
+
+    It checks that the needed columns are there, and joins missing labels from the `samples` table.
+    """
 
     open_table: Callable[[Wanted], tuple[Opened, list[Notice]]]
     notify: Notify
@@ -69,7 +72,10 @@ class Reader:
     period_by: str | None = None  # the column of the test scores that holds their dates
 
     def open(self, key: str, ref: TableRef, kind: Kind) -> Columns:
-        """Open the table that has this key in the config."""
+        """Open the user's table at `ref`, pass on any notices, and return its `Columns`.
+
+        `key` is the table's key in the config, such as `cohort_scores`, and names it in messages.
+        """
         where = ", ".join(filter(None, [self.label, ref.path and ref.shown]))
         name = key.replace("_", " ") + (f" ({where})" if where else "")
         renamed = {**self.renamed, **ref.columns}
@@ -142,7 +148,10 @@ class Reader:
         return found.as_table("samples", ref.shown, fields | {"role": found.word("role")})
 
     def pairs(self, key: str, ref: TableRef, *, with_genuine: bool = False) -> Table:
-        """Open a list of pairs, and if asked its `genuine` column, where it has one."""
+        """Open a list of pairs as a `Table` of `gallery_id` and `probe_id`.
+
+        `with_genuine` adds its `genuine` column, if it has one.
+        """
         found = self.open(key, ref, "pairs")
         found.require(*PAIR_IDS)
         fields = {name: found.identifier(name) for name in PAIR_IDS}
@@ -205,7 +214,11 @@ class Reader:
     def _about_each_pair(
         self, found: Columns, system: System, *, search: bool, is_cohort: bool
     ) -> dict[str, Field]:
-        """Find the columns that describe a whole pair: genuine, mated, date, attack and transaction."""
+        """Return the `Field`s for a score table's optional columns that describe a pair as a whole.
+
+        They are `genuine`, `mated`, `period`, `attack` and `transaction_id`, as far as the table has them or
+        the settings ask for them. A cohort with no transaction column gets a notice.
+        """
         fields = {}
         if found.has("genuine"):
             fields["genuine"] = found.truth("genuine")
@@ -232,8 +245,8 @@ class Reader:
     ) -> tuple[dict[str, Field], dict[str, _LookUp]]:
         """Find each side's subject id and attributes, in the scores (`found`) or in `samples` (`people`).
 
-        Return the fields that the scores have, and the columns to join from `samples`. Stop if a needed one
-        is in neither.
+        Return two dicts by column: the fields that the scores have, and the columns to join from `samples`.
+        Raise `InputError` if a needed one is in neither.
         """
         at_hand, looked_up = {}, {}
         for column, attribute in {"subject_id": Attribute("subject_id"), **self.attributes}.items():
@@ -267,8 +280,8 @@ class Reader:
 def with_score_rules(table: Table, system: System, precision: str) -> Table:
     """Return the table with the system's `invalid_scores` and `score_cutoff` recorded on it.
 
-    Both are rounded to the `precision` of its scores. Under a cutoff, an empty score stands for one just
-    beyond it.
+    Both are rounded to the `precision` that the scores were saved in. No row changes yet: when read, an
+    invalid score is a failure to acquire, and an empty score is one just less alike than the cutoff.
     """
     invalid = tuple(as_saved(value, precision) for value in system.invalid_scores or ())
     unreported = None
@@ -301,7 +314,7 @@ def as_saved(score: float, precision: str) -> float:
 
 
 def require_unique_ids(samples: DataFrame, table: str, name: str = "sample_id") -> None:
-    """Stop if a value of the column `id` comes twice. `name` is what the user calls that column."""
+    """Raise `InputError` if the column `id` has a value twice. `name` is what the user calls that column."""
     if twice := samples.groupBy("id").count().where(F.col("count") > 1).take(EXAMPLES + 1):
         shown = examples(sorted(str(row.id) for row in twice))
         raise InputError(f"{table}: {name} must be unique, unlike {shown}.")
@@ -317,9 +330,11 @@ def unknown_ids(rows: DataFrame, known: DataFrame, columns: Sequence[Column | st
 def _described(
     table: Table, people: Columns, looked_up: Mapping[str, _LookUp], *, may_lack_gallery: bool = False
 ) -> Table:
-    """Join the `looked_up` columns of the `samples` table, `people`, to a table by sample or subject id.
+    """Add subject ids or labels (`looked_up`) to `table`, by joining it to the `samples` table, `people`.
 
-    The subject id is used if `samples` has no sample ids. An id that it lacks or repeats is refused.
+    The join is on sample ids, or on subject ids if `samples` has none. Raise `InputError` for an id that
+    `samples` lacks or repeats. `may_lack_gallery` allows a null gallery id, as for a search with no
+    candidate.
     """
     key = "sample_id" if people.has("sample_id") or not people.has("subject_id") else "subject_id"
     samples = people.select({"id": people.identifier(key)} | {c: item.value for c, item in looked_up.items()})

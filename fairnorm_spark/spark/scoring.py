@@ -30,14 +30,21 @@ _ROWS = 1 << 16
 
 
 def meets(columns: Sequence[str]) -> Column:
-    """Build the filter that keeps each pair once: gallery against probe, or with no roles, lower id first."""
+    """Build the condition under which a self-join of samples keeps each pair once.
+
+    If `columns` has `role`, a gallery sample must meet a probe. Otherwise the gallery's id must be the lower.
+    """
     if "role" in columns:
         return (F.col("gallery_role") == "gallery") & (F.col("probe_role") == "probe")
     return F.col("gallery_id") < F.col("probe_id")
 
 
 def join_pairs(samples: DataFrame, pairs: DataFrame | None, *, cross_group: bool) -> DataFrame:
-    """Join each pair to its two samples. With no `pairs`, each gallery sample meets each probe."""
+    """Return a row for each pair, with its two samples' columns prefixed `gallery_` and `probe_`.
+
+    Listed `pairs` of a sample with itself are dropped. With no list, each gallery sample meets each probe, or
+    without roles each sample meets each other once, and only within a group unless `cross_group` is set.
+    """
     samples = samples.withColumnRenamed("sample_id", "id")
     gallery, probe = (samples.toDF(*(f"{side}_{name}" for name in samples.columns)) for side in SIDES)
     if pairs is not None:
@@ -94,10 +101,11 @@ def score_chunks(
     *,
     only_genuines: bool = False,
 ) -> DataFrame:
-    """Return a source's pairs as a lazy DataFrame, with their ids, groups, exact scores and `profiles`.
+    """Expand a source's chunks into a lazy DataFrame with a row for each pair: ids, groups and exact score.
 
-    With `floors`, a lowest score for each group, only the impostor pairs that reach it are returned. With
-    `only_genuines`, no impostor pairs are.
+    Each of `profiles` adds a sample's centre and scale. With `floors`, a lowest score for each group, there
+    are only the impostor pairs that reach it, and no genuine pairs. With `only_genuines`, there are no
+    impostor pairs.
     """
     fields = _FIELDS | dict.fromkeys(profile_columns(profiles), "double")
 
@@ -129,10 +137,10 @@ def score_chunks(
 def public_columns(
     frame: DataFrame, grouping: Grouping, attributes: Sequence[str], sign: float, group_side: str = "both"
 ) -> dict[str, Column]:
-    """Map users' column names to expressions for each pair's ids, labels, `genuine` and `score`.
+    """Return, by name, the columns of a score table as users see it: ids, labels, `genuine` and `score`.
 
-    The score is multiplied by `sign`, back into the system's own units. A label that the groups did not use
-    is null.
+    Group codes become labels, in columns such as `probe_gender`, and a label that the groups did not use is
+    null. The score is multiplied by `sign`, back into the system's own units.
     """
     ids = (f"{side}_{name}" for name in ("id", "subject_id") for side in SIDES)
     columns = {name: F.col(name) for name in ids if name in frame.columns}

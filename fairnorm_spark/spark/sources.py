@@ -39,7 +39,11 @@ MAX_HELD_BYTES = 1 << 27
 
 @dataclass(frozen=True)
 class Dealt:
-    """Scores that are split into shards, and whose group labels are not yet turned into integer codes."""
+    """A table of scores after its split into shards, while its groups are still known only by their hashes.
+
+    `merged` has each key's shards and `ReadSummary`, and `reader` made them. `score_shards` turns this into a
+    source of pairs.
+    """
 
     reader: GivenScores
     merged: Merged
@@ -87,7 +91,10 @@ def take_census(
 
 
 def first_length(table: Table) -> tuple[int, str]:
-    """Return the length of the first embedding that has any values, and its sample's id."""
+    """Return the number of dimensions of a table's first non-empty embedding, and that sample's id.
+
+    Raise `InputError` if there is no such embedding, or if it is longer than the limit.
+    """
     length, sample = next(_lengths(table), (0, ""))
     if not length:
         raise table.error("every embedding is null or empty.")
@@ -110,7 +117,10 @@ def _lengths(table: Table) -> Iterator[tuple[int, str]]:
 
 
 def pack(cluster: Cluster, table: Table, packing: Packing) -> tuple[Blocks, ReadSummary]:
-    """Check a table of embeddings, and sort it into blocks."""
+    """Run the Spark job that checks a table of embeddings and packs its vectors into blocks.
+
+    Return the blocks, and a summary of what the reading found, such as failures to acquire.
+    """
     labels = label_columns(len(packing.grouping.attributes))
     tags = {f"{tag.kind}_group" for tag in packing.tags}
     rows = table.rows(["sample_id", "subject_id", *labels, *tags, "role", "embedding"], packing.send)
@@ -148,7 +158,7 @@ def _score_columns(scores: GivenScores) -> list[str]:
 
 
 def deal_scores(cluster: Cluster, table: Table, reader: GivenScores) -> Dealt:
-    """Read a table of scores, and sort it into shards."""
+    """Run the Spark job that reads a table of scores and splits its pairs into shards, for `score_shards`."""
     rows = table.rows(_score_columns(reader), reader.send)
     return Dealt(reader, cluster.deal([rows], reader.merge, reader.shards, reader.rows * 5e-7))
 
@@ -156,10 +166,10 @@ def deal_scores(cluster: Cluster, table: Table, reader: GivenScores) -> Dealt:
 def score_shards(
     table: Table, dealt: Dealt, groups: int, code_of: Mapping[int, int]
 ) -> tuple[Shards, ReadSummary, list[tuple[float, int]]]:
-    """Turn what `deal_scores` made into a source of pairs, with group codes in place of groups' hashes.
+    """Turn the shards from `deal_scores` into a source of pairs, with group codes in place of groups' hashes.
 
-    `code_of` maps each hash to its code. Return the shards, what reading them found, and any common score
-    that lies far from all others, with its count.
+    `code_of` maps each hash to its code. Return the source, what reading the table found, and a list of
+    (score, count) for a lowest or highest score that is common and far from the rest, as a failure code is.
     """
     shards, summary = _gathered(dealt.merged)
     source = Shards.of(shards, groups, code_of=code_of)
@@ -209,6 +219,6 @@ def _read_for_each_pass(table: Table, dealt: Dealt, source: Shards) -> Shards:
 
 
 def _gathered(merged: Merged) -> tuple[list[Shard], ReadSummary]:
-    """List the shards of all keys together, and add up their summaries."""
+    """Flatten a job's (shards, `ReadSummary`) by key into one list of shards and one total summary."""
     all_shards = [shard for shards, _ in merged.values() for shard in shards]
     return all_shards, total(summary for _, summary in merged.values())

@@ -38,7 +38,10 @@ class SyntheticPeople:
         return math.ceil(self.subjects / _CHUNK)
 
     def chunk(self, number: int) -> pa.RecordBatch:
-        """Make the rows of one run of subjects, from a separate stream of random numbers."""
+        """Generate each sample's ids, group and embedding for chunk `number`, of up to 256 subjects.
+
+        Each chunk has its own stream of random numbers, so the chunks can be made in any order.
+        """
         people = np.arange(number * _CHUNK, min((number + 1) * _CHUNK, self.subjects))
         # Multiples of the golden ratio spread evenly, so any run of subjects has about the right shares.
         group = np.searchsorted(np.cumsum(self.shares) / sum(self.shares), people * _GOLDEN % 1, "right")
@@ -58,7 +61,11 @@ class SyntheticPeople:
         return pa.record_batch([*columns.values(), embedding], [*columns, "embedding"])
 
     def _vectors(self, rng: np.random.Generator, group: np.ndarray) -> Floats:
-        """Draw embeddings: each is its subject's identity, noise, and a direction that its group shares."""
+        """Draw a synthetic embedding for each sample of some subjects, whose group codes are in `group`.
+
+        Each row mixes its subject's identity, noise, and a direction that its group shares, which makes the
+        bias.
+        """
         people = len(group)
         samples = self.samples_per_subject
         length = self.dimensions

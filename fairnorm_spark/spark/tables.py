@@ -33,7 +33,11 @@ INVALID_HINT = "To go on without them, set on_invalid to drop or reject."
 
 @dataclass(frozen=True)
 class Table:
-    """One of an audit's tables: where it came from, which columns it has, and how to get its rows."""
+    """One of an audit's input tables, under fairnorm's column names: its source, columns and lazy rows.
+
+    The rows come as a Spark `frame` and, if `stored` is set, straight from Parquet. It also carries the rules
+    for reading its scores and dates.
+    """
 
     key: str  # its key in the config
     name: str  # how messages call it
@@ -51,7 +55,7 @@ class Table:
 
     @classmethod
     def of(cls, key: str, name: str, source: str, frame: DataFrame) -> Table:
-        """Make a table of a frame that fairnorm computed itself."""
+        """Wrap a DataFrame that fairnorm computed as a `Table`, with a new identity that no other shares."""
         return cls(key, name, source, uuid.uuid4().hex, tuple(frame.columns), lambda: frame)
 
     @property
@@ -65,7 +69,10 @@ class Table:
         return self.stored.rows if self.stored else self.frame.count()
 
     def prefixes(self, sides: Sequence[str]) -> list[str]:
-        """List the prefixes of its subject and label columns: "" for samples, or `SIDE_` for each side."""
+        """List the prefixes of the table's subject and label columns.
+
+        A table of samples gives `[""]`. A table of pairs gives one for each of `sides`, such as `gallery_`.
+        """
         return [""] if self.has("sample_id") else [f"{side}_" for side in sides]
 
     def with_frame(self, frame: DataFrame, step: object = None) -> Table:
@@ -78,7 +85,7 @@ class Table:
         return replace(self, identity=identity, columns=tuple(frame.columns), plan=lambda: frame, stored=None)
 
     def without(self, *columns: str) -> Table:
-        """Return the same rows with fewer columns."""
+        """Return a copy of the table with the named columns dropped."""
         names = tuple(name for name in self.columns if name not in columns)
         stored = self.stored and self.stored.select(names)
         identity = f"{self.identity} then without {columns}"
@@ -111,7 +118,11 @@ class Table:
         return InputError(f"{self.name}: {problem}")
 
     def usable_score(self, sign: float = 1.0) -> Column:
-        """Return the score, negated if `sign` is −1, or null for a failure to acquire."""
+        """Build the column of scores times `sign`, with null for a failure to acquire.
+
+        A failure is a score that is empty, NaN, infinite or among `invalid_scores`. Under a `score_cutoff`,
+        an empty or NaN score instead becomes one just less alike than the cutoff.
+        """
         score = F.col("score")
         if self.unreported is not None:
             score = F.when(score.isNull() | F.isnan(score), F.lit(self.unreported)).otherwise(score)
@@ -119,12 +130,15 @@ class Table:
         return F.when(usable, F.lit(0.0) + sign * score)  # adding to 0.0 turns −0.0 into 0.0
 
     def is_genuine(self) -> Column:
-        """Tell whether a pair is genuine, by its subject ids if it has them."""
+        """Build the column that marks genuine pairs: by equal subject ids or, with none, by `genuine`."""
         has_subjects = self.has("gallery_subject_id")
         return F.col("gallery_subject_id") == F.col("probe_subject_id") if has_subjects else F.col("genuine")
 
     def meets_itself(self) -> Column:
-        """Tell whether a score compares a sample with itself. Two people's samples may share an id."""
+        """Build the column that marks pairs of a sample with itself; all false if there are no sample ids.
+
+        The ids must be equal and the pair genuine, since two people's samples may share an id.
+        """
         if not self.has("gallery_id", "probe_id"):
             return F.lit(False)
         return F.coalesce((F.col("gallery_id") == F.col("probe_id")) & self.is_genuine(), F.lit(False))
@@ -163,7 +177,7 @@ def count_spellings(frame: DataFrame, columns: Sequence[str]) -> dict[Spelling, 
 
 
 def fingerprint(frame: DataFrame) -> Fingerprint:
-    """Count a frame's rows, and add up their hashes."""
+    """Fingerprint a frame's content by its row count and the sum of its rows' hashes, in any order."""
     hashes = F.xxhash64(*frame.columns).cast("decimal(38,0)")
     ((rows, total),) = frame.agg(F.count("*"), F.sum(hashes)).collect()
     return Fingerprint(rows, int(total or 0) % 2**64)
@@ -193,5 +207,8 @@ def selected(frame: DataFrame, columns: Mapping[str, Column]) -> DataFrame:
 
 
 def _constant(value: object, kind: str) -> Column:
-    """Make an array or struct literal of any size in one call. Text in it stays text."""
+    """Build a Spark literal of the array or struct type `kind` from a Python value, by way of JSON.
+
+    That takes one call, however large the value is.
+    """
     return F.from_json(F.lit(json.dumps(value)), kind)

@@ -44,9 +44,10 @@ def run_task(
     done: Callable[[int], None] | None,
     batches: Batches,
 ) -> Iterator[pa.RecordBatch]:
-    """Run `work` on a task's input, and yield each value that it makes as a row of the schema `SENT`.
+    """Run `work` inside a Spark task, and yield each (key, value) that it makes as a serialized `SENT` row.
 
-    Large values go to `folder`. At the end, `done` is called with the task's number.
+    Large values are saved in `folder`, and only their address is sent. An `InputError` is sent as a row too,
+    so that Spark does not retry the task. At the end, `done` is called with the task's number.
     """
     context = TaskContext.get()
     task = context.partitionId() if context else 0
@@ -78,7 +79,10 @@ def run_task(
 
 
 class _EarlierError(InputError):
-    """Bad input that an earlier step of the same job found."""
+    """An `InputError` that a task of an earlier step of the same Spark job sent on as a value.
+
+    It is reported ahead of a later step's own errors, which may only follow from it.
+    """
 
 
 @cache
@@ -100,7 +104,10 @@ def received(key: int, saved: bool, content: pa.Buffer | bytes) -> Any:
 
 
 def by_key(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:
-    """Yield each key of some sorted rows with its values, which are loaded one at a time."""
+    """Group a task's incoming rows, which are sorted by key, and yield (key, iterator of decoded values).
+
+    Values are loaded one at a time. A row that carries an earlier task's error raises `InputError`.
+    """
     rows = (
         row
         for batch in batches
@@ -114,12 +121,12 @@ def by_key(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:
 
 
 def merged(merge: Merge, batches: Batches) -> Keyed:
-    """Yield each key of some sorted rows, with what `merge` makes of its values."""
+    """Reduce a task's incoming rows, which are sorted by key: yield (key, `merge` of that key's values)."""
     return ((key, merge(key, values)) for key, values in by_key(batches))
 
 
 def merged_at_once(work: Callable[[Any], Keyed], merge: Merge, pieces: object) -> Keyed:
-    """Do a small job's work and its merges in one task, which needs no shuffle."""
+    """Map and reduce in one task, with no shuffle: run `work` on `pieces`, and yield (key, merged values)."""
     for key, keyed_values in groupby(sorted(work(pieces), key=itemgetter(0)), itemgetter(0)):
         yield key, merge(key, (value for _, value in keyed_values))
 
