@@ -11,21 +11,25 @@ _SIMULATED_PEOPLE = 100_000
 
 
 def top_count(people: int) -> int:
-    """Return how many people make up the 5% with the most errors, rounded up."""
+    """Return 5% of `people`, rounded up: the number who count as the people with the most errors."""
     return math.ceil(TOP_SHARE * people)
 
 
 def top_share(errors: Ints, people: Ints) -> float:
-    """Return the share of errors that the 5% with the most have. `people[i]` people have `errors[i]` each."""
+    """Return the share of all errors that falls on the 5% of people with the most errors.
+
+    The input is a histogram: `people[i]` people have `errors[i]` errors each.
+    """
     order = np.argsort(errors)[::-1]
     taken = np.diff(np.minimum(np.cumsum(people[order]), top_count(int(people.sum()))), prepend=0)
     return float(errors[order] @ taken / (errors @ people))
 
 
 def chance_share(pairs: Ints, people: Ints, errors: int, seed: int) -> float:
-    """Simulate `top_share` as if every pair were equally likely to be one of the `errors`.
+    """Simulate the share of all errors that the worst-hit 5% of people would have by chance alone.
 
-    `people[i]` people have `pairs[i]` pairs each.
+    The `errors` are dealt at random over all pairs, and the share is averaged over the draws. The input is a
+    histogram: `people[i]` people have `pairs[i]` pairs each.
     """
     everyone = int(people.sum())
     rng = np.random.default_rng(seed)

@@ -26,7 +26,11 @@ _MAX_GRID_STEPS = 50 * BINS
 
 @dataclass(frozen=True)
 class Description:
-    """All that `describe` computes: EER, d′ and Cllr under `separation`, and three tables as columns."""
+    """One group's threshold-free statistics: its EER, d′ and Cllr, DET curve, quantiles and histograms.
+
+    `separation` maps `eer`, `d_prime`, `cllr` and `min_cllr` to their values. The other three fields are
+    tables, each a dict of columns.
+    """
 
     separation: dict[str, float]
     det: Columns
@@ -36,7 +40,10 @@ class Description:
 
 @dataclass(frozen=True)
 class _Errors:
-    """A group's sorted scores, from which its errors at any threshold can be counted."""
+    """A group's sorted impostor and genuine scores, from which to count its errors at any threshold.
+
+    `failed_genuines` is the number of genuine pairs with no score, which are rejected at every threshold.
+    """
 
     impostors: Floats
     genuines: Floats
@@ -89,14 +96,20 @@ def describe(
 
 
 def _equal_error_rate(errors: _Errors) -> float:
-    """Return the mean of FMR and FNMR where they are closest; of two such thresholds, at the higher."""
+    """Return the EER: the mean of FMR and FNMR at the threshold where the two are closest.
+
+    Of two equally close thresholds, the higher is used. It is NaN without pairs of both classes.
+    """
     impostors = len(errors.impostors)
     attempts = errors.attempts
     if not (impostors and attempts):
         return math.nan
 
     def excess(threshold: float) -> int:
-        """Return FNMR − FMR times both denominators, so that it is exact. It never falls."""
+        """Return FNMR − FMR at a threshold, multiplied by both denominators to make an exact integer.
+
+        It never falls as the threshold rises, so its zero can be found by bisection.
+        """
         false_matches, false_non_matches = errors.at(threshold)
         return int(false_non_matches) * impostors - int(false_matches) * attempts
 
@@ -110,7 +123,7 @@ def _equal_error_rate(errors: _Errors) -> float:
 
 
 def d_prime(impostors: Floats, genuines: Floats) -> float:
-    """Return the genuine mean minus the impostor mean, over the root of the mean of their variances."""
+    """Return d′: the genuine mean score minus the impostor mean, over the root of their mean variance."""
     if not (len(impostors) and len(genuines)):
         return math.nan
     impostor, genuine = Moments.of(impostors), Moments.of(genuines)
@@ -119,13 +132,19 @@ def d_prime(impostors: Floats, genuines: Floats) -> float:
 
 
 def cllr(impostor_llrs: Floats, genuine_llrs: Floats) -> float:
-    """Return the cost of natural log-likelihood ratios in bits, with equal weight on the two classes."""
+    """Return Cllr, the log-likelihood-ratio cost in bits, with impostor and genuine pairs weighted equally.
+
+    The inputs are natural logs of likelihood ratios. A cost of 0 is perfect, and 1 is no better than a guess.
+    """
     nats = np.logaddexp(0, impostor_llrs).mean() + np.logaddexp(0, -genuine_llrs).mean()
     return float(nats / (2 * math.log(2)))
 
 
 def min_cllr(impostors: Floats, genuines: Floats) -> float:
-    """Return Cllr after the best monotonic recalibration: one ratio for each edge of the ROC's hull."""
+    """Return the lowest Cllr, in bits, that any monotonic recalibration of these sorted scores could reach.
+
+    It comes from the ROC's convex hull, each edge of which gets one likelihood ratio.
+    """
     # The hull can turn only at a threshold that is a genuine score.
     starts = np.flatnonzero(np.r_[True, genuines[1:] != genuines[:-1]])
     impostors_below = np.r_[0, impostors.searchsorted(genuines[starts]), len(impostors)]
@@ -140,7 +159,7 @@ def min_cllr(impostors: Floats, genuines: Floats) -> float:
 
 
 def _lower_hull(x: Ints, y: Ints) -> list[int]:
-    """Find the positions of the corners of a rising path's lower convex hull, by quickhull."""
+    """Return the indices of the corners of the lower convex hull of rising points (x, y), by quickhull."""
     corners = [0]
     chords = [(0, len(x) - 1)]
     while chords:
@@ -156,7 +175,11 @@ def _lower_hull(x: Ints, y: Ints) -> list[int]:
 
 
 def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
-    """Tabulate the DET curve from loosest to strictest, evenly spaced in the log of each error count."""
+    """Tabulate a group's DET curve as the columns `threshold`, `fmr` and `fnmr`, loosest threshold first.
+
+    The thresholds are real scores, evenly spaced in the log of each kind's error count. `output` converts
+    them to the scores that users see.
+    """
     impostors, genuines = errors.impostors, errors.genuines
     highest_impostor = impostors[-1] if len(impostors) else math.inf
     clear_of_impostors = genuines[genuines.searchsorted(highest_impostor, "right") :]
@@ -170,28 +193,34 @@ def _det(errors: _Errors, output: Callable[[Floats], Floats]) -> Columns:
 
 
 def _log_spaced(scores: Floats) -> Floats:
-    """Pick the scores at ranks that grow by a constant factor from the first to the last."""
+    """Pick `DET_POINTS_PER_TAIL` of the sorted scores, at log-spaced ranks from the first to the last."""
     if not len(scores):
         return scores
     return scores[np.geomspace(1, len(scores), DET_POINTS_PER_TAIL).round().astype(np.int64) - 1]
 
 
 def _rising(scores: Floats) -> Floats:
-    """Return sorted scores in rising order, since a distance's output falls."""
+    """Return sorted scores in ascending order, reversing them if they descend, as distances do."""
     return np.ascontiguousarray(scores[::-1]) if scores[0] > scores[-1] else scores
 
 
 def _by_class(
     classes: dict[str, Floats], tabulate: Callable[[Floats], tuple[Floats, ...]], names: tuple[str, ...]
 ) -> Columns:
-    """Apply `tabulate` to the impostor and the genuine scores, and stack the rows, labelled under `pairs`."""
+    """Apply `tabulate` to the impostor and to the genuine scores, and stack both results into one table.
+
+    The table is a dict of columns: `pairs`, which names each row's class, and one for each of `names`.
+    """
     tables = [np.array(tabulate(scores)) for scores in classes.values()]
     pairs = np.repeat(np.array(list(classes), object), [table.shape[1] for table in tables])
     return {"pairs": pairs, **dict(zip(names, np.hstack([np.empty((len(names), 0)), *tables]), strict=True))}
 
 
 def _quantiles(scores: Floats) -> tuple[Floats, Floats]:
-    """Interpolate quantiles as `numpy.quantile` does, but without partitioning the sorted scores again."""
+    """Return the fixed probabilities `QUANTILES`, and the sorted scores' quantile at each of them.
+
+    It interpolates as `numpy.quantile` does, but without partitioning the scores again.
+    """
     ranks = QUANTILES * (len(scores) - 1)
     below, above = scores[np.floor(ranks).astype(np.int64)], scores[np.ceil(ranks).astype(np.int64)]
     return QUANTILES, below + (above - below) * (ranks % 1)
@@ -235,7 +264,10 @@ def _edges(scores: Floats) -> Floats:
 
 
 def _grid_step(scores: Floats) -> float | None:
-    """Return the spacing of scores that are integers or were rounded, and None for any others."""
+    """Return the step of the grid on which sorted scores lie, as integer or rounded scores do.
+
+    It is None if they lie on no grid, or on one too fine to show in a histogram.
+    """
     gaps = np.diff(scores)
     gaps = gaps[gaps > 0]
     span = float(scores[-1] - scores[0])

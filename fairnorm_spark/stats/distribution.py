@@ -50,7 +50,7 @@ class Distribution:
         )
 
     def __add__(self, other: Distribution) -> Distribution:
-        """Merge two summaries that were made on the same grid."""
+        """Merge two histograms with the same bin edges, pooling each bin's count, mean and scatter."""
         if not (len(self.bins) and len(other.bins)):
             return self if len(self.bins) else other
         both = np.concatenate([self.bins, other.bins])
@@ -83,13 +83,19 @@ class Distribution:
         return Moments(self.count, mean, float(self.scatters.sum()) + between)
 
     def weighted_points(self) -> tuple[Floats, Floats]:
-        """Return points and weights that stand in for the scores: each bin's mean ± standard deviation."""
+        """Return `(points, weights)`: a small weighted sample that stands in for all the scores.
+
+        Each bin gives two points, its mean ± its standard deviation, and each weighs half of the bin's count.
+        """
         spread = np.sqrt(self.scatters / self.counts)
         return np.concatenate([self.means - spread, self.means + spread]), np.tile(self.counts / 2, 2)
 
 
 class EvenBins:
-    """Gathers a `Distribution` on evenly spaced edges, with no sort, for scores by the billion."""
+    """An accumulator that builds a histogram of scores, a `Distribution`, batch by batch in equal bins.
+
+    It needs no sort, and so suits scores by the billion.
+    """
 
     def __init__(self, edges: Floats) -> None:
         self._start = float(edges[0])
@@ -99,7 +105,10 @@ class EvenBins:
         self._lowest, self._highest = np.inf, -np.inf
 
     def add(self, scores: Floats) -> None:
-        """Add scores, which must lie between the outer edges, or beyond them by no more than rounding."""
+        """Add a batch of scores to the running count, sum and sum of squares of their bins, in place.
+
+        The scores must lie between the outer edges, or beyond them by no more than rounding.
+        """
         self._lowest, self._highest = min(self._lowest, scores.min()), max(self._highest, scores.max())
         offsets = (scores - (self._start - self._width)) / self._width
         bins = offsets.astype(np.intp)

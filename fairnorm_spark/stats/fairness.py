@@ -12,7 +12,11 @@ PAPER_EPSILON = 1e-5
 
 @dataclass(frozen=True)
 class Fairness:
-    """The fairness figures at one threshold. docs/metrics.md defines them."""
+    """The measures of how unequal the groups' FMRs and FNMRs are at one threshold. NaN is undefined.
+
+    They are WERM, its two worst-to-mean ratios and their imbalance `delta`, the fairness discrepancy rate,
+    the inequity rate and GARBE. docs/metrics.md defines them.
+    """
 
     werm: float = math.nan
     fmr_ratio: float = math.nan
@@ -36,7 +40,10 @@ def worst_to_mean(rates: Floats, epsilon: float) -> float:
 
 
 def werm(fmr_ratio: float, fnmr_ratio: float, alpha: float) -> float:
-    """Combine the two `worst_to_mean` ratios into WERM, with the weight `alpha` on the FMR's."""
+    """Return WERM, the weighted geometric mean `fmr_ratio ** alpha * fnmr_ratio ** (1 - alpha)`.
+
+    Each ratio is the worst group's rate over the geometric mean of all the groups' rates.
+    """
     return float(fmr_ratio**alpha * fnmr_ratio ** (1 - alpha))
 
 
@@ -47,7 +54,11 @@ def gini(rates: Floats) -> float:
 
 
 def fairness(fmr: Floats, fnmr: Floats, alpha: float, epsilon: float) -> Fairness:
-    """Compute every fairness figure, over the groups that have both rates."""
+    """Compute WERM, FDR, GARBE and the other fairness measures from each group's FMR and FNMR.
+
+    Groups that lack either rate are left out. All measures are NaN if fewer than two groups remain, or if
+    none has an error of one kind. `alpha` is the weight on the FMR, and `epsilon` is WERM's ε.
+    """
     has_rates = ~(np.isnan(fmr) | np.isnan(fnmr))
     fmr, fnmr = fmr[has_rates], fnmr[has_rates]
     if len(fmr) < 2 or not fmr.any() or not fnmr.any():

@@ -13,12 +13,16 @@ _COLUMNS = 1024
 
 
 def none_yet(rows: int, top: int) -> Floats:
-    """Return a matrix with room for the `top` scores of each row, and no score in it."""
+    """Return a `rows` × `top` matrix of −inf, in which to collect each sample's `top` highest scores."""
     return np.full((rows, top), -np.inf)
 
 
 def with_scores(highest: Floats, rows: Ints, scores: Floats) -> Floats:
-    """Return `highest` updated with more scores, where `scores[i]` belongs to the row `rows[i]`."""
+    """Merge new scores into a copy of `highest`, the matrix of each sample's few highest scores.
+
+    `scores[i]` belongs to the row `rows[i]`. Each row keeps its length and stays sorted, rising, so its
+    lowest scores drop out.
+    """
     order = np.argsort(rows, kind="stable")
     touched, starts, counts = np.unique(rows[order], return_index=True, return_counts=True)
     top = highest.shape[1]
@@ -49,17 +53,20 @@ def reaching(products: Floats, highest: Floats, room: float) -> tuple[Ints, Ints
 
 
 def rescored(similarity: Similarity, left: Floats, rows: Ints, right: Floats, columns: Ints) -> Floats:
-    """Score `left[rows[i]]` with `right[columns[i]]` exactly, for vectors that are already `prepared`.
+    """Return the exact float64 score of each pair of vectors `left[rows[i]]` and `right[columns[i]]`.
 
-    An audit and a model both use this, so that they agree to the last bit.
+    The vectors must be `prepared`: in float64, and of unit length for the cosine. An audit and a model both
+    use this, so that they agree to the last bit.
     """
     return exact_scores("euclidean" if similarity == "euclidean" else "dot", left, rows, right, columns)
 
 
 def with_vectors(highest: Floats, similarity: Similarity, vectors: Floats, others: Floats) -> Floats:
-    """Return `highest` updated with the score of each of `vectors` against each of `others`.
+    """Score `vectors` against `others`, and return `highest` updated with each vector's best scores.
 
-    Both are `prepared`. A matrix product finds the candidates, which are then scored exactly.
+    `highest` has a row of the few highest scores so far for each of `vectors`. Both sets must be `prepared`:
+    in float64, and of unit length for the cosine. A matrix product finds the candidates, which are then
+    scored exactly.
     """
     for part in slices(len(others), _COLUMNS):
         products = score_matrix(similarity, vectors, others[part])

@@ -45,7 +45,9 @@ def piled_values(scores: Floats) -> list[float]:
 def holds_both_classes(pile: Pile, given: Mapping[tuple[bool, int], int], *, at_an_end: bool) -> bool:
     """Tell whether one score holds similar shares of the genuine and impostor pairs, overall or in a group.
 
-    No real score does that, since genuine pairs score higher. `given` has all the pairs, counted as `pile`.
+    That marks a placeholder such as "no face", since real genuine pairs score higher. `pile` counts the pairs
+    with that score and `given` all pairs, both by (is genuine, group). The shares must be closer if the score
+    is `at_an_end` of the scale, where clipping piles up scores too.
     """
     everyone = Pile(ByKey(given))
     scopes = [[(pile.count(genuine), everyone.count(genuine)) for genuine in (False, True)]]
@@ -61,9 +63,10 @@ def holds_both_classes(pile: Pile, given: Mapping[tuple[bool, int], int], *, at_
 
 
 def distant_ends(ends: Mapping[float, int], landmarks: Floats) -> Iterator[tuple[float, int]]:
-    """Yield the lowest or highest score, with its count, if it is common and far from the rest.
+    """Yield `(score, count)` for each extreme score that occurs 5 times or more and lies far from the rest.
 
-    `ends` counts the two lowest and the two highest values, and `landmarks` are order statistics of all.
+    Such a score may be a placeholder for a failure. `ends` counts the two lowest and the two highest values.
+    `landmarks` are order statistics of all the scores, whose number shows how coarse the scale is.
     """
     values = sorted(ends)
     if len(values) < 4:

@@ -14,7 +14,7 @@ from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 
 @dataclass(frozen=True)
 class Candidates:
-    """The best results so far of each search, under one normalizer.
+    """The running results of 1:N searches under one method: each probe's mate score and best other subjects.
 
     `mate` is the probe's score with its own subject. The other fields list the best other subjects, the best
     first. The list is complete down to `cutoffs`, which is all that the best score and the mate's rank need.
@@ -27,7 +27,7 @@ class Candidates:
 
     @classmethod
     def none_yet(cls, searches: int, places: int) -> Candidates:
-        """Return empty lists for so many searches, each with room for `places` subjects."""
+        """Return empty candidate lists for `searches` probes, each with `places` slots that score −inf."""
         shape = searches, places
         return cls(
             mate=np.full(searches, -np.inf),
@@ -45,9 +45,10 @@ class Candidates:
         return cutoffs
 
     def include(self, search: Ints, score: Floats, subject: Ints, group: Ints) -> None:
-        """Add candidates in place: the search `search[i]` scored `score[i]` with `subject[i]`.
+        """Merge new gallery matches into each search's list of its best candidates, in place.
 
-        None may be the probe's mate. Each subject keeps only its highest score.
+        The search `search[i]` scored `score[i]` with `subject[i]`, who must not be the probe's own subject.
+        Each subject keeps only its highest score, and those that no longer fit in the list drop out.
         """
         touched = np.unique(search)
         rows, places = np.nonzero(self.score[touched] > -np.inf)
@@ -87,7 +88,11 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Searches:
-    """The outcome of each probe's search. Adding two puts their searches end to end."""
+    """The outcome of each probe's 1:N search: its own subject's score and rank, and the best other subject.
+
+    Those are held for each method, as [normalizer, search]. Each probe also has its subject, its group, and
+    whether it is enrolled or failed to acquire. Adding two puts their searches end to end.
+    """
 
     subject: Ints  # [search]
     group: Ints
@@ -107,7 +112,7 @@ class Searches:
         return Searches(**joined)
 
     def under(self, normalizers: list[int]) -> Searches:
-        """Return a copy with the outcomes of only the normalizers at these indices."""
+        """Return a copy that keeps every search, but only the results of the methods at these indices."""
         by_normalizer = ("mate", "rank", "best", "best_subject", "best_group")
         return replace(self, **{name: getattr(self, name)[normalizers] for name in by_normalizer})
 

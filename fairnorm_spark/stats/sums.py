@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 
 class Additive:
-    """A dataclass whose instances add field by field. Fields that are lists are joined."""
+    """A mixin that lets a dataclass's instances be added with `+`, field by field. Lists are joined."""
 
     def __add__(self: Any, other: Any) -> Any:
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}
@@ -25,7 +25,7 @@ class Additive:
 
 
 class ByKey(dict[Key, Value]):
-    """A dictionary that adds key by key."""
+    """A dict whose `+` merges two dicts, adding the values of shared keys and keeping all the others."""
 
     def __add__(self, other: ByKey[Key, Value]) -> ByKey[Key, Value]:
         shared = {key: operator.add(self[key], value) for key, value in other.items() if key in self}
@@ -41,7 +41,7 @@ class Range:
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> Range:
-        """Return ranges that hold no value yet."""
+        """Return empty ranges of this shape: `low` is +inf and `high` is −inf, so any value widens them."""
         return cls(np.full(shape, np.inf), np.full(shape, -np.inf))
 
     def include(self, place: tuple[int, ...], values: Floats) -> None:

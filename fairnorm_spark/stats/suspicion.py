@@ -22,9 +22,10 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class ScoreScale:
-    """What is usual for a system's raw scores, against which suspects are judged.
+    """A system's typical impostor and genuine raw scores, by which suspected labelling faults are rated.
 
-    `impostor` and `genuine` map a probability, such as 0.25, to that quantile. Higher means more alike.
+    `impostor` and `genuine` map a probability, such as 0.25, to that quantile. Higher means more alike. The
+    `of_` methods give a strength of suspicion, which is roughly the log odds of a fault.
     """
 
     impostor: dict[float, float]
@@ -34,16 +35,20 @@ class ScoreScale:
 
     @property
     def alike(self) -> float:
-        """The score from which two people look like one: three in four genuine pairs reach it."""
+        """The lower quartile of the genuine scores, above which two people look like one person."""
         return self.genuine[0.25]
 
     @property
     def plausible(self) -> float:
-        """The score from which a pair could well be genuine: 95% of genuine pairs reach it."""
+        """The 5th percentile of the genuine scores, above which a pair could well be genuine."""
         return self.genuine[0.05]
 
     def duplicate_from(self, *, genuine: bool) -> float:
-        """Return the score above which two samples are too alike to be two captures."""
+        """Return the score above which two samples are suspected to be copies of one image.
+
+        It is 95% of the way from the median genuine score to a perfect one. With no known perfect score it is
+        the genuine scores' 99.9th percentile or, for a `genuine` pair, their far-out fence if that is higher.
+        """
         typical = self.genuine[0.5]
         spread = self.genuine[0.75] - self.genuine[0.25]
         if self.perfect is not None:
@@ -53,14 +58,18 @@ class ScoreScale:
         return max(fence, self.genuine[0.999]) if genuine else self.genuine[0.999]
 
     def _high_surprise(self, scores: Floats) -> Floats:
-        """Return minus the log of the share of impostor scores this high, with an exponential tail."""
+        """Estimate how rare each score is for an impostor pair: −log of the share that score this high.
+
+        It assumes an exponential tail through the impostor scores' 99th and 99.9th percentiles.
+        """
         start, end = self.impostor[0.99], self.impostor[0.999]
         return math.log(100) + math.log(10) * (scores - start) / max(end - start, _TINY)
 
     def _low_surprise(self, scores: Floats) -> Floats:
-        """Return minus the log of the share of genuine scores this low, with an exponential tail.
+        """Estimate how rare each score is for a genuine pair: −log of the share that score this low.
 
-        A score below the impostor median counts as that median.
+        It assumes an exponential tail through the genuine scores' 25th and 5th percentiles. A score below the
+        impostor median counts as that median.
         """
         start, end = self.genuine[0.25], self.genuine[0.05]
         steps = (start - np.maximum(scores, self.impostor[0.5])) / max(start - end, _TINY)
@@ -68,16 +77,17 @@ class ScoreScale:
         return surprise
 
     def of_duplicate(self, scores: Floats, genuine: Floats) -> Floats:
-        """Return the strength of suspicion for pairs that look like duplicates. `genuine` holds 1 or 0.
+        """Return the strength of suspicion by which to rank pairs that look like copies of one image.
 
-        Duplicates outrank all other suspects, and those filed under two subjects come first.
+        It rises with the score, and outranks that of any other kind of suspect. `genuine` holds 1 or 0, and
+        copies that are filed under two subjects (0) come first.
         """
         closeness = (scores - self.impostor[0.5]) / max(self.genuine[0.5] - self.impostor[0.5], _TINY)
         strength: Floats = _SURE * (2 - genuine) + closeness
         return strength
 
     def of_two_ids(self, medians: Floats, pairs: Floats) -> Floats:
-        """Return the strength of the suspicion that two subjects are one person.
+        """Return the rough log odds that two subject ids are one person, for each couple of subjects.
 
         `medians` is the median score of the pairs between the two, and `pairs` is their number.
         """
@@ -91,11 +101,11 @@ class ScoreScale:
     def of_wrong_subject(
         self, genuine_mean: Floats, peers_mean: Floats, best_impostor: Floats, lookalikes: Floats
     ) -> Floats:
-        """Return the strength of the suspicion that a sample is filed under the wrong subject.
+        """Return, for each sample, the rough log odds that it is filed under the wrong subject.
 
         `genuine_mean` is the mean of its genuine scores, and `peers_mean` that of its subject's other genuine
-        pairs. It looks like `lookalikes` other subjects, of which the closest scores `best_impostor`.
-        A figure that does not exist is NaN.
+        pairs. It looks like `lookalikes` other subjects, of which the closest scores `best_impostor`. A
+        figure that does not exist is NaN.
         """
         apart = self._low_surprise(genuine_mean) - np.maximum(self._high_surprise(genuine_mean), 0)
         # If the subject's other samples disagree too, or there are none, this one may not be the odd one.

@@ -37,16 +37,20 @@ class Adjusted:
         return Adjusted(self.rate[groups], self.variance[groups], self.step[groups], self.most_trials[groups])
 
     def no_surer_than(self, rate: Floats, low: Floats, high: Floats) -> Adjusted:
-        """Return a copy whose effective sample size is capped at that of the unadjusted rate's interval.
+        """Return a copy whose effective sample sizes are capped at those of the unadjusted rates.
 
-        That interval, `low` to `high`, reflects when a few people make most of the errors.
+        The caps are inferred from each unadjusted `rate` and its 95% interval, `low` to `high`, which is wide
+        when a few people make most of the errors.
         """
         ends = [divide_or(Z * Z * end * (1 - end), (end - rate) ** 2, np.inf) for end in (low, high)]
         trials = np.minimum(*(np.where(end > 0, end, np.inf) for end in ends))  # Wilson's bounds, solved
         return replace(self, most_trials=trials)
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Return each adjusted rate's 95% interval: Fay and Feuer's gamma one, or Wilson's where wider."""
+        """Return the lower and the upper bounds of the 95% interval of each group's adjusted rate.
+
+        It is Fay and Feuer's gamma interval, extended to Wilson's where that is wider.
+        """
 
         def quantile(mean: Floats, variance: Floats, level: float) -> Floats:
             ends: Floats = divide_or(variance, mean, 0) * gammaincinv(divide_or(mean**2, variance, 1), level)
@@ -97,9 +101,9 @@ def adjusted(errors: Floats, pairs: Floats, weights: Floats, sides: int) -> Adju
 def werm_interval(
     fmr: Adjusted, fnmr: Adjusted, alpha: float, epsilon: float, seed: int
 ) -> tuple[float, float]:
-    """Return a 95% interval for the WERM of adjusted rates.
+    """Return a 95% interval for the WERM of the groups' FMRs and FNMRs after adjusting for strata.
 
-    It is that of an audit of independent pairs with these rates and these effective sizes.
+    It is bootstrapped as for an audit of independent pairs with these rates and effective sample sizes.
     """
     pairs = [np.nan_to_num(np.r_[kind.trials, 0]) for kind in (fmr, fnmr)]
     errors = [np.nan_to_num(np.r_[kind.rate * kind.trials, 0])[None] for kind in (fmr, fnmr)]

@@ -14,12 +14,12 @@ _TAIL = 0.025
 
 
 def number(row: Row, column: str) -> float:
-    """Return a cell as a float, or NaN if it is null or absent."""
+    """Return a row's value in `column` as a float, or NaN if it is null or absent."""
     return math.nan if row.get(column) is None else float(row[column])
 
 
 def for_json(row: Row) -> dict[str, Any]:
-    """Replace NaN and infinities, which JSON cannot hold, with None."""
+    """Return a row as a dict in which None replaces NaN and infinities, which JSON cannot hold."""
     return {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in row.items()}
 
 

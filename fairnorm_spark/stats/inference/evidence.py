@@ -30,9 +30,10 @@ class Counts:
 
 @dataclass(frozen=True)
 class Squares:
-    """Sums over clusters of e², e·n and n², for clusters with e errors among n pairs.
+    """Sums of squares of errors and pairs over clusters, from which a cluster-robust variance is computed.
 
-    They give Σ(e − p·n)² for any rate p.
+    A cluster is one subject or one couple of subjects, with e errors among n pairs. The sums of e², e·n and
+    n² are kept for each group, the first two at each operating point. They give Σ(e − p·n)² for any rate p.
     """
 
     errors_errors: Floats  # [P, C]
@@ -42,9 +43,10 @@ class Squares:
 
 @dataclass(frozen=True)
 class Buckets:
-    """Per-subject counts, summed over subjects that hash to one bucket, so that their size is bounded.
+    """A table of impostor and genuine pairs and their errors, by group and by hash bucket of subjects.
 
-    A row is one bucket in one cell, and a subject has the same bucket in every cell. An impostor pair
+    Buckets stand in for single subjects, so that the table's size is bounded. A row is one bucket in one
+    cell: a group, or the pairs across groups. A subject has the same bucket in every cell. An impostor pair
     counts once for each of its two subjects, and a genuine pair once.
     """
 
@@ -58,9 +60,10 @@ class Buckets:
 
 @dataclass(frozen=True)
 class PersonSums:
-    """Sums of people's own error rates, from which rates that weigh every person equally are computed.
+    """Sums of each person's own FNMR, from which to compute an FNMR that weighs all people equally.
 
-    A person's rate is their own FNMR. The rows of buckets are those of `Buckets`.
+    They are kept by group, overall and for each row of `Buckets`, with the sums of squares and the numbers of
+    people that intervals need.
     """
 
     rates: Floats  # [P, C]
@@ -96,9 +99,10 @@ class Evidence:
 
 
 def neighbour_factor(false_matches: float) -> float:
-    """Return how many times more, and fewer, false matches a threshold's two neighbours should have.
+    """Return the factor, above 1, by which false matches should differ at a threshold's two neighbours.
 
-    Errors are also counted at those looser and stricter thresholds, to show how the rates move with it.
+    Errors are also counted at a looser threshold with this many times the `false_matches`, and at a stricter
+    one with this many times fewer, to show how the rates move. Few false matches give a larger factor.
     """
     return 1.15 + 6 / math.sqrt(max(false_matches, 1))
 

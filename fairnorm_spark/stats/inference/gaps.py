@@ -24,11 +24,11 @@ _EQUAL_PART = 0.1
 
 
 def gap_levels(pairs: Floats, false_alarms: float = FALSE_ALARMS / 2) -> Floats:
-    """Return each group's significance level in the gap test, as its share of the chance of a false alarm.
+    """Split the allowed chance of a false alarm among the groups, and return each one's significance level.
 
-    `pairs` holds each group's number of pairs, and `false_alarms` is the total for one kind of error.
-
-    A group with a share s of the pairs tells s·(1 − s) about its gap to the rest, and gets that much.
+    The levels are for the test that a group's error rate is above the others'. They sum to `false_alarms`.
+    `pairs` holds each group's number of pairs. A group with a share s of them gets a level mostly in
+    proportion to s·(1 − s), which is how much it tells about its gap.
     """
     share = pairs / pairs.sum()
     information = share * (1 - share)
@@ -47,7 +47,10 @@ def critical_value(groups: int) -> float:
 
 @dataclass(frozen=True)
 class VersusRest:
-    """Each group's rate over the pooled rate of the other groups, with its 95% interval."""
+    """Each group's error rate divided by the other groups' pooled rate, with its 95% interval.
+
+    `gap` marks the groups whose rate is significantly above the others'.
+    """
 
     ratio: Floats
     low: Floats
@@ -56,7 +59,11 @@ class VersusRest:
 
 
 def versus_rest(kind: ErrorRates, compared: Bools, false_alarms: float = FALSE_ALARMS / 2) -> VersusRest:
-    """Compare each group's rate with the rest's, as two Poisson counts of effective errors."""
+    """Divide each `compared` group's error rate by the others' pooled rate, and test whether it is higher.
+
+    Return the ratios, their 95% intervals and which groups have a significant gap. The two sides are taken as
+    Poisson counts of effective errors. `false_alarms` is the chance that equal rates give any gap.
+    """
     compared = compared & (kind.pairs > 0)
     ratio, low, high = np.full((3, len(compared)), np.nan)
     gap = np.zeros_like(compared)
@@ -106,7 +113,10 @@ def _chance_of_excess(rates: Floats, trials: Floats, common: float) -> Floats:
 
 @dataclass(frozen=True)
 class Finding:
-    """Whether the groups' error rates differ at one operating point: `gap`, `even` or `cannot tell`."""
+    """Whether the groups' error rates differ at one operating point: `gap`, `even` or `cannot tell`.
+
+    It also holds the highest relative rate that the intervals allow, and each group's ratios to the rest.
+    """
 
     outcome: str  # GAP, EVEN or CANNOT_TELL
     possible_gap: float  # the highest relative rate that the intervals allow; NaN if one has no bound
@@ -116,7 +126,8 @@ class Finding:
 def find(kinds: Sequence[ErrorRates], compared: Bools, tolerance: float) -> Finding:
     """Decide whether the groups' error rates show a `gap`, are `even`, or leave it at `cannot tell`.
 
-    With no significant gap, they are `even` if every relative rate's upper bound is within the tolerance.
+    It is a `gap` if some group's FMR or FNMR is significantly above the other groups'. Otherwise it is `even`
+    if, for every group, the upper bound of its rate over all groups' pooled rate is within `tolerance`.
     """
     versus = tuple(versus_rest(kind, compared) for kind in kinds)
     highs = np.array([kind.relative_interval()[1][compared] for kind in kinds if kind.pairs.any()])
@@ -139,7 +150,11 @@ class _Growth:
 
     @classmethod
     def of(cls, kind: ErrorRates, compared: Bools, assumed_rate: float) -> "_Growth":
-        """Fit the model to the compared groups. `assumed_rate` stands in if no error was seen."""
+        """Build the model of how each `compared` group's rate would gain precision, from an audit's rates.
+
+        It splits the rate's relative variance into a part that falls with more pairs, and one that falls with
+        more people. `assumed_rate` stands in if no error was seen.
+        """
         errors, pairs = kind.errors[compared], kind.pairs[compared]
         seen = errors.sum() / pairs.sum()
         rate = seen or assumed_rate or 0.5 / pairs.sum()  # with nothing to go by, half an error
@@ -160,16 +175,19 @@ class _Growth:
         )
 
     def factor(self, variance: float) -> Floats:
-        """Return the factor by which each group's people must grow, to reach this squared relative error."""
+        """Return the multiple of its people that each group needs for its rate to reach a given precision.
+
+        `variance` is that precision: the rate's variance over the rate squared.
+        """
         root = np.sqrt(self.by_subjects**2 + 4 * self.by_pairs * variance)
         return (
             np.where(self.squared, (self.by_subjects + root) / 2, self.by_pairs + self.by_subjects) / variance
         )
 
     def errors(self, factor: Floats) -> tuple[Floats, Floats]:
-        """Predict each group's share of the pairs and its gap's standard error, after growth by `factor`.
+        """Predict each group's share of the pairs and its gap's standard error, if the audit were larger.
 
-        The gap is the log of its rate over the other groups', and `factor` multiplies its people.
+        `factor` multiplies each group's people. A gap is the log of the group's rate over the other groups'.
         """
         more_pairs = np.where(self.squared, factor**2, factor)
         variance, pairs = self.by_pairs / more_pairs + self.by_subjects / factor, self.pairs * more_pairs

@@ -39,7 +39,11 @@ _NO_DRAWS = np.empty(0)
 
 @dataclass(frozen=True)
 class Point:
-    """An operating point: one method at one threshold. Its place in a list is its index in the `Evidence`."""
+    """The settings with which to compute the intervals of one method at one operating point.
+
+    They are the index of the baseline's point to compare with, whether the threshold was given, the operating
+    FMR and WERM's ε. A point's place in its list is its index in the arrays of the `Evidence`.
+    """
 
     baseline: int  # the baseline's point at the same operating point; its own index for the baseline
     fixed: bool  # the threshold was given, not fitted, so it carries no uncertainty
@@ -49,9 +53,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Intervals:
-    """The intervals and findings of one case, as columns of its result tables. Undefined figures are NaN.
+    """The confidence intervals and findings of one case, as two dicts of columns for its result tables.
 
-    `finding` is text; `supported`, `fmr_gap` and `fnmr_gap` are boolean; the rest are floats.
+    Arrays in `overall` have an item per method and operating point, and those in `by_group` a second axis for
+    the groups. `finding` is text; `supported`, `fmr_gap` and `fnmr_gap` are boolean; the rest are floats, NaN
+    where undefined.
     """
 
     overall: dict[str, NDArray[Any]]  # [P]
@@ -93,7 +99,10 @@ def intervals(
     tolerance: float = 1.25,
     too_small: Bools | None = None,
 ) -> Intervals:
-    """Compute every interval of one system under one protocol, and its findings.
+    """Compute a case's 95% intervals and findings, for each method and operating point in `points`.
+
+    They cover the overall and per-group error rates, WERM, the ratios between groups, and each method's
+    differences from the baseline. The result also says how many more pairs and people each group needs.
 
     `alpha` is WERM's weight on the FMR, and `tolerance` the highest relative rate that is still `even`.
     Groups that are `too_small` keep their own intervals, but stay out of WERM and of the finding.
@@ -158,7 +167,11 @@ def _ends(*names: str) -> list[str]:
 def _group_columns(
     kinds: Sequence[ErrorRates], finding: gaps.Finding, operating_fmr: float
 ) -> dict[str, NDArray[Any]]:
-    """Return one point's columns of the table `groups`, each with an item per cell."""
+    """Return the per-group intervals, gaps and `comparisons_needed` at one operating point, as columns.
+
+    The intervals are those of the FMR and FNMR, of the relative rates, and of the ratios to the other groups.
+    Each array has an item per group, and a last for the pairs across groups.
+    """
     false_matches, non_matches = kinds
     rates = *false_matches.interval(), *non_matches.interval()
     relatives = *false_matches.relative_interval(), *non_matches.relative_interval()
@@ -192,7 +205,8 @@ def _estimate(
 ) -> _Estimates:
     """Compute one operating point's overall FMR, TMR, WERM and WERM's two ratios, with their intervals.
 
-    `z` are its normal deviates, by kind of error, cell and draw.
+    `kinds` holds the groups' FMRs and FNMRs, and `z` the bootstrap's normal deviates, [kind, group, draw].
+    `target_drift` holds draws of the log error in the target FMR, or is 0 if the target is exact.
     """
     false_matches, non_matches = kinds
     drift = fmr_drift(false_matches, z[0, -1])

@@ -24,7 +24,10 @@ _UNSEEN_ERRORS = 2
 
 @dataclass(frozen=True)
 class BucketRate:
-    """An error rate, held as counts of errors and pairs in each hash bucket of subjects."""
+    """An error rate, held as counts of errors and pairs in each hash bucket of subjects, for paired tests.
+
+    If its threshold was found on the same pairs, `overall_fmr` and `slope` let a test include that noise.
+    """
 
     errors: Ints
     pairs: Ints
@@ -35,7 +38,11 @@ class BucketRate:
 
     @property
     def size(self) -> float:
-        """The number of pairs that the rate rests on."""
+        """The number of distinct pairs behind the rate.
+
+        It is the buckets' total divided by `sides`, since an impostor pair is counted under both its
+        subjects.
+        """
         return float(self.pairs.sum() / self.sides)
 
     @property
@@ -43,9 +50,10 @@ class BucketRate:
         return float(self.errors.sum() / self.pairs.sum()) if self.size else math.nan
 
     def residuals(self, rate: float, buckets: int) -> Floats:
-        """Return each bucket's contribution to the difference between the observed rate and `rate`.
+        """Return each bucket's errors less those expected at `rate`, divided by the number of all pairs.
 
-        If the threshold was estimated from these pairs, its noise is included.
+        The counts are first folded into `buckets` buckets. If the threshold was estimated from these pairs,
+        each bucket's effect on the rate through the threshold is included.
         """
         residuals: Floats = merged(self.errors - rate * self.pairs, buckets) / self.size
         if (fmr := self.overall_fmr) and fmr.rate > 0:
@@ -54,7 +62,10 @@ class BucketRate:
 
 
 def merged(values: Floats | Ints, buckets: int) -> Floats:
-    """Sum values by bucket into a smaller number of buckets. Both numbers must be powers of two."""
+    """Fold per-bucket values into `buckets` sums, adding the value at index i to the sum `i % buckets`.
+
+    The old and the new number of buckets must both be powers of two.
+    """
     return np.asarray(values.reshape(-1, buckets).sum(axis=0), float)
 
 
@@ -63,7 +74,11 @@ def _shared_buckets(new: BucketRate, old: BucketRate) -> int:
 
 
 def difference(new: BucketRate, old: BucketRate) -> tuple[float, float]:
-    """Return the new rate less the old, and its standard error if the two were truly equal."""
+    """Return `(new rate − old rate, its standard error)` for two rates measured on the same people.
+
+    The error is paired bucket by bucket, and assumes that the true rates are equal. Both are NaN if either
+    rate has no pairs.
+    """
     if not (new.size and old.size):
         return math.nan, math.nan
     buckets = _shared_buckets(new, old)
@@ -101,14 +116,21 @@ def share_in_common(new: Ints, old: Ints) -> float:
 
 
 def mostly_same_people(new: Ints, old: Ints) -> bool:
-    """Tell from the pairs in each bucket whether two audits have enough people in common to be paired."""
+    """Tell whether two audits seem to share at least half of their people, so that a paired test suits.
+
+    `new` and `old` count the pairs in each hash bucket of subjects. The same people make the same buckets
+    fuller or emptier than average in both.
+    """
     buckets = min(len(new), len(old))
     first, second = (merged(pairs, buckets) / max(pairs.sum(), 1) - 1 / buckets for pairs in (new, old))
     return bool(np.square(first - second).sum() <= (first @ first + second @ second) / 2)
 
 
 def by_bucket(evidence: Evidence, values: Floats | Ints) -> Floats:
-    """Sum a value for each row of `evidence.buckets` into a matrix indexed [cell, bucket of subjects]."""
+    """Sum `values`, one for each row of `evidence.buckets`, into a matrix [group, hash bucket of subjects].
+
+    The last row is for pairs across groups. The buckets are folded into at most `MAX_BUCKETS`.
+    """
     table, cells = evidence.buckets, len(evidence.counts.impostors)
     buckets = min(bucket_count(cells - 1), MAX_BUCKETS)
     sums = np.bincount(table.cell * buckets + table.bucket % buckets, values, cells * buckets)
@@ -127,7 +149,10 @@ def bucket_counts(evidence: Evidence, point: int) -> Floats:
 
 
 def fnmr_slopes(evidence: Evidence, point: int) -> Floats:
-    """Estimate how each cell's FNMR moves with the log of the overall FMR. The last cell is all pairs."""
+    """Estimate the slope of each group's FNMR against the log of the overall FMR, at one operating point.
+
+    It comes from the errors at a looser and a stricter threshold. A last item is for all pairs together.
+    """
     looser, stricter = evidence.looser, evidence.stricter
     step = math.log((looser.false_matches[point].sum() + 0.5) / (stricter.false_matches[point].sum() + 0.5))
     moved, pairs = (
@@ -139,7 +164,10 @@ def fnmr_slopes(evidence: Evidence, point: int) -> Floats:
 
 
 def joined(first: Evidence, second: Evidence) -> Evidence | None:
-    """Stack two systems' operating points into one `Evidence`, or return None if their pairs differ."""
+    """Merge two systems' error counts into one `Evidence`, with `second`'s operating points after `first`'s.
+
+    Return None unless both have the same numbers of pairs in every group and bucket of subjects.
+    """
     for name in ("bucket", "cell", "impostors", "genuines"):
         if not np.array_equal(getattr(first.buckets, name), getattr(second.buckets, name)):
             return None

@@ -13,7 +13,10 @@ from fairnorm_spark.stats.inference.rates import LEAST_EFFECTIVE_SHARE, divide_o
 
 
 def dominated_groups(evidence: Evidence) -> Bools:
-    """Mark the groups in which a few people have most of the genuine pairs. Only pairs count, not errors."""
+    """Return a mask of the groups in which a few people have most of the genuine pairs.
+
+    That is, Kish's effective number of people is under a third of the real number. Errors play no part.
+    """
     pairs = evidence.counts.genuines.astype(float)
     # Kish's count: so many people, with equal shares of the pairs, would tell as much.
     effective = divide_or(pairs * pairs, evidence.genuines_by_subject.pairs_pairs, 0)
@@ -22,10 +25,11 @@ def dominated_groups(evidence: Evidence) -> Bools:
 
 
 def weighted_by_person(evidence: Evidence) -> Evidence:
-    """Reweight the error counts so that every person has the same number of genuine pairs, at their own FNMR.
+    """Return a copy of the evidence with its genuine pairs reweighted, so that all people count equally.
 
-    Every interval and test then serves the rate per person unchanged. That number is the harmonic mean of
-    the people's pairs, at which a mean of their rates has the binomial variance that it really has.
+    Each person keeps their own FNMR, so the usual intervals and tests then apply to the mean FNMR per person.
+    Each gets the harmonic mean of the people's numbers of pairs, at which that mean has its true binomial
+    variance.
     """
     sums, people = evidence.by_person, evidence.genuine_subjects
     assert sums

@@ -20,7 +20,11 @@ _STRONGEST = 8
 
 
 class Clustering(NamedTuple):
-    """The correlation between the scores of two pairs, by what they share."""
+    """Three correlations between the scores of two pairs that have people in common, for planning an audit.
+
+    They are for impostor pairs that share one subject, impostor pairs that share both, and genuine pairs of
+    the same subject.
+    """
 
     one_subject: float  # impostor pairs
     both_subjects: float  # impostor pairs
@@ -39,21 +43,30 @@ def faces(fmr: float, strength: float = 1) -> Clustering:
 
 
 def error_correlation(rate: Floats, correlation: float) -> Floats:
-    """Convert the correlation of two normal scores to that of their errors, by Owen's T function."""
+    """Return the correlation between two pairs' errors, given the `correlation` of their normal scores.
+
+    Each pair errs with probability `rate`. It is computed by Owen's T function.
+    """
     apart = 2 * owens_t(ndtri(rate), math.sqrt((1 - correlation) / (1 + correlation)))
     found: Floats = np.maximum(1 - apart / (rate * (1 - rate)), 0)
     return found
 
 
 def pair_counts(subjects: int, samples: int) -> tuple[int, int]:
-    """Count a group's impostor pairs and genuine pairs, all against all."""
+    """Return a group's numbers of `(impostor, genuine)` pairs, if all its samples are compared with all.
+
+    `samples` is the number for each subject.
+    """
     return math.comb(subjects, 2) * samples**2, subjects * math.comb(samples, 2)
 
 
 def design_effect(
     kind: str, rate: Floats, pairs: Floats | float, subjects: Floats | float, clustering: Clustering
 ) -> Floats:
-    """Compute a rate's variance over that of independent pairs, for pairs spread evenly over the subjects."""
+    """Predict the design effect of an FMR or FNMR: its variance over that of as many independent pairs.
+
+    `kind` is "fmr" or "fnmr". The pairs are taken to be spread evenly over the subjects.
+    """
     if kind == "fnmr":
         others: Floats = np.maximum(pairs / subjects - 1, 0)
         return 1 + others * error_correlation(rate, clustering.genuine)
@@ -66,7 +79,10 @@ def design_effect(
 
 
 def group_rates(overall: float, ratio: float, groups: int) -> Floats:
-    """Split an overall rate into that of the group with the gap and that of each other group."""
+    """Return two error rates: that of one group, which is `ratio` times the others', and that of each other.
+
+    The mean over all the `groups`, taken to be of equal size, is `overall`.
+    """
     others = overall * groups / (ratio + groups - 1)
     rates: Floats = np.array([ratio * others, others])
     return rates
@@ -132,7 +148,12 @@ def interval_trials(rate: float, low: float, subjects: float, *, widened: bool) 
 def fit_strength(
     kind: str, errors: Floats, pairs: Floats, subjects: Floats, effects: Floats, fmr: float
 ) -> float:
-    """Find the strength of clustering that gives a pilot's groups their design effects, on average."""
+    """Find the `strength` of score correlation at which predicted design effects match a pilot audit's.
+
+    The arrays have an item per group, and `effects` are the measured design effects. They are raised a little
+    for caution, and matched on average, weighted by errors. The result is 0 for independent pairs, 1 for a
+    typical face matcher, and at most 8.
+    """
     # Add one standard error of a variance: too small a plan loses more power than too large a one gains.
     cautious = effects * (1 + math.sqrt(2 / subjects.sum()))
 

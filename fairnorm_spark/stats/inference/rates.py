@@ -33,7 +33,10 @@ def divide_or(top: Floats, bottom: Floats, otherwise: Floats | float) -> Floats:
 
 
 def wilson_bound(rate: Floats, trials: Floats, z: Floats | float) -> Floats:
-    """Return the true rate that lies `z` of its own standard errors above the observed one."""
+    """Return one end of Wilson's score interval: the upper for a positive `z`, the lower for a negative.
+
+    It is the true rate that lies `z` of its own standard errors above the observed `rate`.
+    """
     spread = np.sqrt(trials * rate * (1 - rate) + z * z / 4)
     bound: Floats = (trials * rate + z * z / 2 + z * spread) / (trials + z * z)
     return bound
@@ -79,9 +82,10 @@ class ErrorRates:
 
     @classmethod
     def of_people(cls, errors: Floats, pairs: Floats, people: Floats, squares: Squares) -> ErrorRates:
-        """Build the rates of errors that depend on no threshold, such as failures to acquire.
+        """Build each group's rate of an error that depends on no threshold, such as a failure to acquire.
 
-        `squares` holds their sums of squares over people.
+        `pairs` counts the trials, each of which belongs to one person. `squares` holds the sums of squares
+        over the `people`, from which the variance allows for errors that cluster by person.
         """
         variance = _squared_residuals(squares, 0, divide_or(errors, pairs, 0))
         return cls(
@@ -105,10 +109,11 @@ class ErrorRates:
 
     @cached_property
     def trials(self) -> Floats:
-        """The effective sample size n*: how many independent pairs would give the errors this variance.
+        """Each group's effective sample size: how many independent pairs would give its rate this variance.
 
-        No errors, nothing but errors, or a lone cluster say nothing of how errors cluster. Each cluster is
-        then taken to err as a whole.
+        It is at most the real number of pairs. No errors, nothing but errors, or a lone cluster say nothing
+        of how errors cluster. Each cluster, a subject or a couple of subjects, is then taken to err as a
+        whole.
         """
         if self.independent:
             return self.pairs
@@ -125,16 +130,20 @@ class ErrorRates:
 
     @cached_property
     def overlaps(self) -> Floats:
-        """The mean number of other pairs that share all of a pair's people (row 0), or just one (row 1)."""
+        """For each group, the mean number of other pairs that have people in common with a given pair.
+
+        Row 0 counts those with all the same people, and row 1 those that share just one of two. Both are 0
+        without subject ids.
+        """
         if self.independent:
             return np.zeros((2, len(self.pairs)))
         return divide_or(np.stack([self.cluster_squares - self.pairs, self.links]), self.pairs, 0)
 
     @cached_property
     def correlations(self) -> Floats:
-        """The correlation of two pairs' errors if they share all their people, and if they share just one.
+        """Two correlations between errors: of pairs with all the same people, and of pairs that share one.
 
-        Both are estimated from all cells together.
+        Both are estimated from all groups together, and lie between 0 and 1.
         """
         binomial = self._binomial_variance
         excess = np.stack([self.cluster_variance - binomial, self.variance - self.cluster_variance])
@@ -142,9 +151,9 @@ class ErrorRates:
 
     @cached_property
     def design_effect(self) -> Floats:
-        """Each cell's design effect: its rate's variance over the variance that independent pairs would give.
+        """Each group's design effect: its rate's variance over the variance of as many independent pairs.
 
-        It is raised toward what the correlations in all the cells would give. A group that happens to lack
+        It is raised toward what the correlations in all the groups would give. A group that happens to lack
         its few error-prone subjects shows both too low a rate and too little clustering, and would otherwise
         pass for a sure sign of bias.
         """
@@ -156,9 +165,9 @@ class ErrorRates:
 
     @cached_property
     def _least_effect(self) -> Floats:
-        """The design effect that is assumed, at the least, where a few people are in most of a cell's pairs.
+        """A floor on each group's design effect, above 1 only where a few people are in most of its pairs.
 
-        The cell's rate is then close to their own, so their residuals are near 0 however unusual they are,
+        The group's rate is then close to their own, so their residuals are near 0 however unusual they are,
         and the errors seem not to cluster. So people are taken to differ, the more so the fewer they are.
         """
         effective = self.effective_subjects
@@ -172,7 +181,7 @@ class ErrorRates:
 
     @cached_property
     def effective_subjects(self) -> Floats:
-        """Each cell's effective number of subjects, by Kish's formula.
+        """Each group's effective number of subjects, by Kish's formula.
 
         So many subjects, with equal shares of the pairs, would give the same precision.
         """
@@ -180,12 +189,18 @@ class ErrorRates:
 
     @cached_property
     def _overlapping(self) -> Floats:
-        """The chance that two pairs share a subject. Its inverse is the fewest trials that they can be."""
+        """For each group, the chance that two of its pairs, drawn at random, share a subject.
+
+        Its inverse is the lowest effective sample size that the group can have.
+        """
         return np.minimum(divide_or(self.cluster_squares + self.links, self.pairs**2, 1), 1)
 
     @cached_property
     def _unbiased_trials(self) -> Floats:
-        """The effective trials, corrected for a variance that was measured around a fitted rate."""
+        """Each group's effective sample size, lowered to correct the small-sample bias of its variance.
+
+        A variance that is measured around the observed rate, and not the true one, comes out too low.
+        """
         if self.independent or self.unbiased:
             return self.trials
         fewest = np.minimum(self.trials, 1 / self._overlapping)
@@ -194,9 +209,10 @@ class ErrorRates:
 
     @cached_property
     def adjusted_trials(self) -> Floats:
-        """The effective sample size that intervals use, reduced where the variance rests on few subjects.
+        """Each group's effective sample size as the intervals use it, lowered where subjects are few.
 
-        Such a variance is both too low and uncertain.
+        A variance that rests on few subjects is both too low and uncertain, so the size is corrected for that
+        bias and shrunk by Student's t. It is at least 1. Without subject ids, it is the number of pairs.
         """
         if self.independent:
             return np.maximum(self.pairs, 1)
@@ -209,7 +225,10 @@ class ErrorRates:
 
     @cached_property
     def unseen_variance(self) -> Floats:
-        """What one error-prone subject, missing from the sample, would add to a rate's relative variance."""
+        """The relative variance that one error-prone subject, missed by the sample, would add to each rate.
+
+        It raises each group's upper bound, since a small sample often lacks the few people who err most.
+        """
         effective = self.effective_subjects
         subjects = max(effective[:-1].sum(), effective[-1], 1)
         # Pairs that already err together as far as they can leave no room for more.
@@ -218,11 +237,17 @@ class ErrorRates:
 
     @cached_property
     def _covariance_with_rest(self) -> Floats:
-        """The covariance of each cell's errors with those of all other cells, which share no pair with it."""
+        """The covariance of each group's error count with the total of all other pairs' errors.
+
+        They have no pair in common, so it comes only from shared subjects.
+        """
         return self._covariance_with(slice(None))
 
     def _covariance_with(self, cells: slice) -> Floats:
-        """Return the covariance of each of some cells' errors with those of the others among them."""
+        """Return the covariance of each selected group's error count with the other selected groups' total.
+
+        It comes from the subjects that they share, and is 0 without subject ids.
+        """
         residuals = self.residuals[:, cells]
         if self.independent:
             return np.zeros(residuals.shape[1])
@@ -231,12 +256,12 @@ class ErrorRates:
 
     @property
     def rate_within_groups(self) -> float:
-        """The rate of all the groups' own pairs together. Pairs across groups are not in it."""
+        """The pooled error rate of all within-group pairs, leaving out the pairs across groups."""
         return float(divide_or(self.errors[:-1].sum(), self.pairs[:-1].sum(), np.nan))
 
     @cached_property
     def pooled(self) -> ErrorRates:
-        """The overall rate: an `ErrorRates` in which all the pairs are merged into one cell."""
+        """The overall rate of all pairs, within and across groups, as an `ErrorRates` with a single item."""
 
         def total(values: Floats) -> Floats:
             return np.asarray(values.sum(axis=-1, keepdims=True))
@@ -266,7 +291,12 @@ class ErrorRates:
         )
 
     def interval(self) -> tuple[Floats, Floats]:
-        """Return each cell's 95% interval: Wilson's, widened at each end where that would be too narrow."""
+        """Return the lower and the upper bounds of the 95% interval of each group's error rate.
+
+        It is Wilson's interval on the effective sample size. With subject ids, the lower bound drops to
+        Jeffreys's where that is lower, and the upper bound allows for an error-prone subject whom the sample
+        missed. The last item is for the pairs across groups.
+        """
         return self._interval
 
     @cached_property
@@ -314,7 +344,7 @@ class ErrorRates:
 
 
 def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]:
-    """Return the false match rates and the false non-match rates at one point of the evidence."""
+    """Return the groups' `(FMRs, FNMRs)` at the operating point `point`, with cluster-robust variances."""
     counts, buckets = evidence.counts, evidence.buckets
     shape = int(buckets.bucket.max(initial=0)) + 1, len(counts.impostors)
     places = np.ravel_multi_index((buckets.bucket, buckets.cell), shape)
@@ -322,7 +352,11 @@ def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]
     def of_kind(
         kind: str, pairs: Ints, bucket_pairs: Ints, subjects: Ints, levels: list[Squares]
     ) -> ErrorRates:
-        """Gather one kind of error. `levels` are its sums by cluster and, for impostors, also by subject."""
+        """Build the groups' FMRs or FNMRs, with variances that allow for pairs that share subjects.
+
+        `kind` is "false_matches" or "false_non_matches". `levels` holds the sums of squares by subject, which
+        for impostor pairs come after those by couple of subjects.
+        """
         errors, looser, stricter, bucket_errors = (
             getattr(source, kind)[point].astype(float)
             for source in (counts, evidence.looser, evidence.stricter, buckets)
@@ -363,7 +397,11 @@ def error_rates(evidence: Evidence, point: int) -> tuple[ErrorRates, ErrorRates]
 
 
 def _squared_residuals(squares: Squares, point: int, rate: Floats) -> Floats:
-    """Return Σ(e − rate·n)² over the clusters of each cell."""
+    """Return each group's sum of squared residuals, Σ(errors − rate·pairs)², at one operating point.
+
+    The sum is over clusters, which are subjects or couples of subjects. It estimates the variance of the
+    group's error count.
+    """
     crossed = 2 * rate * squares.errors_pairs[point]
     total: Floats = np.maximum(squares.errors_errors[point] - crossed + rate**2 * squares.pairs_pairs, 0)
     return total

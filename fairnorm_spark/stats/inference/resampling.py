@@ -27,9 +27,11 @@ def draw_count(groups: int) -> int:
 
 @lru_cache(maxsize=4)
 def _normal_draws(buckets: int, cells: int, seed: int) -> tuple[Floats, Floats]:
-    """Draw the bootstrap's standard normal multipliers: a set for the buckets, and a set for the cells.
+    """Draw the bootstrap's standard normal multipliers: a set for subject buckets, and a set for groups.
 
-    They are cached, since an audit needs the same million numbers many times.
+    The first is [bucket, draw]. The second is [method or baseline, kind of error, group, draw], and gives
+    each group some noise of its own. They are cached, since an audit needs the same million numbers many
+    times.
     """
     random, half = np.random.default_rng(seed), draw_count(cells) // 2
     shared = random.standard_normal((buckets, half), np.float32)
@@ -45,10 +47,12 @@ class Multipliers:
         self._shared, self._unseen = _normal_draws(min(buckets, _MULTIPLIERS), cells, seed)
 
     def deviates(self, kinds: tuple[ErrorRates, ErrorRates], *, baseline: bool) -> Floats:
-        """Draw standard normal deviates, [kind, cell, draw], with a last cell for all pairs.
+        """Return standard normal bootstrap draws for the groups' FMRs and FNMRs, as [kind, group, draw].
 
-        Each cell gets one more error, which the baseline and a method do not share. Cells with no errors
-        then vary too, and methods that happen to agree on a few errors are not held to be the same.
+        They are correlated as the subjects' errors are. The groups are followed by the pairs across groups,
+        and then by all pairs. Each gets the noise of one more error, which the baseline and a method do not
+        share. So groups with no errors vary too, and methods that happen to agree on a few errors are not
+        held to be the same.
         """
         residuals = np.stack([np.vstack([kind.residuals.T, kind.pooled.residuals.T]) for kind in kinds])
         residuals = np.pad(residuals, [(0, 0), (0, 0), (0, -residuals.shape[2] % len(self._shared))])
@@ -68,7 +72,10 @@ def _gamma_quantile(shape: Floats, z: Floats) -> Floats:
 
 
 def fmr_drift(false_matches: ErrorRates, z: Floats) -> Floats:
-    """Draw the log of the true overall FMR at a threshold over the FMR that was counted there."""
+    """Return draws of log(true overall FMR / measured overall FMR), one for each normal deviate in `z`.
+
+    They show how far sampling noise may have put a threshold off its target.
+    """
     pooled = false_matches.pooled
     count = np.nan_to_num(pooled.rate) * pooled.adjusted_trials + 0.5
     spread = np.sqrt(1 - count / (pooled.adjusted_trials + 1))
@@ -77,7 +84,10 @@ def fmr_drift(false_matches: ErrorRates, z: Floats) -> Floats:
 
 
 def _log_step(start: Floats, end: Floats) -> Floats:
-    """Measure the distance between two thresholds as the log of the ratio of their false matches."""
+    """Return the log of the ratio of total false matches at two thresholds, `end` over `start`.
+
+    Both hold counts by group. Half an error is added to each total, to keep the log finite.
+    """
     step: Floats = np.log((end.sum() + 0.5) / (start.sum() + 0.5))
     return step
 

@@ -52,8 +52,9 @@ class Counts:
     def pooled(self, first: Ints, last: Ints) -> Pooled:
         """Pool the rate over each window of periods from `first` to `last`, as effective errors and trials.
 
-        The noise beyond a binomial's comes from who was there. The same people may be there in every period,
-        so that part is taken to be shared by all of them, and does not average out.
+        Both ends are included. The noise beyond a binomial's comes from which people were sampled. The same
+        people may return in every period, so that part is taken to be shared by all periods, and does not
+        average out.
         """
         by_people = np.maximum(self.trials / self.effective - 1, 0)
         terms = np.stack([self.rate * self.trials, self.trials, np.sqrt(self.trials * by_people)])
@@ -65,7 +66,11 @@ class Counts:
 
 @dataclass(frozen=True)
 class Rise:
-    """The log ratio of a rate or a gap to its reference value, with its error, for each window of periods."""
+    """How far an error rate or a gap lies above its reference value, in each window of periods.
+
+    `size` is the log of the ratio to the reference, `error` its standard error, `deviate` the test's z value,
+    and `level` the rate or gap itself.
+    """
 
     size: Floats
     error: Floats  # its standard error
@@ -74,7 +79,11 @@ class Rise:
 
 
 def rise_in_rate(window: Pooled, reference: Pooled) -> Rise:
-    """Compare two rates by the signed root of their likelihood ratio, which suits small counts too."""
+    """Measure how far an error rate in each window of periods has risen above its `reference` rate.
+
+    The result has the log of their ratio, its standard error and a z value. That is the signed root of the
+    likelihood-ratio statistic, which suits small counts too.
+    """
     common = (window.errors + reference.errors) / (window.trials + reference.trials)
 
     def surprise(part: Pooled) -> Floats:
@@ -121,7 +130,11 @@ def log_evidence(rise: Rise, start: Ints) -> Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class Episode:
-    """A rise that raised an alarm. Periods are counted from the first after the reference."""
+    """One alarm in a trend: its period, when the rise began, its size, and whether it is still active.
+
+    `alarm` and `since` are indices of periods, counted from the first after the reference. `ratio` is the
+    figure over its reference value.
+    """
 
     alarm: int
     since: int
@@ -139,11 +152,11 @@ def windows(periods: int) -> tuple[Ints, Ints]:
 
 
 def episodes(rise: Rise, alpha: float, tolerance: float, least_level: float = 0.0) -> list[Episode]:
-    """Find the alarms of one time series, given its `rise` in each of its `windows`.
+    """Run the sequential test on one time series, and return an `Episode` for each alarm, oldest first.
 
-    A later period never changes an alarm that was raised.
-
-    An alarm ends once the newest periods are within the tolerance, and clearly under what raised it.
+    `rise` has an item for each of the `windows`. An alarm needs an e-value over 1 / `alpha`, a ratio to the
+    reference clearly over `tolerance`, and a figure over `least_level`. It ends once newer periods are within
+    the tolerance, and clearly under what raised it. Later data never change when it was raised.
     """
     first, _ = windows(len(rise.size))
     evidence = log_evidence(rise, first)

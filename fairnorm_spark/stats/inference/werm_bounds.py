@@ -35,7 +35,10 @@ def _contrasts(rates: Floats, others: Floats, epsilon: float) -> Floats:
 
 
 def log_ratios(rates: Floats, epsilon: float) -> Floats:
-    """Compute the log of the worst-to-mean ratio for each draw of rates, [group, draw]."""
+    """Return, for each draw, the log of the highest group's rate over the geometric mean of all the rates.
+
+    `rates` is [group, draw], and `epsilon` is added to each rate in the mean.
+    """
     ratios: Floats = np.log(rates.max(axis=0)) - np.log(rates + epsilon).mean(axis=0)
     return ratios
 
@@ -50,10 +53,11 @@ def _row_quantiles(draws: Floats, *shares: float) -> list[Floats]:
 
 
 def _lower_band(contrasts: Floats) -> tuple[float, Floats]:
-    """Return a lower confidence bound on the largest contrast, and each draw's shortfall from the bounds.
+    """Return a lower confidence bound on the largest of the groups' contrasts, and each draw's shortfall.
 
-    It is the highest of the groups' simultaneous bounds. A contrast is a log rate minus the groups' mean log
-    rate.
+    A contrast is a group's log rate minus the groups' mean log rate, and `contrasts` holds their bootstrap
+    draws, [group, draw]. The bound is the highest of the groups' simultaneous lower bounds. A shortfall is
+    the most by which a contrast that may be the largest lies below its own bound.
     """
     (centre,), error = _row_quantiles(contrasts, 0.5), np.maximum(contrasts.std(axis=1, keepdims=True), 1e-6)
     band = centre - error * _upper(((centre - contrasts) / error).max(axis=0))
@@ -63,12 +67,12 @@ def _lower_band(contrasts: Floats) -> tuple[float, Floats]:
 
 
 def _upper_draws(contrasts: Floats) -> Floats:
-    """Return the draws whose upper percentile bounds the largest of the groups' log ratios from above.
+    """Return bootstrap draws whose 97.5th percentile is an upper bound on the worst group's log ratio.
 
-    They are those of the group that may be worst, held down by the groups that are close behind it.
-
-    If they are close, the largest estimate is too low only when all of theirs are. Each is taken to lie
-    one standard error further behind than it seems.
+    `contrasts` is [group, draw]: the log of each group's rate over the groups' geometric mean. The result
+    follows the group with the highest upper bound, held down by the groups that are close behind it, since
+    the largest estimate is too low only when all of theirs are. Each is taken to lie one standard error
+    further behind than it seems.
     """
     centre, bound = _row_quantiles(contrasts, 0.5, 1 - TAIL)
     first = bound.argmax()
@@ -79,9 +83,10 @@ def _upper_draws(contrasts: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class LogRatio:
-    """Confidence bounds on the log of the worst group's FMR or FNMR over the groups' geometric mean.
+    """The bootstrap statistics that bound the log of the worst group's rate over the groups' geometric mean.
 
-    A weighted sum of the two bounds the log of WERM.
+    There is one for the FMR and one for the FNMR, and their weighted sum bounds the log of WERM. `interval`
+    turns the statistics into a 95% interval.
     """
 
     banded: float  # the largest contrast, after each is lowered to its simultaneous (max-t) bound
@@ -92,7 +97,10 @@ class LogRatio:
 
     @classmethod
     def of(cls, kind: ErrorRates, rated: Bools, draws: RateDraws, epsilon: float) -> "LogRatio":
-        """Compute the bounds from bootstrap draws of the `rated` groups' rates."""
+        """Compute the statistics that bound the worst-to-mean ratio of the groups' FMRs or FNMRs.
+
+        `draws` are bootstrap draws of the rates of the groups that the mask `rated` selects.
+        """
         contrasts = _contrasts(draws.middle, draws.middle, epsilon)
         # A group with no errors cannot be shown to be the worst.
         banded, shortfall = _lower_band(contrasts[kind.errors[rated] > 0])
@@ -114,7 +122,7 @@ class LogRatio:
         )
 
     def interval(self) -> tuple[float, float]:
-        """Return the 95% interval of the ratio itself, not of its log."""
+        """Return the 95% interval of the worst-to-mean ratio, or of WERM after `mixed`, not of its log."""
         # Two bands seldom fail together, so a mixture's shortfall gives some of the width back.
         low = max(self.banded - _upper(self.shortfall), self.least)
         return float(np.exp(low)), float(np.exp(_upper(self.worst)))
@@ -154,7 +162,10 @@ def werm_difference(method: Resampled, baseline: Resampled) -> tuple[float, floa
 
 
 def noise_floor(kinds: Sequence[ErrorRates], rated: Bools, alpha: float, epsilon: float, seed: int) -> float:
-    """Simulate the 95th percentile of WERM for groups with equal true rates and these effective counts."""
+    """Simulate the WERM that chance alone gives: its 95th percentile if all groups had the same true rates.
+
+    Each `rated` group's errors are drawn binomially, at the pooled rate and its own effective sample size.
+    """
     random = np.random.default_rng(seed)
     logs = []
     for kind in kinds:

@@ -26,7 +26,11 @@ def worst_over_best(kind: ErrorRates, compared: Bools) -> Estimate:
     value = float(divide_or(rates.max(), rates.min(), np.inf))
 
     def bounds(worse: Ints, better: Ints, tail: float) -> tuple[Floats, Floats]:
-        """Bound the ratio of rates for each couple of one of the first `worse` and first `better` groups."""
+        """Return lower and upper bounds on the ratio of error rates, for couples of two different groups.
+
+        `worse` and `better` are rankings of the groups' indices. Each of the first `_CANDIDATES` in `worse`
+        is divided by each of those in `better`. `tail` is the chance left beyond each bound.
+        """
         first, second = np.meshgrid(worse[:_CANDIDATES], better[:_CANDIDATES])
         couples = np.stack([first[first != second], second[first != second]])
         return ratio_bounds(rates[couples], trials[couples], tail)
