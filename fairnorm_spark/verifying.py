@@ -126,7 +126,10 @@ def _check_by_rerun(stored: AuditResult, spark: "SparkSource", check: Check) -> 
 
 
 def _changed_inputs(stored: AuditResult, again: AuditResult, check: Check) -> Iterator[str]:
-    """Yield a sentence for each input table or model whose fingerprint differs in the second run."""
+    """Yield a sentence for each input table or deployed model whose fingerprint differs in the second run.
+
+    If the two runs' fingerprints are of different versions, yield none, and note that in `check.unchecked`.
+    """
     if stored.manifest.get("fingerprint_version") != again.manifest["fingerprint_version"]:
         check.unchecked.append("The inputs' fingerprints are of an older kind, and cannot be compared.")
         return

@@ -91,7 +91,10 @@ def writing(place: object) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It holds only text, so it travels to executors, who open it themselves."""
+    """The path or URI of a file or folder, local or remote, with methods to read, write, list and delete it.
+
+    It holds only text, so it can be sent to executors, which open it themselves through pyarrow.
+    """
 
     root: str  # a path or URI, as the user gave it
     parts: tuple[str, ...] = ()  # the names below the root
@@ -129,7 +132,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """Return the path within `filesystem`."""
+        """The path as pyarrow's `filesystem` takes it, with no scheme: `bucket/key` for `s3://bucket/key`."""
         return posixpath.join(_open_root(self.root)[1], *self.parts)
 
     @property
@@ -139,12 +142,19 @@ class Location:
 
     @property
     def is_shared_scratch(self) -> bool:
-        """Tell whether this lies in a working folder whose files several users must be able to change."""
+        """Whether this lies in a run's working folder that is shared with a Unix group, on a mounted disk.
+
+        Files there must be open to several users, since the driver and the executors may run as different
+        ones.
+        """
         return self.scratch_mode == "group" and self.is_mounted
 
     @property
     def spark_path(self) -> str:
-        """Return the path or URI to give Spark, whose default file system may not be the local one."""
+        """The path or URI to give Spark, with `file://` before a local path.
+
+        Spark's default file system may not be the local one. A URI with a `?query` raises `InputError`.
+        """
         if is_uri(self.root) and "?" in self.root:
             raise InputError(
                 f"{self} has a ?query, which Spark would not apply. Remove it, and give Spark and pyarrow "
@@ -180,13 +190,16 @@ class Location:
         return [child for child, _ in self._listing(recursive=False)]
 
     def files(self) -> list[Location]:
-        """List this file, or every file below this folder, in order."""
+        """List every file at any depth below this folder, sorted by path, or only this if it is a file."""
         if self.info().is_file:
             return [self]
         return [child for child, info in self._listing(recursive=True) if info.is_file]
 
     def make_folder(self) -> None:
-        """Create this folder and any missing ones above it, but never a bucket or container."""
+        """Create this folder and any missing ones above it. On S3, which needs no folders, do nothing.
+
+        A missing GCS bucket or Azure container is not created, but raises `InputError`.
+        """
         store = self.filesystem.type_name
         if store == "s3":
             return  # S3 needs no folders, and pyarrow would touch each prefix above to imitate them
@@ -231,7 +244,7 @@ class Location:
             return bytes(stream.read())
 
     def sha256(self) -> str:
-        """Hash the file's content, a piece at a time."""
+        """Return the SHA-256 of the file's content in hexadecimal, reading it a piece at a time."""
         digest = hashlib.sha256()
         with self.open() as stream:
             while piece := stream.read(1 << 24):
@@ -254,7 +267,11 @@ class Location:
 
     @contextmanager
     def _draft(self) -> Iterator[Location]:
-        """Yield the location to write this file to until it is complete, and delete it after a failure."""
+        """Yield the location to write this file to until it is complete, and delete it after a failure.
+
+        It is a hidden temporary file, which the caller renames. A new object in an object store is its own
+        draft, since it appears only once it is whole.
+        """
         hidden = self.parent / f".{uuid.uuid4().hex}.part"
         if self.is_mounted and not self.scratch_mode:
             # Outside a working folder, a draft needs a private folder of its own.
@@ -324,7 +341,10 @@ class Location:
 
 
 def refuse_inside(target: Location, inputs: Iterable[Location]) -> None:
-    """Refuse to write over an input or into its folder, which would spoil it for every later reader."""
+    """Raise `InputError` if the output `target` is one of the `inputs`, or lies inside one that is a folder.
+
+    Writing there would spoil that input for every later reader.
+    """
     for source in inputs:
         if target.resolved.is_relative_to(source.resolved):
             relation = "is also" if target.resolved == source.resolved else f"lies inside {source}, which is"

@@ -36,7 +36,10 @@ _log = logging.getLogger(__name__)
 
 
 def _process(pid: int) -> list[object] | None:
-    """Identify a running process by its pid and start time, since pids are reused."""
+    """Return `[pid, start time in seconds since boot]` for a running process, or None if it is not running.
+
+    The start time tells it from a later process that reuses the pid.
+    """
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
@@ -52,7 +55,11 @@ def _machine() -> str:
 
 @contextmanager
 def leased_folder(parent: Location, scratch_mode: ScratchMode = "owner") -> Iterator[Location]:
-    """Yield a new private working folder in `parent`, mark it as in use, and delete it at the end."""
+    """Yield a new private working folder in `parent`, mark it as in use, and delete it at the end.
+
+    The mark is a lease file, which a thread rewrites every few seconds to show other runs that this one
+    lives.
+    """
     with writing(parent):
         folder = (parent / f"{PREFIX}{uuid.uuid4().hex[:16]}").make_working_folder(scratch_mode)
     stop = threading.Event()
@@ -82,7 +89,10 @@ def _write_lease(folder: Location) -> None:
 
 
 def has_lease(folder: Location) -> bool:
-    """Tell whether a working folder still has its lease, which a run that takes over would remove."""
+    """Tell whether a working folder's lease file, which marks it as in use, still exists.
+
+    It is gone if another run took this one for dead, and cleared its folder.
+    """
     return (folder / _LEASE).exists()
 
 
@@ -144,10 +154,11 @@ def is_alive(folder: Location, *, watch: bool) -> bool:
 def scratch_folder(
     parent: Location, staging: Location | None = None, scratch_mode: ScratchMode = "owner"
 ) -> Iterator[Location]:
-    """Yield a new working folder in `parent`, as `leased_folder` does, and remove those of dead runs.
+    """Yield a run's new private scratch folder in `parent`, and delete it at the end.
 
-    `staging` is the same run's working folder inside its output. Its path is noted here, so that after a
-    kill it can be found and removed by a run that writes to another output.
+    The folders that dead runs left in `parent` are removed first. `staging` is the same run's working folder
+    inside its output. Its path is noted in the scratch folder, so that after a kill it can be found and
+    removed by a run that writes to another output.
     """
     with leased_folder(parent, scratch_mode) as folder:
         if staging:
@@ -157,7 +168,10 @@ def scratch_folder(
 
 
 def sweep(parent: Location, current: Location | None = None) -> None:
-    """Remove the working folders of dead runs in `parent`, and the staging folders that they noted."""
+    """Delete the working folders that dead runs left in `parent`, and their staging folders elsewhere.
+
+    A run is dead if its lease file shows so. `current` and folders that this user may not read are skipped.
+    """
     others = []
     with suppress(OSError):  # a folder that this user may not list
         others = other_runs(parent, current)

@@ -16,16 +16,20 @@ PREFIX = ".fairnorm-run-"  # how the name of every working folder begins
 
 
 def make_private_folder(path: Path, scratch_mode: ScratchMode) -> None:
-    """Create a folder that is closed to other users from its first moment."""
+    """Create a folder that only its owner may enter or, under "group", its owner and its Unix group.
+
+    It is closed to everyone else from its first moment.
+    """
     path.mkdir(mode=stat.S_IRWXU)
     if scratch_mode == "group":
         _add_permissions(path, stat.S_IRWXG)
 
 
 def make_inner_folder(path: Path, scratch_mode: ScratchMode) -> None:
-    """Create a folder inside a working folder, and any that are missing between the two.
+    """Create a folder inside a run's working folder, and any that are missing between the two.
 
-    The working folder itself is never created, so a late task cannot bring it back with the usual mode.
+    Under "group" they are opened to all who can enter the working folder. That folder itself is never
+    created, so a late task cannot bring it back with the usual mode.
     """
     if path.is_dir() or path.name.startswith(PREFIX):
         return
@@ -36,12 +40,15 @@ def make_inner_folder(path: Path, scratch_mode: ScratchMode) -> None:
 
 
 def open_file_to_all(path: Path) -> None:
-    """Let all who get into the working folder read and change a file in it."""
+    """Give all users read and write permission on a file, so that only its working folder limits access."""
     _add_permissions(path, 0o666)
 
 
 def _add_permissions(path: Path, bits: int) -> None:
-    """Add bits to a mode, if the mount allows it. The check of the executors shows whether they get in."""
+    """Add permission bits to the mode of a file or folder, and ignore a file system that refuses.
+
+    A separate check shows whether the executors have access.
+    """
     with suppress(OSError):
         path.chmod(stat.S_IMODE(path.stat().st_mode) | bits)
 

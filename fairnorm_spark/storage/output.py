@@ -40,12 +40,16 @@ class Output:
         return self.run / "new"
 
     def staged(self) -> list[str]:
-        """List the staged files by their paths in the folder, without Spark's checksums."""
+        """List the relative paths of the files in `staging`, without hidden ones such as Spark's `.crc`."""
         files = [file for file in self.staging.files() if not file.name.startswith(".")]
         return [_relative_name(self.staging, file) for file in files]
 
     def commit(self, *, add: bool = False) -> None:
-        """Move the staged files in. They replace the earlier result or, with `add`, become part of it."""
+        """Publish the staged files, by moving them into the output folder with the marker of completion last.
+
+        They replace the earlier result or, with `add`, become part of it. Raise `InputError` if another run
+        has taken over the folder, or if a file that fairnorm did not write is in the way.
+        """
         if not has_lease(self.run):
             raise InputError(f"Another run took over {self.folder}, after this one had stalled.")
         new = self.staged()
@@ -67,7 +71,11 @@ class Output:
         self._swap(old=_marker_last(old, self.marker), new=new)
 
     def _swap(self, old: list[str], new: list[str]) -> None:
-        """Move the old files aside and the new ones in. Each list ends with its marker."""
+        """Move the `old` files out of the output folder, and the staged `new` ones in, under a journal.
+
+        The journal lets a half-done swap be undone. Each list ends with the file that marks a finished
+        result, which leaves first and arrives last.
+        """
         (self.run / JOURNAL).write_bytes(json.dumps({"new": new, "old": old}).encode())
         for name in reversed(old):
             (self.folder / name).move_to(self.run / "old" / name)
@@ -119,7 +127,10 @@ def claim(
 
 
 def _clear_other_runs(folder: Location, current: Location) -> None:
-    """Stop if another run is writing to the folder, and clean up after those that died."""
+    """Raise `InputError` if another run is writing to the output folder, and clean up after dead runs.
+
+    A dead run's half-done commit is undone, and its working folder deleted.
+    """
     for other in other_runs(folder, current):
         try:
             is_running = is_alive(other, watch=True)
@@ -153,7 +164,7 @@ def _marker_last(names: list[str], marker: str) -> list[str]:
 
 
 def _checksum(file: Location) -> str:
-    """Identify a file by its size and its last bytes, so that large tables need not be read again."""
+    """Return a cheap checksum of a file, "size:CRC-32 of its last 64 KiB", so that little has to be read."""
     with file.open() as stream:
         size = stream.size()
         stream.seek(max(size - _CHECKED_BYTES, 0))
@@ -161,9 +172,9 @@ def _checksum(file: Location) -> str:
 
 
 def ledger_agrees(folder: Location, names: Iterable[str]) -> bool:
-    """Tell whether the folder's list of fairnorm's files has these `names`, and its checksums all match.
+    """Tell whether a folder's ledger lists all these `names`, and every file in it still has its checksum.
 
-    A folder without that list, `LEDGER`, passes.
+    The ledger, `LEDGER`, is the hidden list of the files that fairnorm wrote. A folder without one passes.
     """
     if not (folder / LEDGER).exists():
         return True
@@ -179,7 +190,10 @@ def ledger_agrees(folder: Location, names: Iterable[str]) -> bool:
 
 
 def _listed_by_marker(file: Location) -> list[str]:
-    """List a manifest or model file and the files that it names, or none if it is not fairnorm's."""
+    """Return the name of a result's manifest or a model's JSON file, and the names of the files it lists.
+
+    The list is empty if the file is missing, is unreadable or was not written by fairnorm.
+    """
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads(file.read_bytes())
         version = content["fairnorm_version"] if "checksum" in content else content["versions"]["fairnorm"]
@@ -189,7 +203,10 @@ def _listed_by_marker(file: Location) -> list[str]:
 
 
 def _earlier_result(folder: Location, marker: str) -> dict[str, str]:
-    """Return the checksums of the files that fairnorm wrote here, and that nobody has changed since."""
+    """Map each file that fairnorm wrote in the folder, and that nobody has changed since, to its checksum.
+
+    Raise `InputError` if they are another command's result, which shows in their not including `marker`.
+    """
     listed = _listed_by_marker(folder / marker)
     has_valid_marker = bool(listed) or (marker == TABLE_MARKER and (folder / marker).exists())
     ledger: list[str] | dict[str, str]
@@ -208,10 +225,10 @@ def _earlier_result(folder: Location, marker: str) -> dict[str, str]:
 
 
 def _refuse_foreign_files(folder: Location, names: Sequence[str], earlier: dict[str, str]) -> None:
-    """Stop if writing these names or patterns would clash with a file that is not in `earlier`.
+    """Raise `InputError` if writing these names or patterns would overwrite a file that is not fairnorm's.
 
-    `earlier` holds the unchanged files of fairnorm's last result. A file also clashes if a folder needs its
-    name.
+    `earlier` holds the unchanged files of fairnorm's last result, which may be replaced. Any other file also
+    clashes if a new folder needs its name.
     """
     in_the_way = {parent for parent in _parents(names) if (folder / parent).info().is_file}
     in_the_way |= {name for name in names if "*" not in name and (folder / name).exists()}
@@ -230,7 +247,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _undo(folder: Location, run: Location) -> None:
-    """Put the earlier result back, if a run only half replaced it. It is safe to interrupt and repeat."""
+    """Roll back a half-done commit by the journal in `run`, putting the earlier result back in `folder`.
+
+    If the commit was finished or never begun, the result stays. It is safe to interrupt and repeat.
+    """
     if not (run / JOURNAL).exists():
         return
     journal = json.loads((run / JOURNAL).read_bytes())
@@ -253,6 +273,6 @@ def _parents(names: Sequence[str]) -> set[str]:
 
 
 def _prune(folder: Location, names: list[str]) -> None:
-    """Remove the folders that these files left empty."""
+    """Delete the subfolders of `folder` that held the files `names`, if they are now empty."""
     for parent in sorted(_parents(names), reverse=True):
         (folder / parent).delete_if_empty()

@@ -15,7 +15,7 @@ _UNSAFE_IN_NAME = re.compile(r"""^[._ ]|[. ]$|[\x00-\x1f\x7f"#%'*/:<=>?\[\\\]^{|
 
 
 def is_uri(location: str) -> bool:
-    """Tell a URI, such as s3://bucket/key, from a plain path."""
+    """Tell whether a location is a URI with a scheme, such as s3://bucket/key, and not a plain path."""
     return bool(_SCHEME.match(location))
 
 
@@ -27,9 +27,10 @@ def split_uri(uri: str) -> tuple[str, str, str, str]:
 
 
 def normalized(where: str) -> str:
-    """Return a path or URI in canonical form: absolute, and with `..` resolved.
+    """Return a path or URI in canonical form: absolute, with `..` resolved, and a `file:` URI as a path.
 
-    Hadoop and the operating system could disagree on what `..` means.
+    Hadoop and the operating system could disagree on what `..` means. A `file:` URI that names another host
+    raises `InputError`.
     """
     if is_uri(where):
         scheme, authority, name, query = split_uri(where)

@@ -54,7 +54,10 @@ class _Key(NamedTuple):
 
 
 class _Run:
-    """An audit, with every task's rows read once, under verification's names."""
+    """One of the two audits being compared, with its rows of `summary`, `groups` and `buckets` at hand.
+
+    The rows of every task are read once, under verification's column names.
+    """
 
     def __init__(self, result: AuditResult) -> None:
         self.result = result
@@ -74,9 +77,9 @@ class _Run:
         }
 
     def rows(self, name: str, per_person: Collection[_Case] = ()) -> list[Row]:
-        """List the rows of `summary` or `groups`, each with its `vocabulary`.
+        """List the rows of the table `summary` or `groups` for all cases, each with its task's `vocabulary`.
 
-        In the cases listed in `per_person`, the figures per person replace those over pairs.
+        In the cases listed in `per_person`, the FNMR that weighs people equally replaces the FNMR over pairs.
         """
         rows: list[Row] = []
         for case, vocabulary, overall, by_group in self._cases:
@@ -96,7 +99,10 @@ def _per_person_cases(old: _Run, new: _Run) -> set[_Case]:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Two audits compared. Each row of `figures` has a `change`: worse, better, none or unknown."""
+    """The result of comparing two audits: a table of old and new figures, notes, and an overall outcome.
+
+    Each row of `figures` has a `change`: worse, better, none or unknown.
+    """
 
     figures: pd.DataFrame
     notes: list[str]
@@ -108,7 +114,7 @@ class Comparison:
 
     @property
     def changes(self) -> pd.DataFrame:
-        """The figures that moved beyond the noise."""
+        """The rows of `figures` that got significantly worse or better between the two audits."""
         return self.figures[self.figures["change"].isin(["worse", "better"])].reset_index(drop=True)
 
 
@@ -182,7 +188,11 @@ def compare(old: AuditResult, new: AuditResult) -> Comparison:
 
 
 def _figures(run: _Run, per_person: Collection[_Case]) -> dict[_Key, dict[str, Estimate]]:
-    """Collect an audit's error rates, WERMs and failure rates, with intervals, by row. Higher is worse."""
+    """Collect the figures to compare from one audit, as {row's key: {figure's name: value and interval}}.
+
+    An overall row has `fnmr`, `werm` unless its case is `per_person`, and `fmr` at a fixed threshold. A
+    group's row has `fmr`, `fnmr` and, for the baseline, `failure_rate`. For all of them, higher is worse.
+    """
     found, has_failures = {}, any(row["failures"] > 0 for row in run.summary)
     for row in run.rows("summary", per_person):
         key = _Key.of(row)
@@ -202,9 +212,10 @@ def _figures(run: _Run, per_person: Collection[_Case]) -> dict[_Key, dict[str, E
 
 
 def _failure_rate(row: Row, was_counted: bool) -> Estimate:
-    """Read a group's rate of failures to acquire, with its interval.
+    """Read a group's rate of failures to acquire, with its interval, from its row.
 
-    An audit with no such failure stores no interval, so 0 to 3 over the group's number of people stands in.
+    `was_counted` is false if the whole audit had no such failure, and so stored no interval. The rate is then
+    0, with an upper bound of 3 / the group's people, by the rule of three.
     """
     if was_counted or not row["subjects"] > 0:
         return Estimate.of(row, "failure_rate")
@@ -214,7 +225,10 @@ def _failure_rate(row: Row, was_counted: bool) -> Estimate:
 def _differing(
     old: AuditResult, new: AuditResult, fact: Callable[[CaseRecord], Any]
 ) -> dict[_Case, tuple[Any, Any]]:
-    """Find the cases for which a fact of the manifest has two different known values, and those values."""
+    """Map each (system, protocol) whose `fact` differs between two audits to its old and its new value.
+
+    `fact` reads one value from a case's record. A case is skipped if either value is None.
+    """
     was, now = ({(case.system, case.protocol): fact(case) for case in result.cases} for result in (old, new))
     values = {case: (value, now.get(case)) for case, value in was.items()}
     return {case: both for case, both in values.items() if None not in both and both[0] != both[1]}
@@ -231,10 +245,10 @@ def _shares_in_common(old: _Run, new: _Run) -> dict[_Case, float]:
 
 
 def _cases_to_pair(old: _Run, new: _Run) -> set[_Case]:
-    """Find the cases in which the runs have most of their people in common.
+    """Find the cases in which two audits share at least half of their people, and so get the paired test.
 
-    Format 2 did not count people, so there the pairs of the largest group tell. The row for all pairs
-    cannot: small groups fill only its first buckets, which makes any two audits look alike.
+    Results of format 2 did not count people, so there the pairs of the largest group tell. The row for all
+    pairs cannot: small groups fill only its first buckets, which makes any two audits look alike.
     """
     shares = _shares_in_common(old, new)
     in_both = [key for key in old.buckets if key in new.buckets and key.group is not None]
@@ -248,7 +262,10 @@ def _cases_to_pair(old: _Run, new: _Run) -> set[_Case]:
 
 
 def _paired_changes(old: _Run, new: _Run, critical: float) -> dict[tuple[_Key, str], str]:
-    """Judge each error rate by the paired test, in the cases where the audits have most people in common."""
+    """Test each FMR and FNMR for a change, person by person, in the cases where two audits share most people.
+
+    Map each (row's key, rate's name) to "worse", "better" or "none". `critical` is the test's z value.
+    """
     before, after, changes = old.buckets, new.buckets, {}
     paired = _cases_to_pair(old, new)
     for key in before.keys() & after.keys():
@@ -262,7 +279,10 @@ def _paired_changes(old: _Run, new: _Run, critical: float) -> dict[tuple[_Key, s
 
 
 def _pairing_notes(old: _Run, new: _Run, paired: set[_Case]) -> Iterator[str]:
-    """Say how many people the runs have in common, if their rates were compared person by person."""
+    """Yield a note on the share of people that two audits have in common, if any case was `paired`.
+
+    If none was, and an audit's format is too old for the paired test, yield a note that says so.
+    """
     if not paired:
         if min(run.result.manifest["format_version"] for run in (old, new)) == 1:
             yield "A run of format 1 cannot be paired. With the same people, a small change may be missed."
@@ -278,10 +298,10 @@ def _pairing_notes(old: _Run, new: _Run, paired: set[_Case]) -> Iterator[str]:
 
 
 def _with_threshold_noise(group: Estimate, overall: Estimate) -> Estimate:
-    """Widen a group's FNMR by the relative margins of the overall one.
+    """Widen the interval of a group's FNMR to include the sampling noise of an estimated threshold.
 
-    A group's interval holds at the threshold found, but each run finds its own. Only the overall
-    interval includes how far that moves by chance.
+    A group's interval holds at the threshold found, but each run finds its own. Only the `overall` FNMR's
+    interval includes how far that moves by chance, so its relative margins are added to the group's.
     """
     if not (overall.value > 0 and group.value > 0):
         return group
@@ -292,14 +312,21 @@ def _with_threshold_noise(group: Estimate, overall: Estimate) -> Estimate:
 
 
 def _change(old: Estimate, new: Estimate, widen: float) -> str:
-    """Say if a figure got `worse` or `better` beyond the noise, else `none`; `unknown` with no interval."""
+    """Return "worse" if a figure rose significantly, "better" if it fell so, and otherwise "none".
+
+    It is "unknown" if either estimate has no interval. `widen` scales the margins, for multiple comparisons.
+    """
     if not (old.has_interval and new.has_interval):
         return "unknown"
     return "worse" if new.exceeds(old, widen) else "better" if old.exceeds(new, widen) else "none"
 
 
 def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str, Estimate]]) -> list[str]:
-    """Name what `these` figures have and `those` lack. A missing system is named once, not row by row."""
+    """List in words the systems, protocols, methods, points, groups and figures that only `these` has.
+
+    `these` and `those` are two audits' figures. Each loss is named once at its widest scope, so a missing
+    system is not named row by row. A figure that is NaN only in `those` counts as missing.
+    """
     known = {scope for key in those for scope in _scopes(key)}
     missing = (next((scope for scope in _scopes(key) if scope not in known), None) for key in these)
     named = [scope for scope in missing if scope]
@@ -314,7 +341,11 @@ def _only_in(these: dict[_Key, dict[str, Estimate]], those: dict[_Key, dict[str,
 
 
 def _scopes(key: _Key) -> list[str]:
-    """Name what a row belongs to, from its whole system down to the row itself."""
+    """Return six labels for the scopes that a row of figures lies in, from the widest to the row itself.
+
+    They name its system, its case, the case with its method, with its operating point and with its group, and
+    last all of these together.
+    """
     system, method, point = f"system {key.system!r}", f"method {key.method}", f"at {_point(key)}"
     task = "" if key.vocabulary is VERIFICATION else f" ({key.vocabulary.task})"
     case = f"{system}, protocol {key.protocol!r}{task}"

@@ -17,14 +17,18 @@ _RATES = ["fmr", "fnmr"]
 
 
 def werm_is_mostly_noise(overall: Row, tolerance: float) -> bool:
-    """Tell whether chance alone gives a WERM over `tolerance`, and at least the measured one's root."""
+    """Tell whether sampling noise could explain most of the WERM in a row of `summary`.
+
+    It could if the noise floor, the WERM that equal groups may reach by chance, is over `tolerance` and is at
+    least the square root of the measured WERM.
+    """
     floor = overall["werm_noise_floor"]
     return bool(floor > tolerance and floor**2 >= overall["werm"])
 
 
 @dataclass(frozen=True, kw_only=True)
 class TinyGroups:
-    """Groups that distort the figures, and the `min_subjects` that would set them aside."""
+    """Groups so small that they inflate WERM or prevent a finding, and a `min_subjects` to exclude them."""
 
     names: list[str]
     min_subjects: int
@@ -37,9 +41,10 @@ class TinyGroups:
 
 
 def tiny_groups(overall: Row, judged: pd.DataFrame, *, alpha: float, tolerance: float) -> TinyGroups | None:
-    """Find groups so small beside the others that they inflate WERM or prevent a conclusion.
+    """Find groups so small that they inflate WERM or keep the finding at `cannot tell`, or return None.
 
-    `overall` is a row of `summary`, and `judged` are its rows of `groups`, indexed by group.
+    The result also suggests a `min_subjects` that would set them aside. `overall` is a row of `summary`, and
+    `judged` are its rows of `groups`, indexed by group.
     """
     sizes = judged["subjects"].dropna()
     if len(sizes) < 3:
@@ -69,6 +74,9 @@ def tiny_groups(overall: Row, judged: pd.DataFrame, *, alpha: float, tolerance: 
 
 
 def _widest(groups: pd.DataFrame) -> float:
-    """Return the highest relative rate that the groups' intervals allow, of the rates that were measured."""
+    """Return the highest upper bound of any of these groups' FMR or FNMR relative to all groups' rate.
+
+    A missing bound counts as infinite, but a rate that none of the groups has is skipped.
+    """
     highs = [f"{rate}_relative_high" for rate in _RATES if groups[rate].notna().any()]
     return float(groups[highs].fillna(math.inf).max().max())

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class DoubtWords(NamedTuple):
-    """How to speak of one reason for a recount."""
+    """The phrases with which a verdict explains a recount: the doubt, what was assumed, and the remedy.
+
+    A recount computes a figure again with doubtful pairs, such as those left out, counted another way.
+    """
 
     doubt: str
     condition: str  # completes "... it would be 0.2"
@@ -43,14 +46,20 @@ _WORDS = {
 
 
 def doubt_words(reason: str) -> DoubtWords:
-    """Return the words for a reason in the table `recounts`."""
+    """Return the phrases that explain a `reason` of the table `recounts`: its doubt, condition and remedy.
+
+    A reason with no phrases of its own gets general ones, about pairs that were set aside.
+    """
     return _WORDS.get(
         reason, DoubtWords("some pairs were set aside", "If they were all errors", "See the warnings")
     )
 
 
 def rows_at(rows: pd.DataFrame | None, method: str, target_fmr: float) -> list[Row]:
-    """Select a method's rows at one operating point. A target of NaN is the fixed threshold."""
+    """Return, as dicts, a result table's rows for one method and target FMR, or none if the table is None.
+
+    A target of NaN selects the rows at the fixed threshold.
+    """
     if rows is None:
         return []
     targets = rows["target_fmr"].astype(float)
@@ -61,9 +70,10 @@ def rows_at(rows: pd.DataFrame | None, method: str, target_fmr: float) -> list[R
 def breaking_recount(
     recounts: Sequence[Row], figure: str, group: str | None, measured: Estimate, limit: float
 ) -> Row | None:
-    """Return the first recount under which a figure may exceed `limit`, or None if there is none.
+    """Return the first row of `recounts` in which a group's figure may exceed `limit`, or else None.
 
-    The upper margin of the `measured` interval is added to each recounted value.
+    A recount computes the figure again with doubtful pairs counted another way. The upper margin of the
+    `measured` interval is added to its value. A `group` of None means the overall figure.
     """
     margin = measured.high - measured.value
     for recount in recounts:

@@ -10,7 +10,10 @@ from fairnorm_spark.results.schema import COUNTS_OF
 
 @dataclass(frozen=True, kw_only=True)
 class RateChange:
-    """One group's rate of one kind of error, without the method and with it."""
+    """How a method changes one group's FMR or FNMR: the rate before and after, and whether it shows a gap.
+
+    A gap is a rate significantly above the other groups'. `is_clear_rise` marks a rise beyond the noise.
+    """
 
     group: str
     rate: str  # `fmr` or `fnmr`

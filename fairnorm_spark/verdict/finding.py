@@ -14,9 +14,10 @@ from fairnorm_spark.verdict.doubts import breaking_recount, rows_at
 
 
 def with_findings_held_back(tables: Tables, notices: Sequence[NoticeRecord], tolerance: float) -> Tables:
-    """Turn the finding `even` into `cannot tell` if a notice blocks it or a recount may exceed `tolerance`.
+    """Return the tables with each doubtful finding of `even` in `summary` changed to `cannot tell`.
 
-    The code of that notice, or the recount's reason, goes into `held_back_by`.
+    It is doubtful if a notice blocks a pass, or if a recount of doubtful pairs may put a group's relative
+    rate over `tolerance`. The notice's code, or the recount's reason, goes into `held_back_by`.
     """
     summary = tables["summary"]
     causes = [
@@ -28,7 +29,11 @@ def with_findings_held_back(tables: Tables, notices: Sequence[NoticeRecord], tol
 
 
 def _cause(point: Row, tables: Tables, notices: Sequence[NoticeRecord], tolerance: float) -> str | None:
-    """Return the notice's code or the recount's reason that keeps a point from `even`, or else None."""
+    """Say why a row of `summary` may not keep the finding `even`, or return None if it may.
+
+    The answer is the code of a notice that blocks a pass, or else the reason of a recount under which some
+    group's relative FMR or FNMR may exceed `tolerance`.
+    """
     method, target = point["method"], number(point, "target_fmr")
     if blocking := next((notice for notice in notices if notice.blocks(method)), None):
         return blocking.code

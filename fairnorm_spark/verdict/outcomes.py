@@ -7,7 +7,7 @@ EXIT_STATUS = {PASS: 0, FAIL: 3, INCONCLUSIVE: 4}
 
 
 def gravest(outcomes: Iterable[str]) -> str:
-    """Return fail if any outcome fails, pass if there are some and all pass, and else inconclusive."""
+    """Combine outcomes: `fail` if any fails, `pass` if there are some and all pass, else `inconclusive`."""
     seen = set(outcomes)
     if FAIL in seen:
         return FAIL

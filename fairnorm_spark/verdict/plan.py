@@ -26,10 +26,11 @@ def plan_audit(
     fmr: float | str | None, fnmr: float | str | None, ratio: float, groups: int | None,
     samples: int | None = None, pilot: AuditResult | None = None,
 ) -> dict[str, Any]:  # fmt: skip
-    """Work out how many subjects it takes to find that one group's rate is `ratio` times the others'.
+    """Work out how many subjects per group it takes to detect one group's rate at `ratio` times the others'.
 
-    The result is what `--json` prints. A `pilot` audit supplies the clustering of errors, and any argument
-    that is None.
+    The result is the dict that `fairnorm plan --json` prints: the subjects and pairs needed for 80% power,
+    for a gap in the FMR and in the FNMR, and the assumptions. A `pilot` audit supplies the clustering of
+    errors, and any argument that is None.
     """
     given = {"fmr": fmr, "fnmr": fnmr, "groups": groups, "samples_per_subject": samples}
     given = {name: _checked(name, value) for name, value in given.items() if value is not None}
@@ -68,7 +69,11 @@ def plan_audit(
 
 
 def _checked(name: str, value: Any) -> Any:
-    """Return the value of one of the command's options, parsed, or refuse it."""
+    """Validate an option of `fairnorm plan`, and return its value or raise `InputError`.
+
+    `fmr` and `fnmr` are parsed as rates, such as 1e-3, 0.1% or 1:1000. The others are counts from 2 to
+    10,000.
+    """
     if name not in _KINDS:
         if not 2 <= value <= _MAX_COUNT:
             raise InputError(f"--{name.replace('_', '-')} must be from 2 to {_MAX_COUNT:,}, not {value}.")
@@ -81,7 +86,11 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _need(kind: str, values: dict[str, Any], ratio: float, clustering: power.Clustering) -> dict[str, int]:
-    """Return the subjects and pairs that it takes to find a gap in one kind of rate."""
+    """Return the audit size that detects one group's FMR or FNMR at `ratio` times the others', at 80% power.
+
+    The keys are `subjects_per_group`, and `impostor_pairs` and `genuine_pairs` over all groups. Raise
+    `InputError` if no audit could detect it.
+    """
     groups, samples = values["groups"], values["samples_per_subject"]
     rates = power.group_rates(values[kind], ratio, groups)
     gap = f"{ratio:g} at an overall {kind.upper()} of {values[kind]:g}"
@@ -99,7 +108,11 @@ def _need(kind: str, values: dict[str, Any], ratio: float, clustering: power.Clu
 
 
 def _read_pilot(pilot: AuditResult, given: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    """Return the plan's values that the pilot can supply, and add to `notes` what it cannot."""
+    """Measure a plan's inputs from a pilot audit: FMR, FNMR, groups, samples per subject and clustering.
+
+    They come from the baseline of its first verification case, at the operating point nearest to a `given`
+    FMR. A value that the pilot cannot supply is left out of the dict, and caveats are appended to `notes`.
+    """
     cases = [case for case in pilot.manifest["cases"] if case.get("task", "verification") == "verification"]
     if not cases:
         raise InputError(
@@ -155,9 +168,10 @@ def _read_pilot(pilot: AuditResult, given: dict[str, Any], notes: list[str]) -> 
 
 
 def _design(rows: pd.DataFrame, notes: list[str]) -> tuple[int, Floats]:
-    """Infer the pilot's samples per subject, and each group's effective number of subjects.
+    """Infer a pilot audit's mean samples per subject, and each group's effective number of subjects.
 
-    That number is lower than the real one when a few subjects have most of the samples.
+    Both come from the pair counts in its `rows` of `groups`. The effective number is lower than the real one
+    when a few subjects have most of the samples. Caveats are appended to `notes`.
     """
     impostors, genuines, subjects = rows[["impostors", "genuines", "subjects"]].to_numpy(float).T
     samples = (1 + np.sqrt(1 + 8 * (impostors + genuines))) / 2  # M samples make M·(M − 1)/2 pairs

@@ -33,7 +33,10 @@ class _Point:
 
 @dataclass(frozen=True)
 class _Observation:
-    """The figure that one rule is checked against, or the reason that there is none."""
+    """The figure, overall or of one group, that a policy's limit is checked against, or why there is none.
+
+    It may also carry a reason why the figure cannot pass, and a remark for the verdict's sentence.
+    """
 
     figure: Estimate = field(default_factory=Estimate)
     group: str | None = None
@@ -45,9 +48,11 @@ class _Observation:
 def judge(
     policy: Policy, tables: Mapping[str, pd.DataFrame], notices: Sequence[NoticeRecord] = ()
 ) -> dict[str, Any]:
-    """Check every case against the policy's limits, and return the verdict as the manifest holds it.
+    """Check every case against the policy's limits, and return the verdict as a dict for the manifest.
 
-    A notice that blocks a pass counts as inconclusive. A fail outranks an inconclusive, and that a pass.
+    It has the overall `outcome`, the `policy`'s name, the `method` judged, and an entry in `rules` for each
+    check. A notice that blocks a pass counts as inconclusive. A fail outranks an inconclusive, and that a
+    pass.
     """
     rules: list[Row] = []
     for vocabulary in VOCABULARIES.values():
@@ -79,7 +84,10 @@ def _of_case(rows: pd.DataFrame, key: tuple[str, str]) -> pd.DataFrame:
 
 
 def _blocked_by_notices(notices: Sequence[NoticeRecord], key: tuple[str, str], method: str) -> Iterator[Row]:
-    """Make an inconclusive check of each notice that keeps this case from passing."""
+    """Yield an `inconclusive` entry of the verdict for each notice that keeps `method` from passing.
+
+    Only the notices of the case `key`, a (system, protocol), and those of the whole audit count.
+    """
     for notice in notices:
         if (notice.system, notice.protocol) in (key, (None, None)) and notice.blocks(method):
             figure = for_json(asdict(Estimate()))
@@ -115,14 +123,21 @@ def _point(
 
 
 def _first_target(points: pd.DataFrame, method: str) -> float:
-    """Return the first target FMR, or NaN if the system or this method comes with a threshold."""
+    """Choose the operating point for a policy that names none, from a case's rows of `summary`.
+
+    It is NaN, meaning the fixed threshold, if the baseline or `method` has one or there is no target.
+    Otherwise it is the first target FMR.
+    """
     targets = points["target_fmr"].astype(float)
     given = targets.isna() & points["threshold_given"].eq(True) & points["method"].isin([BASELINE, method])
     return math.nan if given.any() or targets.isna().all() else float(targets.dropna().iloc[0])
 
 
 def _checks(policy: Policy, point: _Point) -> Iterator[Row]:
-    """Yield the result of each limit of the policy. A group under `min_subjects` shows only if it fails."""
+    """Yield a verdict's entry for each limit of the policy, or for each group if the limit is on groups.
+
+    A group with fewer people than `min_subjects` gets an entry only if it fails.
+    """
     too_small = {row["group"] for row in point.groups if row["too_small"]}
     for rule, limit in policy.limits.items():
         for observed in _observations(policy, rule, point):
@@ -133,7 +148,10 @@ def _checks(policy: Policy, point: _Point) -> Iterator[Row]:
 
 
 def _gallery_check(least: int, people: float) -> Row:
-    """Judge `min_gallery_subjects`. A gallery is counted, and so has no interval."""
+    """Return the verdict's entry for `min_gallery_subjects`: whether the gallery has at least `least` people.
+
+    `people` is an exact count, with no interval. If it is NaN, the outcome is inconclusive.
+    """
     outcome, finding = (
         INCONCLUSIVE,
         "has a size that the input does not show. List it in `samples`, with roles",
@@ -155,7 +173,11 @@ def _gallery_check(least: int, people: float) -> Row:
 
 
 def _observations(policy: Policy, rule: str, point: _Point) -> Iterator[_Observation]:
-    """Yield the figure that a rule limits or, for a rule on groups, each group's."""
+    """Yield the figure that a policy's `rule` is checked against: one overall, or one for each group.
+
+    Where the rule cannot be judged, as with fewer than two groups, the item holds the reason as its
+    `obstacle`.
+    """
     column, overall = RULES[rule], point.overall
     judged = [row for row in point.groups if not row["too_small"]]
     if overall is None:
@@ -177,9 +199,10 @@ def _observations(policy: Policy, rule: str, point: _Point) -> Iterator[_Observa
 
 
 def _werm(overall: Row, point: _Point) -> _Observation:
-    """Return the WERM to judge, and name the groups that it leaves out.
+    """Return a case's WERM and its interval for a policy to judge, with words on any groups left out of it.
 
-    A group that is left out for want of a rate, and not for being too small, keeps it from passing.
+    Groups under `min_subjects` get only a remark. A group that is left out for want of an FMR or FNMR gives a
+    reservation, which keeps WERM from passing.
     """
     remark, reservation = "", None
     if small := [row["group"] for row in point.groups if row["too_small"]]:
@@ -196,7 +219,11 @@ def _werm(overall: Row, point: _Point) -> _Observation:
 
 
 def _check(rule: str, limit: float, observed: _Observation, point: _Point) -> dict[str, Any]:
-    """Judge one figure against its limit, and return the verdict's entry, with the outcome and a sentence."""
+    """Judge one figure against its limit, and return the verdict's entry, with the outcome and a sentence.
+
+    The figure's 95% interval decides. A pass becomes inconclusive if something casts doubt on the figure,
+    such as a recount of doubtful pairs that may break the limit.
+    """
     outcome, finding = _finding(limit, observed)
     if outcome == PASS and (reservation := observed.reservation or _doubt(rule, limit, observed, point)):
         outcome, finding = INCONCLUSIVE, f"{finding}, but {reservation}"
@@ -223,7 +250,11 @@ def _figure_name(column: str, point: _Point) -> str:
 
 
 def _doubt(rule: str, limit: float, observed: _Observation, point: _Point) -> str | None:
-    """Say why a figure that is within its limit cannot pass all the same, or return None."""
+    """Say why a figure that is within its limit still cannot pass, or return None if it can.
+
+    Either the threshold was fitted with no false match to place it, or a recount with doubtful pairs counted
+    against the figure may break the limit.
+    """
     column, overall = RULES[rule], point.overall
     assert overall
     if column != "failure_rate" and not overall["threshold_given"] and overall.get("false_matches") == 0:
@@ -239,7 +270,11 @@ def _doubt(rule: str, limit: float, observed: _Observation, point: _Point) -> st
 
 
 def _finding(limit: float, observed: _Observation) -> tuple[str, str]:
-    """Judge a figure against `limit` by its interval alone, and return the outcome with its explanation."""
+    """Judge a figure against an upper `limit` by its 95% interval, and return `(outcome, explanation)`.
+
+    It passes if the whole interval is within the limit, and fails if all of it is above. Anything else, or a
+    missing figure or interval, is inconclusive.
+    """
     value, low, high = observed.figure.value, observed.figure.low, observed.figure.high
     the_limit = f"the limit of {limit:g}"
     if observed.obstacle or math.isnan(value):
@@ -257,6 +292,6 @@ def _finding(limit: float, observed: _Observation) -> tuple[str, str]:
 
 
 def _shown(value: float, limit: float) -> str:
-    """Format a value to three digits, or as many more as keep it on the same side of the limit."""
+    """Format a value to three significant digits, or more if rounding would move it across `limit`."""
     texts = (f"{value:.{digits}g}" for digits in range(3, 18))
     return next(text for text in texts if (float(text) > limit) == (value > limit))

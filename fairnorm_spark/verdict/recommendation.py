@@ -18,7 +18,10 @@ _NAMED_GROUPS = 5
 
 @dataclass(frozen=True)
 class _Candidate:
-    """A method's figures, as means over the folds."""
+    """A method's WERM and its changes in WERM and TMR from the baseline, averaged over the cohort's folds.
+
+    `eligible` says whether it may be recommended, and `reason` says why or why not.
+    """
 
     method: str
     werm: float = math.nan
@@ -41,11 +44,14 @@ def recommend(
     without_model: Collection[str] = (),
     harmful: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Choose a method, or none, and return the entry for the manifest's recommendations.
+    """Recommend the method that lowers WERM most in cross-validation, or none, as an entry for the manifest.
 
-    `folds` are summaries of one system and protocol at one operating point, each from its own subjects
-    of the cohort. `groups`, the test set's table at that point, names who is made worse. A method
-    is passed over if it is `without_model` to ship, or is `harmful` on the test set.
+    A method must lower WERM beyond the noise, and lose at most `max_tmr_loss` of TMR. It is passed over if it
+    is `without_model` to deploy, or is `harmful` on the test set. The entry has the `method`, the advice as
+    `text`, all `candidates` and the `worse_groups`.
+
+    `folds` are summaries of one system and protocol at one operating point, each from its own subjects of the
+    cohort. `groups`, the test set's table at that point, names who is made worse.
     """
     rows = [row for fold in folds for row in fold.to_dict("records")]
     case = (rows or groups.to_dict("records"))[0]
@@ -80,14 +86,22 @@ def recommend(
 def no_recommendation(
     system: str, protocol: str, target_fmr: float | None, reason: str, groups: pd.DataFrame
 ) -> dict[str, Any]:
-    """Return the entry for when no choice can be made. Unlike "do not normalize", it has no candidates."""
+    """Return the manifest's entry which says that no method could be recommended or ruled out, and why.
+
+    Its `method` is None. Unlike the advice "do not normalize", it has no candidates. It still lists the rates
+    in `groups` that each method makes worse.
+    """
     text = f"No recommendation is possible: {reason.rstrip('.')}. Normalizing may or may not help."
     keys = for_json({"system": system, "protocol": protocol, "target_fmr": target_fmr})
     return keys | {"method": None, "text": text, "candidates": [], "worse_groups": worse_groups(groups)}
 
 
 def worse_groups(groups: pd.DataFrame) -> dict[str, list[dict[str, Any]]]:
-    """List for each method the groups' rates that are above the baseline's, those beyond the noise first."""
+    """Map each method to a list of the groups' FMRs and FNMRs that it raises above the baseline's.
+
+    An item has the `group`, the `rate`'s name, its value `before` and `after`, and `beyond_noise`, which is
+    None without intervals. Significant rises come first.
+    """
     rows = groups.to_dict("records")
     baseline = {row["group"]: row for row in rows if row["method"] == "baseline"}
     widen = bonferroni_factor(len(_RATES) * len(baseline))
@@ -138,7 +152,7 @@ def _candidate(method: str, rows: list[Row], folds: int, tried: int, max_tmr_los
 
 
 def _points(fraction: float) -> str:
-    """Write the size of a fraction in percentage points, without its sign."""
+    """Format a fraction as unsigned percentage points: −0.0123 becomes "1.23 points"."""
     return f"{100 * abs(fraction):.2f} points"
 
 
@@ -154,7 +168,10 @@ def _in_favour(best: _Candidate, tried: int, max_tmr_loss: float) -> str:
 
 
 def _against(candidates: list[_Candidate], max_tmr_loss: float) -> str:
-    """Say why no method is to be used."""
+    """Write the advice "Do not normalize", with the reason and the method that came closest.
+
+    Either no method lowers WERM beyond the noise, or those that do lose too much TMR or were vetoed.
+    """
     measured = [candidate for candidate in candidates if candidate.measured]
     costly = [candidate for candidate in measured if candidate.werm_difference_high < 0]
     cheapest = max(costly, key=lambda candidate: candidate.tmr_difference, default=None)

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class ErrorWords:
-    """How a task speaks of one kind of error."""
+    """The terms that reports use for one kind of error in a task: its rate, its errors and its trials.
+
+    An example is "FMR", "false matches" and "impostor pairs". It also has longer and plainer forms of them.
+    """
 
     rate: str  # FMR
     rate_in_full: str  # false match rate
@@ -20,7 +23,10 @@ class ErrorWords:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """One task's words, its tables' names, and the settings that it takes."""
+    """The terms, table names, column names and allowed settings of one kind of audit, such as 1:N search.
+
+    It also holds a few traits of that task, such as its default target and whether it has a gallery.
+    """
 
     task: str  # the value of `task` in a config
     errors: Mapping[str, ErrorWords]  # under `fmr` and `fnmr`, for the kinds of error that it has
@@ -44,7 +50,7 @@ class Vocabulary:
         return not (self.has_gallery or self.one_person_per_row)
 
     def table(self, name: str) -> str:
-        """Return this task's name for the table `summary`, `groups` or `det`."""
+        """Return the name of this task's table `summary`, `groups` or `det`, such as `search_summary`."""
         return self.table_prefix + name
 
     def column(self, name: str) -> str:

@@ -32,7 +32,10 @@ VERIFICATION = Vocabulary(
 
 
 def like_verification(task: str, **changes: Any) -> Vocabulary:
-    """Make the vocabulary of another task on pairs. It has verification's words, but for the `changes`."""
+    """Make the vocabulary of a new task on pairs: verification's, with the fields in `changes` replaced.
+
+    Its tables, and its columns `impostors` and `genuines`, get the prefix `<task>_`.
+    """
     # A history holds all tasks' rows in one table, and tells them apart by the columns of their trials.
     renamed = {trials: f"{task}_{trials}" for trials in ("impostors", "genuines")}
     named_apart = replace(VERIFICATION, task=task, table_prefix=f"{task}_", renamed=renamed)

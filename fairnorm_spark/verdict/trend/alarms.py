@@ -17,7 +17,10 @@ _FOR_LATER_SERIES = 0.2  # the part of it that is kept for groups and systems th
 
 @dataclass(frozen=True, kw_only=True)
 class Restart:
-    """A change in a system's settings, model or fixed threshold, from which its trend is tested afresh."""
+    """The period in which a case's settings, model or fixed threshold changed, so that its trend starts anew.
+
+    `threshold_moved` tells whether the fixed threshold was among the changes.
+    """
 
     system: str
     protocol: str
@@ -27,7 +30,10 @@ class Restart:
 
 @dataclass(frozen=True, kw_only=True)
 class Watched:
-    """The result of testing a history for rises: its rows, the alarms, and what could not be tested."""
+    """The result of testing a history for rises: its rows, the alarms, and what could not be tested.
+
+    It also has the largest rise that could still hide in each series, and the points where a trend restarted.
+    """
 
     rows: pd.DataFrame  # the tidy rows, with their `reference`, `spell` and whether each `is_watched`
     alarms: pd.DataFrame  # the keys of `SERIES`, `period`, `since`, `ratio` and `active`
@@ -40,10 +46,13 @@ class Watched:
 
 
 def watch(rows: pd.DataFrame, reference_periods: int, tolerance: float) -> Watched:
-    """Test whether each figure has risen since the first `reference_periods`, and return the alarms.
+    """Test whether each error rate and gap in a history has risen since its first `reference_periods`.
+
+    `rows` come from `tidy`. An alarm needs a ratio to the reference that is clearly over `tolerance`. The
+    result has the alarms, the rows with their reference levels, and what could not be tested.
 
     Only the method in use is tested: a deployed model, or else the baseline. A change of settings, model or
-    fixed threshold starts those first periods anew.
+    fixed threshold starts the reference periods anew.
     """
     runs = _spells(rows)
     rows = rows.merge(runs[[*POINT, "period", "spell", "is_refound"]], on=[*POINT, "period"])
@@ -100,10 +109,11 @@ def _cases(rows: pd.DataFrame) -> list[tuple[str, str]]:
 
 
 def _spells(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each operating point and period, whose `spell` numbers the stretches with one setup.
+    """Split each operating point's history into spells: runs of periods with an unchanged setup.
 
-    A new spell starts where the settings, the model or a fixed threshold changed. `is_refound` is true once a
-    threshold that is not fixed has changed between periods.
+    Return a row for each operating point and period, with the number of its `spell`. `restarts` marks a
+    change of settings, model or fixed threshold, and `moved` a change of that threshold. `is_refound` is true
+    once a threshold that is not fixed has changed between periods.
     """
     runs = rows.drop_duplicates([*POINT, "period"])[
         [*POINT, "period", "settings_id", "threshold", "threshold_given"]
@@ -171,7 +181,11 @@ def _reference(columns: dict[str, Any], places: Any) -> float:
 
 
 def _rise(columns: dict[str, Any], places: Any, reference_periods: int, is_gap: bool) -> sequential.Rise:
-    """Measure how far a rate or a gap lies above its first `reference_periods`, in each later window."""
+    """Measure how far one series' rate or gap lies above its first `reference_periods`, in each later window.
+
+    The series is the rows of `columns` at `places`, and a window is a run of consecutive periods. With
+    `is_gap`, the figure is the group's rate over the other groups'.
+    """
     first, last = (ends + reference_periods for ends in sequential.windows(len(places) - reference_periods))
     reference = np.array([0]), np.array([reference_periods - 1])
     group = _counts(columns, places, "", "rate" if is_gap else "value")

@@ -52,9 +52,9 @@ def tidy(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _dated(history: pd.DataFrame) -> pd.DataFrame:
-    """Give each row its period and that period's first `day`, and drop the rows that have none.
+    """Return a history's rows with their `period` and its first `day`, dropping those that have no period.
 
-    Before format 3, the period is the day on which the run finished.
+    In rows of a format before 3, the period is the day on which the run finished.
     """
     rows = history.reindex(
         columns=history.columns.union(["period", "format_version", "settings_id", "run_id"])
@@ -67,13 +67,17 @@ def _dated(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _latest_runs(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep, of the runs that have one system, protocol and period, the one that finished last."""
+    """Keep only the rows of the last audit to finish, for each system, protocol and period of a history."""
     run = rows.groupby(["finished", rows["run_id"].fillna("")]).ngroup()
     return rows[run == run.groupby([rows["system"], rows["protocol"], rows["period"]]).transform("max")]
 
 
 def _of_task(rows: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
-    """Select one task's rows, under verification's names."""
+    """Select one task's rows of a history, with its columns renamed to verification's, such as `fmr`.
+
+    There is one row for each operating point, group and period. Each gets `task`, `target` (0 at a fixed
+    threshold), and the `threshold`, `threshold_given` and `is_per_person` of its overall row.
+    """
 
     def column(name: str) -> pd.Series:
         stored = vocabulary.column(name)
@@ -102,7 +106,10 @@ def _of_task(rows: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
 
 
 def _figures(rows: pd.DataFrame, vocabulary: Vocabulary) -> Iterator[pd.DataFrame]:
-    """Yield the rows of each figure in a trend: error rates, gaps, FNMR per person and failure rate."""
+    """Yield a table of trend rows for each figure: error rates, gaps, FNMR per person and failure rate.
+
+    `rows` are one task's history. A gap is a group's rate over the other groups'.
+    """
     if rows.empty:
         return
     for rate in vocabulary.errors:
@@ -116,7 +123,11 @@ def _figures(rows: pd.DataFrame, vocabulary: Vocabulary) -> Iterator[pd.DataFram
 
 
 def _figure(rows: pd.DataFrame, name: str, trials: pd.Series) -> pd.DataFrame:
-    """Make one rate's rows, with the `effective` number of independent trials that its interval implies."""
+    """Reshape the rate `name` of a history's rows into `figure`, `value`, `low`, `high` and `trials`.
+
+    The rows keep their keys, and gain `effective`: the number of independent trials that the interval
+    implies.
+    """
     value, low, high = (rows[name + end].to_numpy(float) for end in ("", "_low", "_high"))
     # Near 100% only the lower bound tells how sure a rate is.
     effective = np.where(value <= 0.5, effective_trials(value, high), effective_trials(1 - value, 1 - low))
@@ -127,9 +138,9 @@ def _figure(rows: pd.DataFrame, name: str, trials: pd.Series) -> pd.DataFrame:
 
 
 def _failures(rows: pd.DataFrame) -> pd.DataFrame:
-    """Make the rows of each group's rate of failures to acquire.
+    """Return a trend's rows for the figure `failure_rate`: each group's failures to acquire in each period.
 
-    With no failure, the number of trials cannot be recovered, so the group's people stand in.
+    The number of trials is the failures over their rate. With no failure, the group's people stand in.
     """
     rows = rows[rows["group"] != ""]
     people = rows["subjects"].fillna(rows["genuines"]).clip(lower=1)
@@ -161,7 +172,11 @@ def _with_threshold_noise(fnmr: pd.DataFrame) -> pd.DataFrame:
 
 
 def _gaps(rates: pd.DataFrame) -> pd.DataFrame:
-    """Make the figure `RATE_versus_rest`: each group's rate over that of the other groups."""
+    """Turn a trend's rows of one error rate into rows of each group's rate over the others' pooled rate.
+
+    The figure is named `<rate>_versus_rest`, and has a 95% interval. A row keeps the group's own rate as
+    `rate`, and gains the others' `rest_value`, `rest_trials` and `rest_effective`.
+    """
     rows = rates[(rates["group"] != "") & (rates["trials"] > 0)]
     keys = [rows[key] for key in (*POINT, "period")]
 
