@@ -31,14 +31,17 @@ _DATASET_NAMES = ("embedding", "array", "data")  # `array` is bob's
 
 
 def _check_type(dtype: np.dtype[Any]) -> None:
-    """Refuse an array type other than floats or integers of at most 64 bits."""
+    """Raise `InputError` unless an array's type is a float or an integer of at most 64 bits."""
     if dtype.kind not in "fiu" or dtype.itemsize > 8:
         held = "pickled objects, which are never loaded" if dtype.hasobject else f"values of type {dtype}"
         raise InputError(f"It holds {held}. Save a plain array of float32 or float64.")
 
 
 class NpyFile:
-    """An open .npy file, whose header has been checked against its size."""
+    """A reader of parts of an open .npy file, which does not load the whole array.
+
+    Creating one raises `InputError` unless the header is valid, has a numeric type and fits the file's size.
+    """
 
     def __init__(self, stream: pa.NativeFile) -> None:
         try:
@@ -59,12 +62,12 @@ class NpyFile:
             )
 
     def values(self, first: int, count: int) -> NDArray[Any]:
-        """Read `count` values in the order in which they are stored, from the one at `first`."""
+        """Read `count` values as a flat array, in the order in which they are stored, from index `first`."""
         size = self.dtype.itemsize
         return np.frombuffer(self.stream.read_at(count * size, self.start + first * size), self.dtype)
 
     def rows(self, first: int, count: int) -> NDArray[Any]:
-        """Read rows of a matrix, in the narrower of float32 and float64 that holds them."""
+        """Read `count` rows from row `first`, as a matrix of float32, or float64 if the values need it."""
         total = self.shape[0]
         length = prod(self.shape[1:])
         if self.by_column:
@@ -75,7 +78,10 @@ class NpyFile:
 
 
 def vector_length(shape: tuple[int, ...]) -> int:
-    """Return the length of one embedding, which may come as (512,), (1, 512) or (512, 1, 1)."""
+    """Return the number of values in one embedding of this shape: 512 for (512,), (1, 512) or (512, 1, 1).
+
+    Raise `InputError` if the shape is not that of one vector, or the vector is longer than the limit.
+    """
     length: int = prod(shape)
     if not shape or (length > 0 and sum(size > 1 for size in shape) > 1):
         raise InputError(f"A sample has shape {shape}, which is not one vector. Save one embedding for each.")
@@ -113,7 +119,11 @@ def _read_h5(stream: pa.NativeFile) -> NDArray[np.float64]:
 
 
 def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
-    """Yield the ids and labels that go with embeddings kept in arrays, from a table or from IJB's lists."""
+    """Yield the ids and labels that go with embeddings kept in arrays, from a table or from IJB's lists.
+
+    The table may be CSV, Parquet, JSON Lines or a workbook. Raise `FileError` if it does not exist or has an
+    `embedding` column of its own.
+    """
     if not source.exists() or not (files := visible(source, list_files(source))):
         raise FileError(f"The metadata, {source}, does not exist or is an empty folder.")
     if is_image_list(source):
@@ -136,7 +146,11 @@ def read_metadata(source: Location, request: Request) -> Iterator[pa.Table]:
 
 
 def read_matrix(file: Location, request: Request) -> Iterator[pa.Table]:
-    """Yield the rows of a .npy matrix's metadata table, each with its row of the matrix as `embedding`."""
+    """Read a .npy matrix of embeddings, and yield tables of each sample's ids, labels and `embedding`.
+
+    The ids and labels come row by row from `request.metadata`, or else from the CSV of the same name beside
+    the file. Raise `InputError` if that table is missing or has another number of rows.
+    """
     with reading(file), file.open() as stream:
         matrix = NpyFile(stream)
         if len(matrix.shape) < 2 or 0 in matrix.shape:

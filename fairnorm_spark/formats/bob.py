@@ -20,7 +20,10 @@ _FORMULA = r"'*[-=+@\t\r]"
 
 
 def is_bob(names: Iterable[str], request: Request) -> bool:
-    """Tell whether a header is that of bob's scores."""
+    """Tell whether a header is that of a score CSV of the bob toolkit, which has `bio_ref_subject_id`.
+
+    It is always false if a table of samples was requested.
+    """
     return request.kind != "samples" and f"{_GALLERY}subject_id" in map(header_key, names)
 
 
@@ -32,7 +35,7 @@ def _escaped(text: pa.Array) -> pa.Array:
 
 
 def _unescaped(values: pa.Array) -> pa.Array:
-    """Remove the apostrophes that `_escaped` added."""
+    """Remove the leading apostrophe that keeps a spreadsheet from running a cell: `'=a` becomes `=a`."""
     if not pa.types.is_string(values.type) or not pc.any(pc.starts_with(values, "'")).as_py():
         return values
     return pc.replace_substring_regex(values, f"^'({_FORMULA})", r"\1")
@@ -89,7 +92,7 @@ def from_bob(columns: dict[str, pa.Array], request: Request) -> dict[str, pa.Arr
 
 
 def _none_as_null(labels: pa.Array) -> pa.Array:
-    """Read `None`, which bob writes for a label that a sample lacks, as null."""
+    """Replace the text `None`, which bob writes for a label that a sample lacks, with null."""
     if not pa.types.is_string(labels.type):
         return labels
     is_none = pc.equal(labels, "None")
@@ -97,7 +100,11 @@ def _none_as_null(labels: pa.Array) -> pa.Array:
 
 
 def to_bob(rows: pa.Table, scores: pa.Array) -> pa.Table:
-    """Build the table of bob's CSV from the pairs' ids and labels in `rows`, and their `scores`."""
+    """Build a table in the layout of bob's score CSV from the pairs' ids and labels, and their `scores`.
+
+    `gallery_*` columns become `bio_ref_*`, and each side's `id` becomes its `template_id`. Text that a
+    spreadsheet would run as a formula is escaped.
+    """
     columns = {}
     for side, prefix in (("probe_", "probe_"), ("gallery_", _GALLERY)):
         for name in rows.column_names:

@@ -14,7 +14,11 @@ BLANK = " \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 
 def parse_cells(cells: dict[str, pa.Array], where: Where, request: Request) -> pa.Table:
-    """Parse the scores and embeddings among columns of trimmed text, and leave the rest as text."""
+    """Build a table from columns of trimmed text, with the scores and embeddings parsed as numbers.
+
+    Numbered dimension columns are joined into `embedding`, and bob's columns get fairnorm's names. Raise
+    `InputError`, which `where` locates, for a bad number or a spreadsheet's row of totals.
+    """
     names = list(cells)
     columns = dict(cells)
     row_count = len(cells[names[0]])
@@ -39,7 +43,10 @@ def parse_cells(cells: dict[str, pa.Array], where: Where, request: Request) -> p
 
 
 def _refuse_totals(columns: dict[str, pa.Array], where: Where) -> None:
-    """Refuse a spreadsheet's row of totals, which would pass for a pair or a sample."""
+    """Raise `InputError` for a spreadsheet's row of totals, which would pass for a pair or a sample.
+
+    Its first text cell is a word like `Total` or `Mean`, and the others are numbers, with at least one empty.
+    """
     text = [values for values in columns.values() if pa.types.is_string(values.type)]
     if not any(values.null_count for values in text[1:]):
         return

@@ -63,7 +63,7 @@ def stored_type(kind: pa.DataType) -> pa.DataType:
 
 
 def with_plain_lists(schema: pa.Schema) -> pa.Schema:
-    """Replace fixed-size and large lists with the plain lists that Parquet stores for them."""
+    """Return the schema with its fixed-size and large lists as plain lists, which is how Spark sees them."""
     fields = [
         field.with_type(pa.list_(field.type.value_type)) if isinstance(field.type, _LISTS) else field
         for field in schema
@@ -81,7 +81,11 @@ def spark_readable(table: pa.Table) -> pa.Table:
 
 
 def readable(values: pa.Array) -> pa.Array:
-    """Convert one array to a type that Spark reads. That type depends on the array's type alone."""
+    """Convert an array to a type that Spark reads from Parquet, or return it as it is if it has one.
+
+    For example, float16 becomes float32, uint64 a decimal, and a time of day text. The new type depends only
+    on the old type, never on the values.
+    """
     kind = values.type
     if is_spark_readable(kind):
         return values
@@ -115,12 +119,15 @@ def readable(values: pa.Array) -> pa.Array:
 
 
 def _without_zeros(values: pa.Array) -> pa.Array:
-    """Write decimals or times as text, without the trailing zeros that their type adds."""
+    """Convert decimals or times to text without trailing zeros in the fraction: `1.500` becomes `1.5`."""
     return pc.replace_substring_regex(values.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*(\D|$)", r"\1\2")
 
 
 def canonical_text(values: pa.Array) -> pa.Array:
-    """Write ids or labels of any type as text, by the rule of `labels.canonical`."""
+    """Convert ids or labels of any type to trimmed text, with `17.0` as `17`, as `labels.canonical` does.
+
+    A float NaN becomes null. Raise `InputError` for a float that is too large to be an exact whole number.
+    """
     values = readable(values)
     values = values.cast(stored_type(values.type))
     if pa.types.is_floating(values.type):

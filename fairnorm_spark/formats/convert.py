@@ -100,9 +100,10 @@ def _tasks(source: Source, files: list[Location]) -> list[list[Split]]:
 def _convert(
     source: Source, request: Request, out: Location, task: tuple[int, list[Split]]
 ) -> dict[str, Any] | None:
-    """Convert one task's splits to a Parquet file. Return its schemas, decimal marks and notices.
+    """Write one task's parts of the input files to `out`/part-NNNNN.parquet, and report what it found.
 
-    Return None for bad input: a task does not know its line numbers, so the driver must word the error.
+    The report is a dict of the `schemas`, the decimal marks (`numbers`) and the `notices`. Return None for
+    bad input: a task does not know its line numbers, so the driver must word the error.
     """
     number, splits = task
     request = replace(request, numbers=Numbers(), notes=Counter())

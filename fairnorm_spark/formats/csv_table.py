@@ -30,7 +30,11 @@ from fairnorm_spark.formats.text import HEAD_LINES, NOT_UTF8, Block, Split, Wher
 
 
 def read_csv(split: Split, request: Request) -> Iterator[pa.Table]:
-    """Yield a CSV's rows, with scores and embeddings as numbers and all else as text."""
+    """Yield a CSV's rows as tables, with scores and embeddings as numbers and all else as text.
+
+    The header and the delimiter are detected, and the columns of NIST's FRTE logs and bob's scores get
+    fairnorm's names. Raise `InputError` if there is no header or a row is malformed.
+    """
     if not (lines := head(split.file, split.content)):
         return
     if (header := find_header(lines, request)) is None:
@@ -59,7 +63,11 @@ def read_csv(split: Split, request: Request) -> Iterator[pa.Table]:
 
 @dataclass
 class _WrongWidth:
-    """A handler for CSV rows with too few or too many cells, which skips blank ones and stops at others."""
+    """pyarrow's handler for CSV rows with too few or too many cells.
+
+    It skips a blank row and records its number. For any other, it keeps an error message in `fault` and makes
+    the parsing fail.
+    """
 
     header: Header
     blank_rows: list[int] = field(default_factory=list)
@@ -78,7 +86,11 @@ class _WrongWidth:
 
     @contextmanager
     def raising_its_fault(self) -> Iterator[None]:
-        """Raise `fault` in place of pyarrow's error for a row of the wrong width."""
+        """Within the block, replace pyarrow's parse error with an `InputError` of the message in `fault`.
+
+        The message describes a row of the wrong width, or says that such a row is not UTF-8. If none was
+        recorded, pyarrow's error is raised unchanged.
+        """
         previous_hook = sys.unraisablehook
 
         def hook(event: "sys.UnraisableHookArgs") -> None:
@@ -99,7 +111,11 @@ class _WrongWidth:
             sys.unraisablehook = previous_hook
 
     def locate(self, indices: NDArray[np.int64], index: int) -> str:
-        """Give a row's number as a spreadsheet shows it, from its index among the rows of full width."""
+        """Return text such as `Row 7` that locates the cell at `index` of a block, for an error message.
+
+        `indices` numbers the block's rows among those that were parsed. The header and the skipped blank rows
+        are added, so that the number is the one that a spreadsheet shows.
+        """
         number = self.header.end + 1 + int(indices[index % len(indices)])
         for blank_row in self.blank_rows:
             if blank_row <= number:
@@ -108,7 +124,11 @@ class _WrongWidth:
 
 
 def _check_quotes(cells: pa.Array, header: Header, where: Where) -> None:
-    """Refuse a stray quote, which joins the rows after it into one cell of a file that still parses."""
+    """Raise `InputError` if a cell spans several lines and has enough delimiters to hold a whole row.
+
+    That is the sign of a stray quote, which joins the rows after it into one cell of a file that still
+    parses. A vector in square brackets may span lines.
+    """
     content = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
     if not ((content == ord("\n")) | (content == ord("\r"))).any():
         return
@@ -161,7 +181,10 @@ def _text_blocks(split: Split, header: Header, names: list[str], request: Reques
 
 
 def _is_header(cells: pa.Array, header: Header, count: int) -> NDArray[np.bool_]:
-    """Mark the rows that repeat the header, as they do in files that were joined end to end."""
+    """Return a mask of the block's `count` rows, true for each row that repeats the header.
+
+    Such rows occur in files that were joined end to end. `cells` holds one column after another.
+    """
     same = np.ones(count, bool)
     for index, name in enumerate(header.names):
         same &= pc.equal(cells.slice(index * count, count), name).to_numpy(zero_copy_only=False)

@@ -49,7 +49,7 @@ class Source:
     spark_reads_it: bool = False  # as it is, so that it needs no copy
 
     def read(self, splits: Sequence[Split], request: Request) -> Iterator[pa.Table]:
-        """Yield the rows of the `splits`, a block at a time."""
+        """Yield the rows of the given files or parts of files as Arrow tables, by this format's reader."""
         if self.format == "npy":
             return read_matrix(splits[0].file, request)
         if self.format == "sample-files":
@@ -64,7 +64,11 @@ class Source:
         return read_parts(self.location, splits, read, request)
 
     def read_all(self, files: list[Location], request: Request) -> Iterator[pa.Table]:
-        """Yield every row of the `files`, then refuse an empty table or an ambiguous decimal mark."""
+        """Yield every row of the `files`, as Arrow tables.
+
+        At the end, raise `FileError` if there was no row, or if a comma or point in the numbers could mark
+        either decimals or thousands.
+        """
         count = 0
         with reading(self.location):
             for rows in self.read(list(map(Split, files)), request):
@@ -76,7 +80,11 @@ class Source:
 
 
 def detect(source: Location, request: Request, format: str | None) -> tuple[Source, list[Location]]:
-    """Find a table's format and its files, and check what can be checked before any row is read."""
+    """Return a `Source` with the table's format, which is detected unless given, and the table's data files.
+
+    Raise `InputError` for faults that show before any row is read, such as an unknown format, arrays given as
+    scores, or Parquet files that are damaged or differ in their columns.
+    """
     if format not in (None, *FORMATS):
         raise InputError(f"There is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
     all_files = list_files(source)
@@ -100,7 +108,10 @@ def detect(source: Location, request: Request, format: str | None) -> tuple[Sour
 def _format_and_files(
     source: Location, all_files: list[Location], request: Request, format: str | None
 ) -> tuple[str, list[Location]]:
-    """Choose the format, unless it is given, and pick the files that hold data out of `all_files`."""
+    """Return the name of a table's format, detected unless it is given, and the files that hold its data.
+
+    Raise `InputError` if there are no such files.
+    """
     files = visible(source, all_files)
     is_folder = all_files != [source]
     parquet = [file for file in files if file.name.lower().endswith(_PARQUET_SUFFIXES)]
@@ -123,7 +134,11 @@ def _format_and_files(
 
 
 def _by_content(file: Location, request: Request) -> str | None:
-    """Tell a file's format from its first bytes or lines. Return None if it is empty."""
+    """Name a file's format, such as `parquet` or `kaldi`, from its name and first bytes or lines.
+
+    Return None if it is empty, and `csv` for text that fits nothing else. Raise `InputError` if it fits
+    several formats, or cannot be the requested table, as with a lone .h5 file.
+    """
     start = signature(file)
     if start.startswith(b"PAR1"):
         return "parquet"

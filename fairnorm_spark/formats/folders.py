@@ -38,7 +38,10 @@ def path_within(source: Location, file: Location) -> tuple[str, ...]:
 
 
 def is_hidden(name: str) -> bool:
-    """Tell whether a name is not data: `_SUCCESS`, `_temporary`, a checksum, or EMR's mark of a folder."""
+    """Tell whether a file or folder is by its name not data, as `_SUCCESS`, `.a.crc` or `a_$folder$` are not.
+
+    A name that starts with `_` is still data if it is a partition's, such as `_year=2026`.
+    """
     return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(_EMR_MARKER)
 
 
@@ -56,8 +59,9 @@ def partition_values(source: Location, file: Location) -> dict[str, str | None]:
 def list_files(source: Location) -> list[Location]:
     """List all of a table's files, hidden ones too.
 
-    Refuse a Delta, Hudi, Iceberg or streaming table, and files that Databricks replaced or never committed:
-    reading those as plain files could bring back deleted rows.
+    Raise `FileError` if `source` does not exist, is part of a Delta, Hudi, Iceberg or streaming table, or has
+    files that Databricks replaced or never committed. Reading those as plain files could bring back deleted
+    rows.
     """
     with reading(source):
         if not source.exists():
@@ -77,7 +81,10 @@ def list_files(source: Location) -> list[Location]:
 
 
 def _logged_tables(source: Location, files: list[Location]) -> Iterator[str]:
-    """Name each Delta, Hudi, Iceberg or streaming table whose log is in the source or above it."""
+    """Yield a phrase such as `a Delta table` for each sign of a transaction log in or above `source`.
+
+    The logs are those of Delta, Hudi, Iceberg and Spark streams. A folder of plain files yields nothing.
+    """
     for names in (path_within(source, file) for file in files):
         yield from (_LOGS[name] for name in names if name in _LOGS)
         if _ICEBERG_LOG.search("/".join(names)):
@@ -98,7 +105,10 @@ def _logged_tables(source: Location, files: list[Location]) -> Iterator[str]:
 
 
 def _uncommitted(source: Location, files: list[Location]) -> list[str]:
-    """Name the files that Databricks' `_started_` and `_committed_` markers leave out of the table."""
+    """List the names of the data files that a Databricks write has replaced, or started and not committed.
+
+    The `_started_` and `_committed_` marker files beside them show which those are.
+    """
     parts = visible(source, files)
     if parts == [source] and _DATABRICKS_WRITE.search(source.name):
         with suppress(OSError):
@@ -122,7 +132,10 @@ def _uncommitted(source: Location, files: list[Location]) -> list[str]:
 
 
 def spark_reads_all(source: Location, files: list[Location]) -> bool:
-    """Tell whether Spark, given `source`, reads exactly its visible `files`."""
+    """Tell whether Spark, given the path `source`, would read all of the `files` that are not hidden.
+
+    It would skip some or fail if they lie in plain subfolders, are partitioned unevenly, or have odd names.
+    """
     parts = visible(source, files)
     # It silently skips a part in a plain subfolder, beside `key=value` folders, or with an odd name.
     layouts = {(len(path_within(source, file)[:-1]), *partition_values(source, file)) for file in parts}
@@ -148,7 +161,7 @@ def different_columns(
 def read_parts(source: Location, splits: Sequence[Split], read: Read, request: Request) -> Iterator[pa.Table]:
     """Read each split with `read`, and yield the rows with the first split's column names and order.
 
-    Folders named `key=value` become columns. A file with other columns is refused.
+    Folders named `key=value` become columns. Raise `FileError` if a file's columns differ from the first's.
     """
     first = source
     names: list[str] = []

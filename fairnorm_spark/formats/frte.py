@@ -24,7 +24,7 @@ HEADER_NAMES = ("enrollTempl", "verifTempl", "searchId", "searchRetCode")
 
 
 def _find(nist_name: str, names: Iterable[str]) -> str | None:
-    """Find a column by NIST's name, also where that was respelled, as in `Search ID` for `searchId`."""
+    """Return the one of `names` that spells NIST's column name, as `Search ID` does `searchId`, or None."""
     return next((name for name in names if header_key(name).replace("_", "") == nist_name.lower()), None)
 
 
@@ -33,18 +33,21 @@ def _has_all(names: Sequence[str], wanted: Iterable[str]) -> bool:
 
 
 def is_comparison_log(names: Sequence[str], request: Request) -> bool:
-    """Tell whether a header is that of FRTE's 1:1 log, where a table of scores is acceptable."""
+    """Tell whether the columns are those of NIST FRTE's 1:1 log, and the request allows scores."""
     return request.kind in ("scores", None) and _has_all(names, [*_COMPARISON_NAMES.values(), "returnCode"])
 
 
 def is_search_log(names: Sequence[str], request: Request) -> bool:
-    """Tell whether a header is that of FRTE's 1:N log, where a table of scores is acceptable."""
+    """Tell whether the columns are those of NIST FRTE's 1:N log, and the request allows scores."""
     wanted = [*_SEARCH_NAMES.values(), "searchRetCode", "isAssigned"]
     return request.kind in ("scores", None) and _has_all(names, wanted)
 
 
 def comparisons(blocks: Iterable[Block], request: Request) -> Iterator[Block]:
-    """Give a 1:1 log fairnorm's names, and a null score wherever the return code is not 0."""
+    """Yield the blocks of a 1:1 log, with its columns renamed to `gallery_id`, `probe_id` and `score`.
+
+    The score is null wherever `returnCode` is not 0, which marks a failed comparison.
+    """
     for cells, where in blocks:
         failed = _is_nonzero(cells, "returnCode", where)
         columns = _renamed(cells, _COMPARISON_NAMES, request)
@@ -90,13 +93,16 @@ def searches(blocks: Iterable[Block], request: Request) -> Iterator[Block]:
 
 
 def _only_rows(columns: dict[str, pa.Array], where: Where, rows: list[int]) -> Block:
-    """Keep these rows of a block, in such a way that errors still give their row numbers in the file."""
+    """Return a block's columns at the indices `rows`, and a function that locates those rows in the file."""
     indices = pa.array(rows)
     return {name: values.take(indices) for name, values in columns.items()}, lambda index: where(rows[index])
 
 
 def _is_nonzero(cells: dict[str, pa.Array], name: str, where: Where) -> pa.Array:
-    """Read a column of whole numbers as true wherever it is not 0."""
+    """Return a mask that is true wherever the text column `name` holds a whole number other than 0.
+
+    Raise `InputError` for a cell that is empty or not a whole number.
+    """
     values = cells[_find(name, cells) or name].fill_null("")
     is_whole = pc.match_substring_regex(values, r"^-?[0-9]+([.,]0+)?$")
     if (index := first_true(pc.invert(is_whole))) is not None:
@@ -107,7 +113,11 @@ def _is_nonzero(cells: dict[str, pa.Array], name: str, where: Where) -> pa.Array
 def _renamed(
     cells: dict[str, pa.Array], nist_names: Mapping[str, str], request: Request
 ) -> dict[str, pa.Array]:
-    """Give the ids and the score fairnorm's names. A column that the user mapped wins over NIST's."""
+    """Return a log's columns with its ids and score renamed to `gallery_id`, `probe_id` and `score`.
+
+    `nist_names` maps those names to NIST's, and a column that the user mapped wins over NIST's. Raise
+    `InputError` if one column would get two names.
+    """
     names = list(cells)
     sources = {
         standard: request.find(standard, names) or _find(nist_name, names) or nist_name

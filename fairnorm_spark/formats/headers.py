@@ -90,7 +90,10 @@ def column_names(header: Header, request: Request) -> list[str]:
 
 
 def check_above_header(lines: list[str], header: Header, file_name: str, request: Request) -> None:
-    """Record a notice for each line of text above the header, and refuse a full row of data there."""
+    """Check the lines above a CSV's header, which are skipped, and record a warning for each that has text.
+
+    Raise `InputError` if one fills every one of three or more columns, and so is probably a row of data.
+    """
     width = len(header.names)
     for start in range(header.start):
         cells = _as_header(lines[: header.start], start, header.delimiter).names
@@ -108,7 +111,7 @@ def check_above_header(lines: list[str], header: Header, file_name: str, request
 
 
 def _first_rows(lines: list[str]) -> list[list[str]]:
-    """Split a few lines of a file with no known header into cells. They serve only to word an error."""
+    """Split a file's first ten non-blank lines into cells by a guessed delimiter, to word an error from."""
     top = [line.strip() for line in lines if line.strip()][:10]
     with suppress(csv.Error):
         return list(csv.reader(top, csv.Sniffer().sniff(top[0][:1000], _DELIMITERS)))
@@ -116,7 +119,11 @@ def _first_rows(lines: list[str]) -> list[list[str]]:
 
 
 def refuse_other_layouts(lines: list[str], request: Request) -> None:
-    """Stop at a score matrix or a bare list of scores, and say how to make a table of it."""
+    """Raise `InputError` if the lines are a score matrix, or one bare score on each line.
+
+    The message says how to make a table of them. Nothing is checked if another kind of table than scores was
+    requested.
+    """
     if request.kind not in ("scores", None):
         return
     if all(re.fullmatch(NUMBER, line.strip().strip('"')) for line in lines):
@@ -137,7 +144,7 @@ def refuse_other_layouts(lines: list[str], request: Request) -> None:
 
 
 def no_header(lines: list[str], request: Request) -> InputError:
-    """Return the error for a file in which no header was found."""
+    """Return an `InputError` for a file with no header, listing the expected names and its first cells."""
     cells = _first_rows(lines)[0]
     standard = [name for name in request.standard_columns if name not in _ALSO_VALUES]
     expected = [request.columns.get(name, name) for name in standard]

@@ -37,7 +37,11 @@ def is_pair_list(path: str) -> bool:
 
 
 def read_images(file: Location, request: Request) -> pa.Table:
-    """Return a row for each line of the image list, in order, with its template's subject and labels."""
+    """Read IJB's image list into a table with a row for each image, in the file's order.
+
+    It has `sample_id`, `template_id`, `media_id`, `subject_id` and any labels. The subjects come from the 1:N
+    lists beside the file, or else from the list of pairs. Raise `InputError` if there is neither.
+    """
     prefix = file.name.removesuffix(_IMAGES)
     with reading(file):
         images = _whole(read_layout(Split(file), request, _IMAGE_LINE) if head(file) else ())
@@ -73,14 +77,14 @@ def read_images(file: Location, request: Request) -> pa.Table:
 
 
 def _whole(pieces: Iterable[pa.Table]) -> pa.Table:
-    """Concatenate the pieces of a table, and refuse a file that gave none."""
+    """Concatenate the tables that were read from a file, or raise `InputError` if there are none."""
     if not (tables := list(pieces)):
         raise InputError("It has no rows.")
     return pa.concat_tables(tables)
 
 
 def _text(rows: pa.Table, name: str) -> pa.Array:
-    """Return a column of ids or labels as canonical text."""
+    """Return the column `name` of ids or labels as trimmed text, with `17.0` as `17`."""
     return canonical_text(rows[name].combine_chunks())
 
 
@@ -90,7 +94,7 @@ def _read_csv(file: Location, request: Request) -> pa.Table:
 
 
 def _distinct(rows: pa.Table, first: str, second: str) -> Iterable[tuple[str, str]]:
-    """Return each pair of values that two columns have, once, as text. A missing value is empty."""
+    """Return the distinct (`first`, `second`) pairs of values in two columns, as text, with "" for a null."""
     text = pa.table({name: _text(rows, name).fill_null("") for name in (first, second)})
     unique = text.group_by([first, second], use_threads=False).aggregate([])
     return zip(unique[first].to_pylist(), unique[second].to_pylist(), strict=True)
@@ -101,8 +105,8 @@ def _from_search_lists(
 ) -> pa.Table:
     """Tabulate each template's subject, role and list name, from IJB's 1:N gallery and probe lists.
 
-    `lists` maps each file to its gallery's name, or to None for probes. Together they must list exactly the
-    `templates`.
+    `lists` maps each file to its gallery's name, or to None for probes. Raise `InputError` unless together
+    they list exactly the `templates`, each with one subject and in one list.
     """
     by_template: dict[str, dict[str, str]] = {}
     for file, gallery in lists.items():
@@ -166,9 +170,10 @@ def _from_pairs(file: Location, templates: pa.Array, request: Request) -> pa.Tab
 
 
 def _labelled(described: pa.Table, file: Location, keys: Sequence[str], request: Request) -> pa.Table:
-    """Join the labels in `file` to the templates in `described`, by the first of `keys` that it has.
+    """Return the table of templates `described`, with the label columns of the CSV `file` joined to it.
 
-    A column that has several values for one key is left out, or stops the run if the audit needs it.
+    The join is on the first of the columns `keys` that the file has. A column with several values for one key
+    is left out with a warning, or raises `InputError` if the audit needs it.
     """
     rows = _read_csv(file, request)
     names = rows.column_names

@@ -28,7 +28,11 @@ def import_table(
     overwrite: bool,
     notify: Notify,
 ) -> int:
-    """Write `source` as one Parquet file with fairnorm's column names, and count its rows."""
+    """Write the table `source` to the Parquet file `out` with fairnorm's column names.
+
+    Return the number of rows. `kind` and `format` may be None, and are then left to the file. Warnings about
+    the input go to `notify`.
+    """
     if kind not in (None, *STANDARD_COLUMNS):
         raise InputError(f"There is no kind of table {kind!r}. Choose from: {', '.join(STANDARD_COLUMNS)}.")
     origin = Location.of(source)
@@ -52,7 +56,7 @@ def import_table(
 def new_file(out: str, overwrite: bool, inputs: Iterable[Location]) -> Location:
     """Return the location `out`, after checking that an import or an export may write a file there.
 
-    Refuse a folder, a place in one of the `inputs` and, without `overwrite`, a file that exists.
+    Raise `InputError` if it is a folder, lies in one of the `inputs`, or exists and `overwrite` is false.
     """
     target = Location.of(out)
     refuse_inside(target, inputs)
@@ -64,7 +68,10 @@ def new_file(out: str, overwrite: bool, inputs: Iterable[Location]) -> Location:
 
 
 def _standard(source: Location, rows: pa.Table, request: Request) -> pa.Table:
-    """Give the rows fairnorm's column names and one embedding column, and refuse a missing column."""
+    """Return the rows with fairnorm's column names, and any dimension columns joined into `embedding`.
+
+    Raise `InputError` if a required column is missing or an embedding is too long.
+    """
     with reading(source):
         rows = _renamed(rows, request)
         if dimensions := request.dimensions(rows.column_names):
@@ -77,7 +84,11 @@ def _standard(source: Location, rows: pa.Table, request: Request) -> pa.Table:
 
 
 def _renamed(rows: pa.Table, request: Request) -> pa.Table:
-    """Give columns fairnorm's names. Another column that has such a name becomes `original_NAME`."""
+    """Return the table with the user's column names changed to fairnorm's, and those columns first.
+
+    Another column that already has such a name becomes `original_NAME`. Raise `InputError` if a column that
+    the user mapped is absent.
+    """
     names = rows.column_names
     sources = {}  # from each new name to the name in the file
     for standard in (*request.standard_columns, *request.columns):
@@ -94,7 +105,10 @@ def _renamed(rows: pa.Table, request: Request) -> pa.Table:
 
 
 def _gathered(dimensions: pa.Table) -> pa.Array:
-    """Join a column for each dimension into one column of embeddings."""
+    """Join a table with a column for each dimension into one array that holds a list of floats for each row.
+
+    Raise `InputError` if a column is not numeric.
+    """
     for field in dimensions.schema:
         if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type)):
             raise InputError(f"The embedding's column {field.name!r} holds {field.type}, not numbers.")
@@ -104,7 +118,10 @@ def _gathered(dimensions: pa.Table) -> pa.Array:
 
 
 def _check_required(names: list[str], kind: Kind | None) -> None:
-    """Stop unless the columns make a table of this kind or, with None, of any kind."""
+    """Raise `InputError` unless `names` has the columns that this kind of table needs, such as `score`.
+
+    If `kind` is None, those of any one kind will do.
+    """
     if kind in ("samples", None) and "subject_id" in names:
         return  # a table of samples may label each subject
     needs = {name: needed for name, needed in REQUIRED.items() if kind in (None, name)}

@@ -22,7 +22,10 @@ def is_json(lines: list[str]) -> bool:
 
 
 def read_json_lines(split: Split, request: Request) -> Iterator[pa.Table]:
-    """Yield the rows, with a null wherever a line lacks a key."""
+    """Yield the objects of a JSON Lines file as tables, with a column for each key that any line has.
+
+    A key that a line lacks is null. Scores and embeddings are parsed as numbers, and all else is text.
+    """
     if not head(split.file):
         return
     # Writers leave out a key whose value is null, so only a pass over all the lines finds every column.
@@ -41,7 +44,7 @@ def read_json_lines(split: Split, request: Request) -> Iterator[pa.Table]:
 def _flattened(members: list[tuple[str, Any]]) -> Record:
     """Build a flat dict from a JSON object's members: `{"face": {"score": 1}}` gets the key `face.score`.
 
-    A repeated key is refused.
+    Raise `InputError` if a key is repeated.
     """
     flat: list[tuple[str, Any]] = []
     for key, value in members:
@@ -61,7 +64,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_flattened, parse_float=str, parse
 
 
 def _record(line: str, line_number: int) -> Record:
-    """Parse one line as a JSON object, with its numbers kept as text, and refuse any other line."""
+    """Parse one line of JSON into a flat dict, with its numbers kept as text.
+
+    Raise `InputError`, with the line's number, if it is not one whole JSON object or repeats a key.
+    """
     try:
         record = _DECODER.decode(line)
     except InputError as error:

@@ -27,7 +27,10 @@ _LFW_COUNT = r"[0-9]{1,12}(\s+[0-9]{1,12})?"
 
 @dataclass(frozen=True)
 class Layout:
-    """The fields on a line of a list. A format may have several layouts."""
+    """The order of the fields on a line of a pair or score list, such as `gallery_id probe_id score`.
+
+    One format, such as `kaldi`, may have several layouts.
+    """
 
     format: str
     fields: tuple[str, ...]
@@ -39,7 +42,7 @@ class Layout:
 
     @property
     def pattern(self) -> str:
-        """Return the regular expression that a trimmed line matches."""
+        """Return the regular expression that a trimmed line with this layout matches."""
         if self.format == "lfw":
             return _LFW_PAIR
         if self.has_further_fields:
@@ -47,7 +50,10 @@ class Layout:
         return r"\s+".join(_FIELD_PATTERNS.get(name, r"\S+") for name in self.fields)
 
     def fit(self, lines: list[str]) -> float:
-        """Return the share of the lines that have this layout."""
+        """Return the share of the lines, from 0 to 1, that match this layout.
+
+        Blank lines, `#` comments and the line of counts that opens an LFW list are not counted.
+        """
         pattern = self.pattern
         data = [text for line in lines if (text := line.strip()) and not text.startswith("#")]
         if self.format == "lfw" and data and re.fullmatch(_LFW_COUNT, data[0]):
@@ -74,7 +80,8 @@ LAYOUTS = (
 def best_layouts(lines: list[str], kind: Kind | None, format: str | None = None) -> list[Layout]:
     """Return the layouts that fit the largest share of the lines, which may be several if they tie.
 
-    With a `format`, only its layouts compete. Without one, return none unless at least half of the lines fit.
+    Only layouts that hold the `kind` of table compete. With a `format`, only its layouts do, even if none
+    holds that kind. Without a `format`, return [] unless at least half of the lines fit.
     """
     if format:
         layouts = [layout for layout in LAYOUTS if layout.format == format]
@@ -116,7 +123,11 @@ def _data_lines(split: Split, request: Request, pattern: str) -> Iterator[tuple[
 
 
 def _require(good: pa.Array, lines: pa.Array, where: Where, shape: str) -> None:
-    """Stop at the first line that is not `good`. `shape` says what it should have been."""
+    """Raise `InputError` for the first of the `lines` whose entry in the boolean mask `good` is false.
+
+    The message gives the line's number, from `where`, and quotes the line. `shape` describes a valid line in
+    words, as in "Line 7: 'a b' is not an LFW pair".
+    """
     if (index := first_true(pc.invert(good))) is not None:
         raise InputError(
             f"{where(index)}: {quoted(lines, index)} is not {shape}. Correct or remove the line, "
@@ -125,7 +136,12 @@ def _require(good: pa.Array, lines: pa.Array, where: Where, shape: str) -> None:
 
 
 def read_list(split: Split, request: Request, format: str) -> Iterator[pa.Table]:
-    """Yield a list's rows, by the layout of its `format` that fits its first lines best."""
+    """Read a pair or score list with no header, and yield its rows as tables with fairnorm's column names.
+
+    The order of the fields is the layout of `format` that best fits the file's first lines. Raise
+    `InputError` if two layouts fit equally well, if the format holds another kind of table than was
+    requested, or if a line is malformed.
+    """
     if not (top := head(split.file)):
         return
     layout, *others = best_layouts(top, request.kind, format)
@@ -143,7 +159,12 @@ def read_list(split: Split, request: Request, format: str) -> Iterator[pa.Table]
 
 
 def read_layout(split: Split, request: Request, layout: Layout) -> Iterator[pa.Table]:
-    """Yield a list's rows, and stop at a line that does not have this layout."""
+    """Split a text file's lines at whitespace, and yield them in blocks as tables with `layout`'s columns.
+
+    `score` is parsed as float64, the other fields stay text, and `#` comments are skipped. A `bob-4` list
+    also gets a `gallery_id`, copied from `gallery_subject_id`. Raise `InputError`, with the line's number,
+    for a wrong number of fields, an unknown `genuine` label or a score that is not a number.
+    """
     shape = f"{'an' if layout.format == 'ijb' else 'a'} {layout.format} line, `{' '.join(layout.fields)}`"
     for lines, line_numbers in _data_lines(split, request, layout.pattern):
         where = partial(locate_line, line_numbers)
@@ -170,7 +191,11 @@ def _lfw_id(name: pa.Array, number: pa.Array) -> pa.Array:
 
 
 def _read_lfw(split: Split, request: Request) -> Iterator[pa.Table]:
-    """Yield the pairs of an LFW list, and check their number against its count line if it has one."""
+    """Yield the pairs of an LFW list as tables of `gallery_id`, `probe_id` and `genuine`, all as text.
+
+    `name 1 2` is a genuine pair, and `name 1 other 2` an impostor pair. Raise `InputError` for any other
+    line, or if the file opens with a line of counts, such as `10 300`, that its pairs do not match.
+    """
     promised = None
     genuines = impostors = 0
     for block, (lines, line_numbers) in enumerate(_data_lines(split, request, _LFW_PAIR)):

@@ -17,7 +17,7 @@ class ReaderNotice(Notice):
     count: int = 1
 
     def to_plain(self) -> dict[str, Any]:
-        """Return the notice as plain values, which a task can send to the driver."""
+        """Return the notice as a dict of its `code` and fields, which a Spark task can send to the driver."""
         return {"code": self.code, **asdict(self)}
 
     @staticmethod

@@ -33,12 +33,12 @@ def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
 
 
 def quoted(values: pa.Array, index: int) -> str:
-    """Quote the start of one value, for an error."""
+    """Return the first 80 characters of the text at `index`, in quotes, for an error message."""
     return repr(values[index].as_py()[:80])
 
 
 def check_length(length: int) -> None:
-    """Refuse an embedding that is longer than the limit."""
+    """Raise `InputError` if an embedding of `length` values is longer than `MAX_EMBEDDING_LENGTH`."""
     if length > MAX_EMBEDDING_LENGTH:
         raise InputError(
             f"An embedding has {length:,} values or more, and the limit is {MAX_EMBEDDING_LENGTH:,}. "
@@ -47,17 +47,17 @@ def check_length(length: int) -> None:
 
 
 def as_lists(matrix: NDArray[Any]) -> pa.Array:
-    """Turn the rows of a matrix into an embedding column."""
+    """Turn a matrix into an Arrow array with one list for each row, as an `embedding` column holds them."""
     rows, length = matrix.shape
     return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * length, matrix.ravel())
 
 
 @dataclass
 class Numbers:
-    """Parses one table's numbers, and sees to it that they all use one decimal mark.
+    """A parser of one table's numbers, which checks that they all use the same decimal mark, point or comma.
 
-    `1,234` may be a thousand and more. Such values pass only if their mark is the one `expected` of this
-    kind of file, or if another value, like `0,5`, shows it to be a decimal mark. `finish` checks that.
+    The mark in `1,234` may also separate thousands. Such values pass only if their mark is the one `expected`
+    of this kind of file, or if another value, like `0,5`, shows it to be decimal. `finish` checks that.
     """
 
     expected: str = "."
@@ -65,7 +65,10 @@ class Numbers:
     proven: bool = False  # a value has shown that the mark is a decimal one
 
     def parse(self, text: pa.Array, where: Where) -> pa.Array:
-        """Parse text as float64. Words for a missing value, such as `NA`, become null."""
+        """Parse text with decimal points or commas as float64. Words such as `NA` become null.
+
+        Raise `InputError`, which `where` locates, for text that is not a number or for mixed decimal marks.
+        """
         try:
             values = text.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -76,7 +79,11 @@ class Numbers:
         return values
 
     def parse_vectors(self, cells: pa.Array, where: Where) -> pa.Array:
-        """Parse cells like `[0.1, 0.2]`, `[0.1 0.2]` or `0,1; 0,2`."""
+        """Parse cells like `[0.1, 0.2]`, `[0.1 0.2]` or `0,1; 0,2` into a list of float64 for each cell.
+
+        A missing cell becomes null, and a missing value in a vector NaN. Raise `InputError` for a vector that
+        is abridged with `...`, is too long, or holds something other than numbers.
+        """
         if pc.any(pc.match_substring(cells, "(")).as_py():
             cells = pc.replace_substring_regex(cells, _NUMPY_SCALAR, r"\1")
         if (index := first_true(pc.match_substring_regex(cells, r"\.\.\.|…"))) is not None:
@@ -105,7 +112,7 @@ class Numbers:
             )
 
     def finish(self) -> None:
-        """Refuse a table that mixes decimal marks, or whose mark could still be a thousands separator.
+        """Raise `InputError` if the numbers mixed decimal marks, or their mark may still separate thousands.
 
         Call it once the whole table has been parsed.
         """
@@ -120,7 +127,10 @@ class Numbers:
 
     @staticmethod
     def _tidy(text: pa.Array, where: Where) -> pa.Array:
-        """Refuse text that is not a number, turn words like `NA` into null, and respell signs for Arrow."""
+        """Return numeric text ready for Arrow to cast: `NA` and the like as null, `−` as `-`, no leading `+`.
+
+        Raise `InputError` for text that is not a number.
+        """
         if (index := first_true(pc.invert(pc.match_substring_regex(text, f"^{NUMBER}$")))) is not None:
             raise InputError(
                 f"{where(index)}: {quoted(text, index)} is not a number. Write plain numbers, with no "
@@ -130,7 +140,11 @@ class Numbers:
         return pc.utf8_ltrim(pc.replace_substring(text, "−", "-"), "+")
 
     def _record_mark(self, mark: str, text: pa.Array, where: Where) -> None:
-        """Record whether `mark` occurs in the text, and whether a value proves it to be decimal."""
+        """Record in `marks` the first value that has `mark`, a point or a comma, if any value has it.
+
+        Set `proven` if a value such as `0,5` shows that it does not separate thousands. Raise `InputError`
+        once both marks have been seen.
+        """
         if self.proven and mark in self.marks:
             return
         marked = pc.match_substring(text, mark)
@@ -142,7 +156,10 @@ class Numbers:
 
 
 def _split_vectors(cells: pa.Array, where: Where) -> pa.Array:
-    """Split vectors at their semicolons, or else at their commas, or else at their spaces."""
+    """Split each cell's text into a list of strings: at semicolons, or else commas, or else spaces.
+
+    Raise `InputError` if commas may be both separators and decimal marks, as in `0,1, 0,2`.
+    """
     separator = next((mark for mark in ";," if pc.any(pc.match_substring(cells, mark)).as_py()), None)
     if separator is None:
         return pc.utf8_split_whitespace(cells)

@@ -42,7 +42,7 @@ class Footer:
 
     @property
     def schema(self) -> pa.Schema:
-        """Return the columns, with lists as Spark finds them."""
+        """Return the file's schema, with fixed-size and large lists as the plain lists that Spark sees."""
         return with_plain_lists(self.arrow_schema)
 
 
@@ -73,14 +73,21 @@ def _footer(file: Location) -> Footer:
 
 
 def footers(files: Sequence[Location]) -> list[Footer]:
-    """Read the footers of the files, several at a time."""
+    """Return each Parquet file's schema and row group sizes, in order, reading several files at a time.
+
+    Raise `FileError` for a file that is damaged or is not Parquet.
+    """
     _register_pandas_types()
     with ThreadPoolExecutor(_FOOTER_THREADS) as pool:
         return list(pool.map(_footer, files))
 
 
 def check_parquet(source: Location, files: list[Location], request: Request | None = None) -> list[pa.Schema]:
-    """Refuse files that are damaged, hold no rows or differ in their columns. Return the distinct schemas."""
+    """Check the footers of a table's Parquet files, and return their distinct schemas.
+
+    Raise `InputError` if a file is damaged, if the files differ in their column names, or if none has a row.
+    With `request.used_only`, only the columns that an audit reads must agree.
+    """
     all_footers = footers(files)
     by_layout = {
         tuple((str(field), _is_float16(field)) for field in footer.arrow_schema): footer
@@ -103,9 +110,10 @@ def check_parquet(source: Location, files: list[Location], request: Request | No
 
 
 def spark_reads_columns(schemas: list[pa.Schema], request: Request) -> bool:
-    """Tell whether Spark can read the used columns without a copy.
+    """Tell whether Spark can read the columns that an audit uses straight from files with these schemas.
 
-    Each needs one type in all the files, which Spark has, and a name that no other has in another case.
+    Each column needs the same type in every file, one that Spark supports, and a name that is unique when
+    case is ignored. Embeddings that are stored as text or as Spark ML vectors must be converted first.
     """
     layouts = []
     for schema in map(with_plain_lists, schemas):
@@ -132,7 +140,11 @@ def _embedding_column(names: Sequence[str], request: Request) -> str | None:
 
 
 def common_fields(schemas: list[pa.Schema], request: Request) -> dict[str, pa.Field]:
-    """Choose one type, which Spark reads, for each column that is used or whose type differs among files."""
+    """Map column names to the Arrow field that each is converted to, so that Spark reads all the files alike.
+
+    It covers the columns that an audit uses, and any other kept column whose type differs among the
+    `schemas`.
+    """
     names = request.distinct(schemas[0].names)
     used = request.used(names)
     embedding = _embedding_column(names, request)
@@ -152,14 +164,21 @@ def common_fields(schemas: list[pa.Schema], request: Request) -> dict[str, pa.Fi
 
 
 def _converted_type(kind: pa.DataType, is_embedding: bool) -> pa.DataType:
-    """Return the type that one file's column has once Spark can read it."""
+    """Return the type that a column of type `kind` has after conversion for Spark, as float32 for float16.
+
+    An embedding that is stored as text or as a Spark ML vector becomes a list of float64.
+    """
     if is_embedding and is_encoded_vector(kind):
         return pa.list_(pa.float64())
     return stored_type(readable(pa.nulls(0, kind)).type)
 
 
 def _common_type(name: str, kinds: set[pa.DataType], is_numeric: bool) -> pa.DataType:
-    """Choose the type that holds all the `kinds` that the column `name` has in different files."""
+    """Choose one type for the column `name`, which has the types `kinds` in different files.
+
+    If they differ, a score or embedding (`is_numeric`) becomes float64 or a list of it, and any other column
+    text. Raise `InputError` if that cannot be done, as for nested types.
+    """
     if len(kinds) == 1:
         return next(iter(kinds))
     if is_numeric and all(map(_is_number, kinds)):
@@ -177,7 +196,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Convert the column `name` to the type `kind`, or stop if that would lose something."""
+    """Convert the column `name` to the type `kind`, or raise `InputError` if that would lose data."""
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     try:
@@ -197,7 +216,7 @@ def _converted(name: str, values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def read_converted(split: Split, request: Request, fields: Mapping[str, pa.Field]) -> Iterator[pa.Table]:
-    """Yield a split's rows, with the columns in `fields` converted to their types."""
+    """Yield the rows of a Parquet file, or part of one, with the columns in `fields` cast to those types."""
     for rows in read_parquet(split.file, split, request):
         columns = dict(zip(request.distinct(rows.column_names), rows.to_batches()[0].columns, strict=True))
         for name, values in columns.items():
@@ -210,7 +229,11 @@ def read_converted(split: Split, request: Request, fields: Mapping[str, pa.Field
 def read_parquet(
     file: Location, split: Split | None = None, request: Request | None = None
 ) -> Iterator[pa.Table]:
-    """Yield a file's rows, a few megabytes at a time."""
+    """Yield a Parquet file's rows as tables of a few megabytes each.
+
+    With `split`, read only that share of its row groups. With `request.used_only`, read only the columns that
+    an audit needs.
+    """
     _register_pandas_types()
     split = split or Split(file)
     with file.open() as stream:
@@ -227,7 +250,10 @@ def read_parquet(
 
 
 def write_parquet(pieces: Iterator[pa.Table], out: Location) -> int:
-    """Write the rows as one file, whole or not at all, and count them. Write nothing if there are none."""
+    """Write the tables to `out` as one Parquet file, whole or not at all, and return the number of rows.
+
+    If there are no rows, no file is written.
+    """
     pieces = filter(len, pieces)
     if (first := next(pieces, None)) is None:
         return 0

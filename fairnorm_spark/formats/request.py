@@ -75,12 +75,16 @@ _SURELY_A_VECTOR = 8
 
 @cache
 def header_key(name: str) -> str:
-    """Return one key for names that differ only in case, surrounding spaces, or space or hyphen for `_`."""
+    """Normalize a column name for comparing: `Subject ID` and `subject-id` both give `subject_id`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def dimension_columns(names: Iterable[str]) -> list[str]:
-    """Find the columns that each hold one dimension of the embedding, in numeric order, or return []."""
+    """Return the numbered columns that make up an embedding, such as `emb_0`, `emb_1`, in order, or [].
+
+    Eight or more count under any prefix, and fewer only under a usual one such as `emb` or `dim`. Raise
+    `InputError` if several series could be the embedding, or if the numbers have a gap or a repeat.
+    """
     series: dict[str, list[tuple[int, str]]] = defaultdict(list)
     for name in names:
         if numbered := _NUMBERED.fullmatch(header_key(name)):
@@ -107,7 +111,10 @@ def dimension_columns(names: Iterable[str]) -> list[str]:
 
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
-    """Find a column by its exact name, or else by another spelling of it."""
+    """Return the one of `names` that is `wanted`, or else differs only in case, spaces or hyphens.
+
+    Return None if there is no such name, and raise `InputError` if several match equally well.
+    """
     alike = [name for name in names if header_key(name) == header_key(wanted)]
     matches = [name for name in alike if name == wanted] or alike
     if len(matches) > 1:
@@ -140,7 +147,11 @@ class Request:
         return list(dict.fromkeys(name for kind in kinds for name in STANDARD_COLUMNS[kind]))
 
     def find(self, column: str, names: Sequence[str]) -> str | None:
-        """Find fairnorm's `column` among `names`: by the name that the user mapped, or else as it is."""
+        """Return which of a file's column `names` stands for fairnorm's `column`, or None if none does.
+
+        The name that the user mapped is tried first, and then `column` itself, in any letter case. Mapping
+        `gender` to `sex` also lets `probe_gender` find `probe_sex`.
+        """
         mapped = {header_key(standard): name or INDEX_COLUMN for standard, name in self.columns.items()}
         users_name = mapped.get(header_key(column))
         # Mapping `gender` to `sex` also maps `probe_gender` to `probe_sex`.
@@ -150,7 +161,10 @@ class Request:
         return (users_name and find_name(users_name, names)) or find_name(column, names)
 
     def dimensions(self, names: Sequence[str]) -> list[str]:
-        """Find the columns to gather into `embedding`, in a table of embeddings that lacks that column."""
+        """Return the columns among `names` that each hold one dimension of the embedding, in order.
+
+        Return [] if there are none, if the table has an `embedding` column, or if it is of another kind.
+        """
         if self.kind not in ("embeddings", None) or self.find("embedding", names):
             return []
         if self.kind is None and not self.find("sample_id", names):
@@ -159,12 +173,12 @@ class Request:
         return dimension_columns(name for name in names if name not in labels)
 
     def _either_side(self, column: str, names: Sequence[str]) -> set[str]:
-        """Find `column` and, in a table of scores, its `gallery_` and `probe_` forms."""
+        """Return the `names` that stand for `column` or, in scores, its `gallery_` or `probe_` form."""
         prefixes = ("", "gallery_", "probe_") if self.kind in ("scores", None) else ("",)
         return {name for prefix in prefixes if (name := self.find(prefix + column, names))}
 
     def used(self, names: Sequence[str]) -> set[str]:
-        """Find the columns that an audit reads."""
+        """Return the `names` that an audit reads: standard columns, embedding dimensions and attributes."""
         used = {name for column in self.standard_columns if (name := self.find(column, names))}
         used.update(self.dimensions(names))
         for attribute in self.attributes:
@@ -193,9 +207,10 @@ class Request:
         return [name for name in names if name in used]
 
     def distinct(self, names: Sequence[str]) -> list[str]:
-        """Make the names unique, by adding its position to an unused column whose name clashes.
+        """Return the column names with clashes renamed by position, as in `note (column 3)`.
 
-        Spark ignores case, so a name also clashes if it differs from a used one only in case.
+        A name clashes if it repeats or, since Spark ignores case, differs only in case from one that the
+        audit uses. Used columns are never renamed: if two of them clash, raise `InputError`.
         """
         used = self.used(names)
         counts = Counter(names)
@@ -213,17 +228,20 @@ class Request:
             self.notes[replace(notice, count=0)] += notice.count
 
     def notices(self) -> list[ReaderNotice]:
-        """Return what was noticed, in an order that does not depend on how the table was split."""
+        """Return the warnings that `note` recorded, each with its total count.
+
+        Their order does not depend on how the table was split among tasks.
+        """
         return [replace(key, count=self.notes[key]) for key in sorted(self.notes, key=repr)]
 
 
 class FileError(InputError):
-    """Bad input, with a message that already names the file."""
+    """An `InputError` whose message already names the file, so that `reading` does not name it again."""
 
 
 @contextmanager
 def reading(file: Location) -> Iterator[None]:
-    """Turn whatever goes wrong with a file into an `InputError` that names it."""
+    """Re-raise an input, Arrow or OS error from the `with` block as a `FileError` that names `file`."""
     try:
         yield
     except FileError:

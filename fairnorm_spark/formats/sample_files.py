@@ -25,7 +25,10 @@ _VOXCELEB_SPEAKER = re.compile(r"id[0-9]{5}")
 
 
 def array_files(folder: Location, files: list[Location]) -> list[Location]:
-    """Pick out the .npy and .h5 files. Their paths may start with `_`, as some of VoxCeleb's do."""
+    """Return the .npy, .h5 and .hdf5 files among `files`, except those with a name or folder like `.hidden`.
+
+    Names that start with `_` are kept, since some of VoxCeleb's do.
+    """
     return [
         file
         for file in files
@@ -37,7 +40,8 @@ def array_files(folder: Location, files: list[Location]) -> list[Location]:
 def _ids(path: str) -> tuple[str, str | None]:
     """Derive a sample id and a subject id from a file's path, which is given without its suffix.
 
-    The subject id is None unless the path has the form SUBJECT/SAMPLE, or LFW's or VoxCeleb's.
+    `ann/1` gives (`ann/1`, `ann`), and LFW's `Ann_Lee/Ann_Lee_0001` gives (`Ann_Lee_0001`, `Ann_Lee`). The
+    subject id is None unless the path has one of those forms, or VoxCeleb's.
     """
     *folders, name = path.split("/")
     if (lfw := _LFW_NAME.fullmatch(name)) and folders[-1:] in ([], [lfw[1]]):
@@ -48,12 +52,15 @@ def _ids(path: str) -> tuple[str, str | None]:
 
 
 def _text(table: pa.Table, name: str) -> list[str]:
-    """Return a column of ids as a list of canonical text, with "" for a null."""
+    """Return the column `name` of ids as a list of trimmed text, with `17.0` as `17` and "" for a null."""
     return list(canonical_text(table[name].combine_chunks()).fill_null("").to_pylist())
 
 
 def _metadata(folder: Location, request: Request) -> pa.Table | None:
-    """Read the metadata that was given, or else a CSV in or beside the folder. Return None without any."""
+    """Read the table of ids and labels for a folder of embedding files, or return None if there is none.
+
+    It is `request.metadata`, or else `metadata.csv` in the folder, or else `FOLDER.csv` beside it.
+    """
     usual = (folder / "metadata.csv", folder.parent / f"{folder.name}.csv")
     source = request.metadata or next((file for file in usual if file.exists()), None)
     if source is None:
@@ -67,7 +74,7 @@ def _metadata(folder: Location, request: Request) -> pa.Table | None:
 def _match(names: list[str], paths: list[str]) -> list[int | None]:
     """For each name in the metadata, return its file's index in `paths`, or None if it has no file.
 
-    `a/1.jpg` finds `a/1.npy`. A file that no name matches, or that several do, is refused.
+    `a/1.jpg` finds `a/1.npy`. Raise `InputError` for a file that no name matches, or that several do.
     """
     known = {canonical(_ids(path)[0]): index for index, path in enumerate(paths)}
     known |= {canonical(path): index for index, path in enumerate(paths)}
@@ -105,7 +112,11 @@ def _labels_by_subject(samples: pa.Table, metadata: pa.Table, request: Request) 
 def _samples(
     paths: list[str], metadata: pa.Table | None, request: Request
 ) -> tuple[pa.Table, list[int | None]]:
-    """Build the table of ids and labels. Return with it each row's index in `paths`, or None for no file."""
+    """Return a table of each sample's ids and labels, and for each row the index of its file in `paths`.
+
+    The index is None for a sample that `metadata` lists but that has no file. Ids that `metadata` does not
+    give are derived from the paths. Raise `InputError` if a path then does not show its subject.
+    """
     names = metadata.column_names if metadata is not None else []
     key = request.find("path", names) or request.find("sample_id", names)
     matches: list[int | None] = list(range(len(paths)))
@@ -135,7 +146,11 @@ def _samples(
 
 
 def read_sample_files(folder: Location, files: list[Location], request: Request) -> Iterator[pa.Table]:
-    """Yield a row for each sample, with its ids, its labels and the embedding in its file."""
+    """Yield tables with a row for each sample: its ids, its labels and the `embedding` in its own file.
+
+    The embedding is null if the file is missing or its array is empty. Raise `InputError` if a sample has
+    several files, or the embeddings differ in length.
+    """
     paths = [splitext("/".join(path_within(folder, file)))[0] for file in files]
     if repeated := [path for path, count in Counter(paths).items() if count > 1]:
         raise InputError(f"There is more than one file for {examples(repeated)}. Keep one for each sample.")

@@ -33,7 +33,10 @@ Block = tuple[dict[str, pa.Array], Where]
 
 @dataclass(frozen=True)
 class Split:
-    """One of `count` consecutive shares of a file: whole lines of text, or row groups of Parquet."""
+    """Part number `index` of a file that is cut into `count` parts. By default it is the whole file.
+
+    A part holds whole lines of text, or whole row groups of Parquet, so that a task can read it alone.
+    """
 
     file: Location
     index: int = 0
@@ -42,7 +45,7 @@ class Split:
 
 
 def signature(file: Location) -> bytes:
-    """Read a file's first bytes, which tell many formats apart."""
+    """Return a file's first 8 bytes, which tell many formats apart, as `PAR1` does Parquet."""
     with file.open() as stream:
         return bytes(stream.read(8))
 
@@ -81,9 +84,10 @@ def _open_split(split: Split) -> pa.NativeFile:
 
 
 def head(file: Location, content: bytes | None = None) -> list[str]:
-    """Return a text file's first lines, with their line ends, or [] if they are all blank.
+    """Return up to 5,000 of a text file's first lines, with their line ends, or [] if they are all blank.
 
-    An archive, or text that is not UTF-8, is refused.
+    `content`, if given, is read in place of the file. Raise `InputError` for an archive such as a zip file,
+    or for text that is not UTF-8.
     """
     with _open(file, content) as stream:
         start = stream.read(_HEAD_BYTES)
@@ -102,9 +106,10 @@ def head(file: Location, content: bytes | None = None) -> list[str]:
 
 
 def blocks(split: Split, width: int, skip: int, options: csv.ParseOptions) -> Iterator[pa.Array]:
-    """Parse the rows below the file's first `skip` lines, and yield them a block at a time.
+    """Parse delimited text of `width` columns below the file's first `skip` lines, and yield it in blocks.
 
     A block is one array of text: all the cells of its first column, then those of the second, and so on.
+    Raise `InputError` for text that is not UTF-8, an overlong row, or a split that ends inside quotes.
     """
     names = [str(index) for index in range(width)]
     skip = 1 if split.index else skip
@@ -151,5 +156,5 @@ def line_blocks(split: Split) -> Iterator[tuple[pa.Array, NDArray[np.int64]]]:
 
 
 def locate_line(line_numbers: NDArray[np.int64], index: int) -> str:
-    """Say where the line at `index` of a block is. With `line_numbers` bound, this is a `Where`."""
+    """Return text such as `Line 7`, for an error message about the line at `index` of a block."""
     return f"Line {line_numbers[index]}"

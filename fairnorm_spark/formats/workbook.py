@@ -22,12 +22,19 @@ _EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits of a number
 
 
 def is_workbook(file: Location) -> bool:
-    """Tell a workbook by both its name and its first bytes, since some programs call their CSV `.xls`."""
+    """Tell whether a file is an Excel or OpenDocument workbook, by both its suffix and its first bytes.
+
+    The suffix is not enough, since some programs call their CSV `.xls`.
+    """
     return file.name.lower().endswith(_SUFFIXES) and signature(file).startswith(_SIGNATURES)
 
 
 def read_workbook(split: Split, request: Request) -> Iterator[pa.Table]:
-    """Yield the rows of the first visible sheet, and note the sheets that are not read."""
+    """Yield the rows of a workbook's first visible sheet as `read_csv` would, and warn of unread sheets.
+
+    Raise `InputError` if that sheet is empty, has no header, has merged cells among its data, or is so full
+    that it was probably cut short.
+    """
     first, *others = _visible_sheets(split.file)
     lines = _as_csv(first)
     if len(lines) == _MOST_ROWS:
@@ -98,7 +105,7 @@ def _as_csv(sheet: CalamineSheet, most_rows: int | None = None) -> list[str]:
 
 
 def _refuse_merged_cells(sheet: CalamineSheet, header: Header) -> None:
-    """Refuse merged cells among the data: only the first holds the value that all of them show."""
+    """Raise `InputError` for merged cells below a sheet's header, as only the first holds their value."""
     for (top, _), (bottom, _) in sheet.merged_cell_ranges or ():
         if top >= header.end:
             rows = f"Row {top + 1} has" if top == bottom else f"Rows {top + 1} to {bottom + 1} have"
