@@ -186,7 +186,7 @@ def apply(
 
 
 def _sessions(value: object) -> Iterator[SparkSession]:
-    """Yield the sessions of the Spark DataFrames among some settings."""
+    """Yield the session of each Spark DataFrame in `value`, searching nested mappings and lists."""
     if isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _sessions(item)

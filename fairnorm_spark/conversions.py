@@ -134,7 +134,11 @@ def f_norm(
 
 
 def _oriented(values: ArrayLike, name: str, score_type: ScoreType) -> Floats:
-    """Refuse scores that are missing or out of range, and return a copy in which higher means more alike."""
+    """Return the scores as a float64 copy in which higher means more alike, so distances are negated.
+
+    Raise `InputError`, which cites the argument `name`, for a value that is missing, not a number, or outside
+    the range of `score_type`.
+    """
     try:
         scores = np.array(values, np.float64)
     except (TypeError, ValueError):
@@ -156,7 +160,11 @@ def _convert(
     score_type: ScoreType,
     prior_log_odds: float = 0.0,
 ) -> Floats:
-    """Fit the method `name` on the `genuine` and `impostor` scores, and apply it to `scores`."""
+    """Fit the method `name` on the `genuine` and `impostor` scores, and return `scores` converted by it.
+
+    The result has the shape of `scores`. Raise `InputError` for invalid scores, for genuine pairs that are on
+    average less alike than the impostors, or if the method cannot be fitted.
+    """
     if score_type not in get_args(ScoreType):
         raise InputError(f"`score_type` must be one of {', '.join(get_args(ScoreType))}, not {score_type!r}.")
     if not math.isfinite(prior_log_odds):

@@ -12,11 +12,14 @@ class InputError(ValueError):
 
 
 class EmptyTableError(InputError):
-    """A table has no rows."""
+    """The `InputError` for an input table that has no rows."""
 
 
 def examples(values: Iterable[object], limit: int = EXAMPLES) -> str:
-    """List the first few values in quotes for a message, so that spaces and control characters show."""
+    """Join the first `limit` values as text for a message, as in `'a', 'b', ...`.
+
+    Each is quoted, so that spaces and control characters show, and is cut to 80 characters.
+    """
     shown = [repr(str(value)[:80]) for value in islice(values, limit + 1)]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
 

@@ -30,12 +30,15 @@ def canonical(text: str) -> str:
 
 
 def is_missing(label: str | None) -> bool:
-    """Tell whether a trimmed label stands for no value. `NA`, `None` and `unknown` are labels."""
+    """Tell whether a trimmed label is None, empty, or `nan`, `<na>` or `null` in any letter case.
+
+    The texts `NA`, `None` and `unknown` are real labels.
+    """
     return not label or label.lower() in MISSING_LABELS
 
 
 def fold(label: str) -> str:
-    """Return a label's key for comparing: `canonical`, case-folded, and in one Unicode form."""
+    """Return the key by which labels are compared: trimmed, `17.0` as `17`, case-folded, in Unicode NFC."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", canonical(label)).casefold())
 
 
@@ -45,7 +48,7 @@ def group_name(labels: Iterable[str]) -> str:
 
 
 def has_no_label(group: str) -> bool:
-    """Tell whether a group is the one that a search makes of the gallery samples with no label."""
+    """Tell whether a group's name starts with `(no label)`, as that of a search's unlabelled gallery does."""
     return group.startswith(NO_LABEL)
 
 
@@ -55,13 +58,19 @@ def label_columns(attributes: int, prefix: str = "") -> list[str]:
 
 
 def band_names(edges: Sequence[float]) -> list[str]:
-    """Name the bands that rising edges cut a number into. An edge belongs to the band above it."""
+    """Name the ranges that rising edges cut a number into.
+
+    The edges 18 and 40 give `under 18`, `18 to under 40` and `40 or more`.
+    """
     ends = [f"{edge:.15g}" for edge in edges]
     return [f"under {ends[0]}", *(f"{a} to under {b}" for a, b in pairwise(ends)), f"{ends[-1]} or more"]
 
 
 def banded(label: str, edges: Sequence[float]) -> str:
-    """Return the band of a label that is a number, and any other label as it is."""
+    """Return the name of the range that a numeric label falls in, such as `18 to under 40` for `25`.
+
+    A label that is not a number, or any label if there are no `edges`, is returned as it is.
+    """
     with suppress(ValueError):
         if edges and not math.isnan(number := float(label)):
             return band_names(edges)[bisect_right(edges, number)]

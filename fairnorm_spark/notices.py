@@ -24,7 +24,7 @@ from fairnorm_spark.errors import examples
 
 
 def with_examples(text: str, ids: Sequence[str]) -> str:
-    """Add some ids to a warning, if there are any."""
+    """Return a warning's text followed by `For example:` and the first few `ids`, or unchanged if none."""
     return f"{text} For example: {examples(ids)}." if ids else text
 
 
@@ -45,7 +45,7 @@ class Notice(ABC):
 
     @property
     def blocks_pass(self) -> bool:
-        """Whether this notice keeps a policy from passing, and a finding from being `even`."""
+        """Whether this warning keeps a policy from passing, and the groups from being reported as `even`."""
         return True
 
     @abstractmethod
@@ -53,7 +53,10 @@ class Notice(ABC):
         """Say what was noticed and what to do about it. `text` adds the table's name and the full stop."""
 
     def text(self, *, with_ids: bool = False) -> str:
-        """Return the whole warning."""
+        """Return the warning as a full message: the table's name, if any, then `wording` and a full stop.
+
+        Any example ids follow if `with_ids` is true, and otherwise a hint on how to see them.
+        """
         text = self.wording().rstrip(".") + "."
         if self.table:
             text = f"{self.table}: {text}"
@@ -69,7 +72,11 @@ class Notice(ABC):
     def record(
         self, system: str | None = None, protocol: str | None = None, label: str = "", with_ids: bool = False
     ) -> NoticeRecord:
-        """Return the notice as the manifest holds it. `label` is how messages name its case."""
+        """Convert the notice to a `NoticeRecord`, the form in which the audit's manifest stores it.
+
+        `label` names the system and protocol, and is put before the text. Example ids are kept only if
+        `with_ids` is true.
+        """
         added = self.facts()
         counts = {name: value for name, value in added.items() if type(value) is int}
         text = replace(self, example_ids=()).text() if with_ids else self.text()
@@ -90,7 +97,10 @@ class Notice(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class NoticeRecord:
-    """An entry of the manifest's `notices`. `system` and `protocol` are None if it is about the whole run."""
+    """A warning as plain data, in the form that the audit's manifest stores under `notices`.
+
+    `system` and `protocol` are None if it is about the whole run.
+    """
 
     code: str
     text: str

@@ -12,10 +12,11 @@ from fairnorm_spark.notices import Notice
 
 @dataclass(frozen=True)
 class Reason:
-    """Why rows were not judged. A new reason blocks a pass, unless it is given another `standing`.
+    """A reason for leaving input rows out of an audit, and its effect on a policy's verdict, `standing`.
 
-    `harmless`: the user asked for it, or the rows are no comparisons. They are shown, and block nothing.
-    `recounted`: `Accounting` has their numbers, and a pass must stand with them counted against it.
+    `blocking`, the default, keeps the policy from passing. `recounted` allows a pass only if it still holds
+    with those rows counted against it, from their numbers in `Accounting`. `harmless` blocks nothing, as the
+    user asked for it or the rows are not comparisons; they are still reported.
     """
 
     code: str

@@ -59,7 +59,10 @@ def run_year(out: str, overwrite: bool, terminal: Terminal) -> Trend:
 
 
 def synthetic_year(people: int = 1500) -> pd.DataFrame:
-    """Make a year of scores for four groups. Each month, everyone has two genuine and six impostor pairs."""
+    """Return a table of made-up scores for 2025, for four groups A to D of `people` subjects each.
+
+    Each month, everyone has two genuine and six impostor pairs. Group C's genuine scores fall from May on.
+    """
     rng = np.random.default_rng(0)
     month, group, person, pair = (axis.ravel() for axis in np.indices((12, 4, people, 8)))
     is_genuine, subject = pair < 2, group * people + person

@@ -19,7 +19,10 @@ _BEST_BY_TASK = {IDENTIFICATION.task: BEST_FOR_SEARCH}
 
 @dataclass(frozen=True)
 class Case:
-    """One system under one protocol, with its overrides applied."""
+    """The settings for auditing one system (a matcher) under one evaluation protocol.
+
+    `system` and `protocol` already include the system's overrides for that protocol.
+    """
 
     config: Config
     system_name: str
@@ -39,7 +42,7 @@ class Case:
 
     @property
     def label(self) -> str:
-        """The name of this case in messages; empty if the audit has no other."""
+        """The name for messages, such as `system 'a', protocol 'b'`; empty if the audit has one case."""
         parts = []
         if len(self.config.systems) > 1:
             parts.append(f"system {self.system_name!r}")
@@ -53,12 +56,16 @@ class Case:
         return VOCABULARIES[self.protocol.task]
 
     def asks_for(self, setting: str) -> bool:
-        """Tell whether a switch of the audit, such as `explain`, is on and serves this case's task."""
+        """Tell whether an audit setting, such as `explain`, is on and applies to this case's task."""
         return bool(getattr(self.config, setting)) and setting not in self.vocabulary.ignored_settings
 
     @property
     def targets(self) -> list[float]:
-        """The target FMRs, or FPIRs. A fixed threshold replaces the default one."""
+        """The false match rates (FPIRs for a search) at which thresholds are to be found.
+
+        If the user set none, it is the task's default rate, or empty if the system has a fixed threshold. It
+        is always empty for a task that has no such rate.
+        """
         protocol = self.config.protocols.get(self.threshold_from or "", self.protocol)
         key, default = self.vocabulary.targets_key, self.vocabulary.default_target
         if default is None:
@@ -68,7 +75,7 @@ class Case:
 
     @property
     def judged_method(self) -> str:
-        """The method that the policy judges or, with no policy, the baseline."""
+        """The name of the method that the policy's limits apply to or, with no policy, `baseline`."""
         policy = self.config.policy
         return policy.method_for(has_model=self.system.model is not None) if policy else BASELINE
 
@@ -113,12 +120,15 @@ class Case:
 
     @property
     def threshold_from(self) -> str | None:
-        """The protocol whose thresholds this case takes, unless it finds its own."""
+        """The name of the protocol whose thresholds this case reuses, or None if it finds its own."""
         return None if self.config.threshold_from == self.protocol_name else self.config.threshold_from
 
     @property
     def operating_points(self) -> list[float | None]:
-        """The points to measure errors at: None for a fixed threshold or a model's, then the target FMRs."""
+        """The target rates at which errors are measured, such as `[None, 0.001]`.
+
+        A leading None stands for the system's fixed threshold or its model's, if it has either.
+        """
         if self.system.threshold is None and self.system.model is None:
             return [*self.targets]
         return [None, *self.targets]
@@ -132,7 +142,10 @@ class Case:
         return bool(self.system.cohort_embeddings or self.system.cohort_scores or self.protocol.split)
 
     def profiles_of(self, method_name: str) -> tuple[Profile, ...]:
-        """List the statistics of each test sample's scores against the cohort that a method needs."""
+        """Return the per-sample statistics that a method needs, or () if it needs none.
+
+        Each `Profile` describes a statistic of one gallery or probe sample's scores against the cohort.
+        """
         method = METHODS[method_name]
         if not isinstance(method, GroupMethod):
             return method.profiles
@@ -162,7 +175,10 @@ class Case:
 
     @property
     def methods(self) -> list[str]:
-        """The methods that are to run, the baseline first."""
+        """The names of the normalization methods to run, with `baseline` first.
+
+        The default list and `best` expand to those of their methods that this case has the inputs for.
+        """
         allowed = [name for name in self._optional_methods if not self.lacks(name)]
         names = [BASELINE]
         for asked in [BEST] if self.config.methods is None else self.config.methods:
@@ -171,7 +187,10 @@ class Case:
 
     @property
     def _optional_methods(self) -> Sequence[str]:
-        """The methods that run if the tables allow them: the default ones, or those of `best`."""
+        """The methods that run only if this case has their inputs, and are otherwise skipped with no error.
+
+        They are the paper's if `methods` is not set, those that `best` stands for if it is listed, or none.
+        """
         if "fmr" not in self.vocabulary.errors:
             return ()
         if self.config.methods is None:
@@ -180,12 +199,12 @@ class Case:
 
     @property
     def skipped_methods(self) -> dict[str, str]:
-        """The default methods that cannot run, each with what it needs."""
+        """The default or `best` methods that lack an input, each with a reason like `needs cohort_scores`."""
         return {name: f"needs {table}" for name in self._optional_methods if (table := self.lacks(name))}
 
 
 def cases(config: Config) -> list[Case]:
-    """List each system under each protocol that it does not skip."""
+    """Return a `Case` for each combination of a system and a protocol, except those marked `skip`."""
     return [
         Case.of(config, system_name, protocol_name)
         for system_name, system in config.systems.items()

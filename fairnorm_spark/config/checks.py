@@ -153,7 +153,10 @@ def _unused_bands(config: Config) -> Iterator[str]:
 
 
 def _unused_by_task(config: Config, all_cases: list[Case]) -> Iterator[str]:
-    """Yield an error message for each setting that belongs to a task which no protocol runs."""
+    """Yield an error message for each setting that belongs to a task which no protocol runs.
+
+    An example is `fmr` in an audit that has only searches.
+    """
     in_use = {case.vocabulary for case in all_cases}
     given = {
         key
@@ -177,7 +180,7 @@ def _unused_by_task(config: Config, all_cases: list[Case]) -> Iterator[str]:
 
 
 def _audited(case: Case) -> set[str]:
-    """Name the methods that a case will have results for, with `deployed` if it has a model."""
+    """Return the names of the methods that a case will have results for, and `deployed` if it has a model."""
     return {*case.methods} if case.system.model is None else {*case.methods, DEPLOYED}
 
 

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 def fit_config(
     method: str, given: Mapping[str, Any], assignments: Sequence[str] = (), required: Sequence[str] = ()
 ) -> Config:
-    """Check the settings of `fit`, and return them as those of an audit with no test set."""
+    """Validate the settings of `fit`, and return the `Config` of an audit of `method` with no test set.
+
+    `given` holds flags or keywords, and `assignments` the `--set KEY=VALUE` texts. Raise `InputError` if the
+    method has no model to save, if there is no cohort, or if a test set, model or threshold is given.
+    """
     if method in ("M1.2", "M2.2"):
         raise InputError(
             f"{method} takes its statistics from the test set's own samples, so there is no model to ship. "
@@ -46,7 +50,11 @@ def fit_config(
 def apply_config(
     model: Model, given: Mapping[str, Any], assignments: Sequence[str] = (), required: Sequence[str] = ()
 ) -> Config:
-    """Check the settings of `apply`, and return them as those of an audit with no methods."""
+    """Validate the settings of `apply`, and return the `Config` of an audit that fits no method.
+
+    The model supplies the grouping and the similarity. Raise `InputError` if the tables do not suit the
+    model, or if a setting such as `keep` or `split` would drop rows.
+    """
     fixed: dict[str, Any] = {"methods": [], "ddof": model.settings["ddof"]}
     if given.get("embeddings") is not None:
         if given.get("pairs") is None:

@@ -59,7 +59,7 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
     }
 
     def compose_mapping_node(self, anchor: Any) -> Any:
-        """Parse a YAML mapping, and refuse one that repeats a key."""
+        """Parse a YAML mapping into its node, and raise `MarkedYAMLError` if it repeats a key."""
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
@@ -70,7 +70,10 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
         return node
 
     def construct_document(self, node: Any) -> Any:
-        """Build the document's values, or refuse it if its aliases expand to too many."""
+        """Build the Python values of a parsed YAML document.
+
+        Raise `MarkedYAMLError` if, with its aliases expanded, it has more than `MAX_CONFIG_VALUES` values.
+        """
         # Aliases let a small file stand for a huge or endless one.
         waiting, values = [node], 0
         while waiting:
@@ -100,7 +103,11 @@ def _parse(text: str | bytes, name: str) -> Any:
 
 
 def read_settings(where: str | Path) -> Settings:
-    """Read a YAML file, fill in its variables, and resolve its paths from its own folder."""
+    """Read a YAML config file into a dict of settings, which are not yet validated.
+
+    Each `${NAME}` is filled in from the environment, and relative paths are resolved from the file's folder.
+    Raise `InputError` if the file is missing, too large or not a mapping, or if a variable is not set.
+    """
     from fairnorm_spark.storage.files import Location  # pyarrow is slow to import
 
     file = Location.of(where)
@@ -190,7 +197,10 @@ def assign(settings: Settings, assignment: str) -> None:
 
 
 def _assign_in_sections(settings: Settings, assignment: str) -> None:
-    """Repeat a `KEY=VALUE` in each system or protocol that has the key, as those override the top level."""
+    """Apply a `--set KEY=VALUE`, in place, to each system or protocol that sets that key itself.
+
+    Their own values would otherwise override the one that is assigned at the top level.
+    """
     key = re.split(r"[.=]", assignment)[0]
     section = next((section for section, keys in _SECTION_KEYS.items() if key in keys), "")
     if isinstance(entries := settings.get(section), dict):
@@ -209,7 +219,11 @@ def resolve(
     needs_test_set: bool = True,
     required: Sequence[str] = (),
 ) -> Config:
-    """Merge and check the settings: the file, then `given` flags or keywords, then `assignments`."""
+    """Merge the settings from all their sources into a validated `Config`.
+
+    `given` flags or keywords override `file`, and the `KEY=VALUE` `assignments` override both. `required`
+    names the keys that must be set. Raise one `InputError` that lists every problem found.
+    """
     settings = dict(file or {}) if file is None or isinstance(file, Mapping) else read_settings(file)
     given = {key: value for key, value in given.items() if value is not None}
     for section, keys in _SECTION_KEYS.items():
@@ -241,13 +255,17 @@ def resolve(
 
 
 def _names(value: object) -> list[str]:
-    """Read a setting that is not yet validated as a list of names."""
+    """Turn comma-separated text or a list into a list of trimmed names. Any other value gives []."""
     items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else []
     return [str(item).strip() for item in items]
 
 
 def _in_sections(settings: Settings) -> Settings:
-    """Move top-level keys into each system and protocol, and make one of each if none is given."""
+    """Return the settings with top-level system and protocol keys moved into `systems` and `protocols`.
+
+    A key such as `group_by` becomes the default of every entry. If no system or no protocol is listed, one is
+    made from those keys.
+    """
     settings = dict(settings)
     lone = {"systems": "system", "protocols": "-".join(_names(settings.get("group_by")))[:60] or EVERYONE}
     for section, keys in _SECTION_KEYS.items():

@@ -48,7 +48,8 @@ RULES = {
 def applies(key: str, vocabulary: Vocabulary) -> bool:
     """Tell whether a policy's key, such as `max_fmr`, is about a figure that this task measures.
 
-    The key is given by its name in verification.
+    The key is given by its name in verification. It is false only for a key on the FMR or WERM, in a task
+    that measures no false matches.
     """
     return "fmr" in vocabulary.errors or not {"fmr", "werm"} & set(key.split("_"))
 
@@ -129,7 +130,7 @@ class Policy(BaseModel):
         return policy if policy.limits or policy.min_gallery_subjects else None
 
     def method_for(self, *, has_model: bool) -> str:
-        """Name the method that is judged in a system with, or without, a `model`."""
+        """Name the method to judge: `method` if set, else `deployed` if there is a model, else `baseline`."""
         return self.method or (DEPLOYED if has_model else BASELINE)
 
     @property
@@ -151,7 +152,10 @@ class Policy(BaseModel):
         intervals: bool,
         vocabulary: Vocabulary = VERIFICATION,
     ) -> list[str]:
-        """List the reasons why an audit that runs these methods at these targets could not be judged."""
+        """List an error message for each reason why this policy could not be judged in the audit described.
+
+        The audit runs `methods` at the target rates `targets`, with or without confidence `intervals`.
+        """
         problems = []
         fmr, max_fmr = vocabulary.column("fmr"), vocabulary.column("max_fmr")
         demand = max_fmr if self.max_fmr is not None else "fixed_threshold"

@@ -36,7 +36,7 @@ def _listed(value: object) -> object:
 
 
 def _switch(value: object) -> object:
-    """Read `write_models: true` as `all`, and `false` as `none`."""
+    """Map a `write_models` of true to `all`, and false to `none`. Return any other value unchanged."""
     return {"true": "all", "false": "none"}.get(str(value).lower(), value)
 
 
@@ -45,7 +45,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _rising(edges: list[float]) -> list[float]:
-    """Return the edges of bands, or raise `ValueError` unless they strictly increase."""
+    """Return the edges of numeric bands, as of age, or raise `ValueError` unless they strictly increase."""
     if edges != sorted(set(edges)):
         raise ValueError("the edges must rise")
     return edges
@@ -208,7 +208,7 @@ class SystemTables(Section):
 
 
 def _model(value: object) -> object:
-    """Check that a `model` setting is a `Model` or a folder, and return a folder's path as text."""
+    """Return a `model` setting: a `Model` as it is, or a folder's path as text. Else raise `ValueError`."""
     if not (type(value).__name__ == "Model" or (isinstance(value, str | os.PathLike) and value)):
         raise ValueError("must be a model's folder, or a Model")
     return _as_text(value)
@@ -351,15 +351,16 @@ class Protocol(PairTables):
 
     @property
     def across_groups(self) -> bool:
-        """Whether the all-against-all comparison must also pair one group's blocks with another's.
+        """Whether a comparison of all pairs needs extra work to pair samples of different groups.
 
-        Under `group_side` it need not, as each group's tiles already hold the whole other side.
+        It does if `cross_group` is set and `group_side` is `both`. If only one side decides a pair's group,
+        each group is already compared with the whole other side.
         """
         return self.cross_group and self.group_side == "both"
 
     @property
     def draws(self) -> list[Draw]:
-        """The `Draw` settings among `pairs` and `cohort_pairs`."""
+        """The rules for sampling pairs: each of `pairs` and `cohort_pairs` that is a `Draw`."""
         return [draw for draw in (self.pairs, self.cohort_pairs) if isinstance(draw, Draw)]
 
     @property
