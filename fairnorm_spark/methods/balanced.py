@@ -57,7 +57,10 @@ class SmoothedRates:
 
 
 def smoothed_rates(groups: Sequence[GroupScores], pooled: GroupScores) -> list[SmoothedRates]:
-    """Fit each group's error rates as smooth functions of the threshold."""
+    """Fit each group's FMR and FNMR as smooth functions of the threshold, and list them in the same order.
+
+    A small group's rates are shrunk towards those of `pooled`, the whole cohort's scores.
+    """
     impostors = fit_levels(Ranks.of(pooled.impostors))
     genuines = fit_levels(Ranks.of(pooled.genuines).negated())
     return [
@@ -72,7 +75,8 @@ def smoothed_rates(groups: Sequence[GroupScores], pooled: GroupScores) -> list[S
 def fit_no_offset(scores: GroupScores, context: FitContext) -> Linear:
     """Check that `balanced` can fit a group, and return a placeholder curve that changes no score.
 
-    The real offset depends on the other groups, so `balance` sets it.
+    Raises `UnfitError` if the group's impostor or genuine scores are missing or do not vary. The real offset
+    depends on the other groups, so `balance` sets it.
     """
     fit_levels(checked_ranks(scores.impostors, "impostor"))
     fit_levels(checked_ranks(scores.genuines, "genuine").negated())
@@ -82,7 +86,12 @@ def fit_no_offset(scores: GroupScores, context: FitContext) -> Linear:
 def balance(
     curves: Mapping[str | None, Curve], cohort: Mapping[str, GroupScores], context: FitContext
 ) -> dict[str | None, Curve]:
-    """Replace each group's placeholder curve with a shift by the offset that minimizes WERM."""
+    """Return `curves` with each group's replaced by score − offset, for the offsets that minimize WERM.
+
+    The offsets are found together on the cohort, at an overall FMR of `fit_fmr`, and may lower its TMR by at
+    most `max_tmr_loss`. With fewer than two groups nothing changes. Raises `InputError` if there are more
+    than `MAX_BALANCED_GROUPS`, or `fit_fmr` is not between 0 and 1.
+    """
     options = context.options
     groups = list(cohort.values())
     if not 0 < options.fit_fmr < 1:
@@ -111,7 +120,10 @@ def balance(
 
 
 def _shared_threshold(rates: Sequence[SmoothedRates], shares: Floats, fmr: float) -> Floats:
-    """Find the one threshold that gives this FMR over all groups."""
+    """Find the single threshold at which the groups' overall FMR is `fmr`, as an array of one value.
+
+    The overall FMR weighs each group's by `shares`, its fraction of the impostor pairs.
+    """
     from scipy.optimize import brentq
 
     def surplus(threshold: float) -> float:
@@ -127,9 +139,10 @@ def _shared_threshold(rates: Sequence[SmoothedRates], shares: Floats, fmr: float
 
 
 class _Search:
-    """The minimization of WERM as a smooth constrained problem.
+    """An optimizer that chooses each group's FMR so as to minimize WERM.
 
-    A point holds each group's log FMR, then an upper bound on the log FMRs and one on the log FNMRs.
+    The overall FMR must stay at `fit_fmr`, and the TMR may fall by at most `max_tmr_loss`. A point of the
+    search holds each group's log FMR, then an upper bound on the log FMRs and one on the log FNMRs.
     """
 
     def __init__(self, groups: Sequence[GroupScores], rates: Sequence[SmoothedRates], options: FitOptions):
@@ -153,7 +166,7 @@ class _Search:
         return np.array([curve(x, derivative) for curve, x in zip(self.trade_offs, log_fmr, strict=True)])
 
     def fmr_surplus(self, log_fmr: Floats) -> float:
-        """Return by what fraction the overall FMR exceeds the target."""
+        """Return overall FMR / target FMR − 1 when the groups have these log FMRs, which is 0 on target."""
         return float(self.impostor_shares @ np.exp(log_fmr - self.target)) - 1
 
     def fnmr(self, log_fmr: Floats) -> float:
@@ -173,7 +186,10 @@ class _Search:
         return float(alpha * ratios[0] + (1 - alpha) * ratios[1]), np.r_[slopes, alpha, 1 - alpha]
 
     def solve(self, start: Floats, max_fnmr: float) -> tuple[Floats, bool]:
-        """Minimize WERM from one start. Return the groups' log FMRs, and whether the solver converged."""
+        """Minimize WERM from the log FMRs `start`, at the target FMR and an FNMR of at most `max_fnmr`.
+
+        Return the groups' log FMRs, and whether the solver converged.
+        """
         from scipy.optimize import minimize
 
         def slack(point: Floats) -> Floats:
@@ -210,7 +226,8 @@ class _Search:
     def best(self, baseline: Floats) -> tuple[Floats, bool]:
         """Return the groups' log FMRs with the lowest WERM found, and whether either search converged.
 
-        One search starts from the baseline's FMRs, and the other from equal FMRs.
+        One search starts from `baseline`, the groups' log FMRs with no offsets, and the other from equal
+        FMRs. If neither improves on `baseline` within the constraints, it is kept.
         """
         baseline = np.maximum(baseline, self.target - DEPTH)
         max_fnmr = self.fnmr(baseline) + self.options.max_tmr_loss

@@ -36,7 +36,7 @@ class UnfitError(Exception):
 
 @dataclass(frozen=True)
 class FitOptions:
-    """The settings that a fit may read. Each is the audit's setting of the same name."""
+    """The settings for fitting a normalization method. Each is the audit's setting of the same name."""
 
     score_type: ScoreType = "similarity"
     ddof: int = 0
@@ -87,7 +87,7 @@ class Curve(ABC):
         return decisions
 
     def llr(self, decisions: Floats) -> Floats | None:
-        """Map decision values to natural log-likelihood ratios, or None if the method is not calibrated."""
+        """Map decision values to natural log-likelihood ratios. An uncalibrated curve returns None."""
         return None
 
 
@@ -118,7 +118,7 @@ class FitNotice(Notice):
 
 @dataclass(frozen=True)
 class FitContext:
-    """What a method's `fit` is given besides one group's scores."""
+    """The other inputs of one group's fit: the settings, the whole cohort's scores and a warning callback."""
 
     options: FitOptions
     pooled: GroupScores  # the pairs of all groups together
@@ -127,11 +127,14 @@ class FitContext:
 
 @dataclass(frozen=True)
 class GroupMethod:
-    """A method that fits one curve for each group, and applies the curve of the gallery's group.
+    """The definition of a normalization method that fits one score curve for each demographic group.
 
-    `needs` is `moments` or `distributions` of the cohort's pairs, or `nothing`. For `gallery_profiles`
-    and `probe_profiles`, `GroupScores.impostor` holds the moments of the scores of all test samples of
-    that role in the group against the cohort's samples of the other role in it.
+    A pair gets the curve of its gallery sample's group. `fit` makes one group's curve, and `refine`, if
+    given, then adjusts all the curves together.
+
+    `needs` says what `fit` reads: `moments` or `distributions` of the cohort's pairs, or `nothing`. For
+    `gallery_profiles` and `probe_profiles`, `GroupScores.impostor` holds the moments of the scores of all
+    test samples of that role in the group against the cohort's samples of the other role in it.
     """
 
     name: str
@@ -190,7 +193,11 @@ class DeployedProfile(Profile):
 
 @dataclass(frozen=True)
 class SampleMethod:
-    """A method that takes the mean of (score − centre) / scale over one or both samples of a pair."""
+    """The definition of a normalization method that gives each sample its own centre and scale.
+
+    A pair's normalized score is the mean of (score − centre) / scale over `profiles`, which cover its gallery
+    sample, its probe or both.
+    """
 
     name: str
     description: str

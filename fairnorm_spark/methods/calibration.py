@@ -1,7 +1,10 @@
 """M4, `probability` and `llr`: scores as probabilities that a pair is genuine, and as likelihood ratios.
 
-Throughout, probability = sigmoid(llr + prior log-odds). Scores that are already bounded keep their raw
-values as decisions, so that no conversion makes ties.
+Within any one curve, probability = sigmoid(llr + prior log-odds). The methods `probability` and `llr` agree
+in that way too, except on a `tanh` score s. There `probability` gives (1 + s) / 2, whose log-odds are
+2·artanh(s), while `llr` takes the log-odds to be artanh(s), half as much.
+
+For `probability` and `tanh` scores, thresholds apply to the raw values, so that no conversion makes ties.
 """
 
 from __future__ import annotations
@@ -34,7 +37,7 @@ def _arctanh(scores: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class LinearLlr(CheckedCurve):
-    """A log-likelihood ratio that is a linear function of the score."""
+    """The curve that maps a score to a natural log-likelihood ratio, as slope × score + intercept."""
 
     kind = "linear-llr"
     positive = ("slope",)
@@ -51,7 +54,11 @@ class LinearLlr(CheckedCurve):
 
 @dataclass(frozen=True)
 class Logistic(LinearLlr):
-    """The probability of a genuine pair, from a log-likelihood ratio that is linear in the score."""
+    """The curve that maps a score to the probability that the pair is genuine.
+
+    That is sigmoid(slope × score + intercept + prior log-odds). Thresholds apply to the log-likelihood ratio,
+    slope × score + intercept.
+    """
 
     kind = "logistic"
 
@@ -64,7 +71,7 @@ class Logistic(LinearLlr):
 
 @dataclass(frozen=True)
 class Probability(CheckedCurve):
-    """The curve for scores that are already probabilities under the given prior. It changes none."""
+    """The curve that leaves scores unchanged, as they already are probabilities under `prior_log_odds`."""
 
     kind = "probability"
 
@@ -79,7 +86,7 @@ class Probability(CheckedCurve):
 
 @dataclass(frozen=True)
 class ProbabilityToLlr(Probability):
-    """The curve that converts scores that are probabilities to log-likelihood ratios."""
+    """The curve that converts a probability p to the log-likelihood ratio logit(p) − `prior_log_odds`."""
 
     kind = "probability-to-llr"
 
@@ -102,7 +109,10 @@ class TanhToProbability(Probability):
 
 @dataclass(frozen=True)
 class TanhToLlr(ProbabilityToLlr):
-    """The curve that converts scores in [−1, 1] to log-likelihood ratios, by arctanh."""
+    """The curve that converts a score s in [−1, 1] to the log-likelihood ratio artanh(s) − `prior_log_odds`.
+
+    `TanhToProbability` implies log-odds of 2·artanh(s), so the two conversions differ by a factor of 2.
+    """
 
     kind = "tanh-to-llr"
 
@@ -111,18 +121,29 @@ class TanhToLlr(ProbabilityToLlr):
 
 
 def conversion_needs(options: FitOptions) -> Literal["nothing", "distributions"]:
-    """Say what `probability` and `llr` need of the cohort: nothing, if a formula converts the scores."""
+    """Say which cohort data the methods `probability` and `llr` need for the options' score type.
+
+    It is `nothing` for `llr`, `probability` and `tanh` scores, which a formula converts. For any other type
+    it is the score `distributions`, on which a logistic regression is fitted.
+    """
     return "nothing" if options.score_type in ("llr", "probability", "tanh") else "distributions"
 
 
 def fit_platt(scores: GroupScores, context: FitContext) -> Logistic:
-    """Fit M4: the probability that a pair is genuine, at even prior odds."""
+    """Fit M4, Platt scaling: a logistic curve from one group's scores to the chance of a genuine pair.
+
+    Impostor and genuine pairs weigh equally in the regression, so the chance is at even prior odds.
+    """
     slope, intercept = fit_log_odds(scores, context)
     return Logistic(slope=slope, intercept=intercept)
 
 
 def fit_probability(scores: GroupScores, context: FitContext) -> Curve:
-    """Fit the method `probability`, by formula where the score type has one and else by regression."""
+    """Return the curve of the method `probability`, from a score to the chance that the pair is genuine.
+
+    A fixed formula converts `llr`, `probability` and `tanh` scores. Any other type gets a logistic regression
+    on the group's cohort scores, shifted by the option `prior_log_odds`.
+    """
     prior = context.options.prior_log_odds
     match context.options.score_type:
         case "llr":
@@ -136,7 +157,11 @@ def fit_probability(scores: GroupScores, context: FitContext) -> Curve:
 
 
 def fit_llr(scores: GroupScores, context: FitContext) -> Curve:
-    """Fit the method `llr`, by formula where the score type has one and else by regression."""
+    """Return the curve of the method `llr`, from a score to its natural log-likelihood ratio.
+
+    A fixed formula converts `llr`, `probability` and `tanh` scores. Any other type gets a straight line,
+    fitted by logistic regression on the group's cohort scores.
+    """
     match context.options.score_type:
         case "llr":
             return LinearLlr(slope=1.0, intercept=0.0)

@@ -25,9 +25,9 @@ def _checked_number(value: object, name: str) -> float:
 
 @dataclass(frozen=True)
 class CheckedCurve(Curve):
-    """The base of curves that validate their parameters when they are made, as from a damaged file.
+    """The base of curves that validate their parameters when made, since a model file may be damaged.
 
-    Parameters under which the curve would decrease or overflow are refused.
+    Parameters under which the curve would decrease or overflow raise `ValueError`.
     """
 
     positive: ClassVar[tuple[str, ...]] = ()  # the fields that must be above 0
@@ -93,7 +93,11 @@ class Polyline(CheckedCurve):
 
     @cached_property
     def _pieces(self) -> tuple[Floats, ...]:
-        """The knots' scores, and each straight piece's first score, first value, run, rise and last value."""
+        """Six cached arrays from which `decision` evaluates the curve.
+
+        The first holds the knots' scores. The others hold each straight piece's first score, first value,
+        run, rise and last value, including the two endless pieces beyond the knots.
+        """
         scores, values = np.array(self.scores), np.array(self.values)
         runs = np.r_[1.0, np.diff(scores), 1.0]
         rises = np.r_[self.slope_below, np.diff(values), self.slope_above]

@@ -48,9 +48,10 @@ class GroupOffsets:
     offsets: Floats
 
     def of(self, vectors: Floats) -> Floats:
-        """Average the groups' offsets for each `prepared` vector, weighted by its chance of each group.
+        """Return one number for each vector: the groups' offsets, averaged by its probability of each group.
 
-        This is Σ P(g|x)·w_g. Equal vectors get equal results, wherever they stand in the matrix.
+        The classifier gives the probabilities, and the vectors must have been through
+        `stats.similarity.prepared`. Equal vectors get equal results, wherever they stand in the matrix.
         """
         chances = softmax(steady_product(vectors, self.coefficients) + self.intercepts, axis=1)
         return row_dots(chances, np.tile(self.offsets, (len(vectors), 1)))
@@ -60,10 +61,15 @@ def fit_offsets(
     similarity: Similarity, vectors: Floats, neighbours: Floats, subjects: Ints, groups: Ints,
     probes: Bools | None, *, fit_fmr: float, alpha: float, seed: int, top: int = 10,
 ) -> GroupOffsets:  # fmt: skip
-    """Fit `fair-csls` on a cohort's `prepared` vectors.
+    """Fit `fair-csls` on a cohort: a classifier of groups, each group's offset and the neighbours' weight.
 
-    `neighbours` holds the mean of each sample's `top` scores against other subjects. `subjects` and `groups`
-    hold its codes, and `probes` marks the probes, or is None if the cohort has no roles.
+    The offsets even out the groups' thresholds at `fit_fmr`. The weight is the least of `WEIGHTS` whose FNMR
+    × WERM is about as low as the best. Raises `UnfitError` if there are too many groups, no impostor pairs
+    within a group, or no two subjects.
+
+    `vectors` have been through `stats.similarity.prepared`. `neighbours` holds the mean of each sample's
+    `top` scores against other subjects. `subjects` and `groups` hold its codes, and `probes` marks the
+    probes, or is None if the cohort has no roles.
     """
     group_count = int(groups.max(initial=0)) + 1
     if group_count > MAX_GROUPS:
@@ -113,7 +119,7 @@ def fit_offsets(
 
 
 def _capped(codes: Ints, rng: np.random.Generator) -> Ints:
-    """Choose at random at most `MAX_PER_SUBJECT` rows of each code, and return them in order."""
+    """Return the sorted indices of a random choice of rows, with at most `MAX_PER_SUBJECT` for each code."""
     order = np.lexsort((rng.random(len(codes)), codes))
     places = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
     return np.sort(order[places < MAX_PER_SUBJECT])
@@ -121,7 +127,10 @@ def _capped(codes: Ints, rng: np.random.Generator) -> Ints:
 
 @dataclass(frozen=True)
 class _Pairs:
-    """A sample of one group's pairs, each of which stands for `counts` pairs."""
+    """A weighted sample of scored pairs, as parallel arrays.
+
+    `first` and `second` index each pair's two samples, and `counts` says how many pairs it stands for.
+    """
 
     first: Ints
     second: Ints
@@ -182,9 +191,10 @@ class _Cohort:
             self.lifts[rows[part]] = np.maximum(best - runner_up, 0) / top
 
     def pairs(self, rows: Ints, fmr: float, rng: np.random.Generator) -> tuple[_Pairs, _Pairs] | None:
-        """Return a weighted sample of one group's impostor pairs, and its genuine pairs.
+        """Score the pairs among one group's samples, `rows`, and return (impostor pairs, genuine pairs).
 
-        Return None if it has no pair.
+        All genuine pairs are kept. The impostor pairs are a weighted random sample that favours the high
+        scores that matter at `fmr`. The result is None if the samples make no pair.
         """
         roles = self.probes
         gallery, probe = (rows, rows) if roles is None else (rows[~roles[rows]], rows[roles[rows]])
@@ -213,7 +223,11 @@ class _Cohort:
         return _Pairs.joined(impostors), _Pairs.joined(genuines)
 
     def _listed(self, first: Ints, second: Ints, scores: Floats, counts: Floats) -> _Pairs:
-        """Build `_Pairs`, with each sample's mean neighbour score taken without its partner's subject."""
+        """Build `_Pairs` from the pairs' sample indices, scores and weights, and compute their `neighbours`.
+
+        That is the two samples' mean score with their nearest neighbours, among which neither counts the
+        other's subject.
+        """
 
         def neighbours_without(samples: Ints, partners: Ints) -> Floats:
             is_partner = self.nearest[samples] == self.subjects[partners, None]
@@ -226,7 +240,10 @@ class _Cohort:
 
 
 class _Discriminant:
-    """Linear discriminant analysis, in which a small group's mean is shrunk towards the cohort's."""
+    """A linear discriminant (LDA) that tells a sample's group from its embedding.
+
+    `shares` weighs the samples, and a small group's mean is shrunk towards the cohort's.
+    """
 
     def __init__(self, vectors: Floats, groups: Ints, shares: Floats, group_count: int):
         self.sizes = np.bincount(groups, shares, group_count)
@@ -241,7 +258,11 @@ class _Discriminant:
         self.log_priors = np.log(self.sizes + 1)
 
     def solve(self, ridge: float) -> tuple[Floats, Floats]:
-        """Return the coefficients and intercepts of the groups' log-likelihoods."""
+        """Return (coefficients, intercepts), so that vector @ coefficients + intercepts scores each group.
+
+        The scores are log-likelihoods, up to a constant. A higher `ridge` shrinks the covariance further
+        towards a multiple of the identity.
+        """
         if not self.variances.any():
             return np.zeros(self.means.T.shape), np.zeros(len(self.means))
         precisions = (1 + ridge) / (self.variances + ridge * self.variances.mean())
@@ -256,7 +277,11 @@ class _Discriminant:
 def _fit_classifier(
     vectors: Floats, subjects: Ints, groups: Ints, group_count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the coefficients and intercepts with the least held-out log loss, and the held-out P(g|x)."""
+    """Fit a softmax classifier of groups from embeddings, tuned by cross-validation over subjects.
+
+    Return its coefficients, its intercepts, and a [samples, groups] matrix of each sample's probabilities
+    from a fit that left its subject out.
+    """
     shares = 1 / np.bincount(subjects)[subjects]  # each subject counts once
     folds = rng.permutation(int(subjects.max()) + 1)[subjects] % FOLDS
     whole = _Discriminant(vectors, groups, shares, group_count)
@@ -302,20 +327,28 @@ class _Tail:
         return np.asarray(np.interp(fmrs, self.fmrs[1:], self.scores))
 
     def mean(self, window: Floats) -> float:
-        """Return the mean score between two FMRs: a threshold with less noise than one order statistic."""
+        """Return the mean of the impostor scores that lie between the thresholds of the two FMRs in `window`.
+
+        It serves as a threshold, with less noise than a single quantile.
+        """
         return float(np.diff(np.interp(window, self.fmrs, self.sums))[0] / np.diff(window)[0])
 
 
 def _window(fmr: float, pairs: float) -> Floats:
-    """Return the two FMRs between which a threshold is smoothed, for so many impostor pairs."""
+    """Return the range of FMRs over which a threshold is averaged: about [fmr / 3, 3 × fmr].
+
+    It moves up if `pairs` impostor pairs would give under `MIN_ERRORS` false matches, but never past 0.5.
+    """
     middle = min(max(fmr, MIN_ERRORS / pairs), 0.5 / WINDOW)
     return np.array([middle / WINDOW, middle * WINDOW])
 
 
 def _even_out(impostors: Sequence[_Pairs], chances: Floats, subjects: Ints, fmr: float) -> Floats:
-    """Find each group's offset, so as to close the gaps between the groups' thresholds that exceed noise.
+    """Return an offset for each group, chosen so that all groups reach `fmr` at about the same threshold.
 
-    `chances` holds each sample's probability of each group.
+    `impostors` holds each group's pairs, and `chances` each sample's probability of each group. Only gaps
+    beyond sampling noise are closed. The offsets are all 0 if there are none, or if fewer than two groups
+    have `MIN_SUBJECTS` subjects.
     """
     offsets = np.zeros(chances.shape[1])
     measured = [
@@ -346,9 +379,10 @@ def _even_out(impostors: Sequence[_Pairs], chances: Floats, subjects: Ints, fmr:
 def _gap(
     pairs: _Pairs, offsets: Floats, pooled: _Tail, chances: Floats, subjects: Ints, fmr: float
 ) -> tuple[float, float, Floats]:
-    """Measure how far one group's threshold lies above the pooled one.
+    """Measure how far one group's threshold at `fmr` lies above that of all groups together, `pooled`.
 
-    Return that gap, its variance, and how much a unit of each group's offset lowers it.
+    `pairs` are the group's impostor pairs, and their scores are first lowered by the samples' `offsets`.
+    Return the gap, its variance, and an array of how much a unit of each group's offset lowers it.
     """
     scores = pairs.normalized(offsets)
     total = float(pairs.counts.sum())
@@ -373,7 +407,11 @@ def _gap(
 
 
 def _shrunk(values: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """Return the values' distances from their mean, shrunk by empirical Bayes, and the share kept of each."""
+    """Shrink noisy values towards their weighted mean by empirical Bayes, the noisier ones further.
+
+    Return two arrays: each value's shrunk, signed distance from the mean, and the share of its distance that
+    was kept, from 0 to 1.
+    """
     scale = float(np.ptp(values)) ** 2
     if not scale:
         return np.zeros(len(values)), np.zeros(len(values))
@@ -390,7 +428,11 @@ def _shrunk(values: Floats, variances: Floats) -> tuple[Floats, Floats]:
 def _cost(
     impostors: Sequence[_Pairs], genuines: Sequence[_Pairs], offsets: Floats, fmr: float, alpha: float
 ) -> tuple[float, float]:
-    """Return log(FNMR × WERM) on the cohort, from smoothed counts of errors, and its standard error."""
+    """Rate the samples' `offsets` by log(false non-matches × WERM) at `fmr`, where lower is better.
+
+    `impostors` and `genuines` hold each group's pairs, and errors are counted smoothly. Return the cost and
+    its standard error.
+    """
     everyone = _Pairs.joined(impostors)
     pooled = _Tail(everyone.normalized(offsets), everyone.counts)
     window = _window(fmr, everyone.counts.sum())
@@ -399,7 +441,10 @@ def _cost(
     width = (high - low) / (4 * math.log(WINDOW))
 
     def errors_and_log_ratio(groups: Sequence[_Pairs], sign: int) -> tuple[float, float]:
-        """Return the smoothed count of errors plus 1, and the log of the groups' worst-to-mean rate."""
+        """Return the smoothed count of errors plus 1, and log(worst group's rate / geometric mean rate).
+
+        `sign` is 1 for false matches among impostor pairs, and −1 for false non-matches among genuine pairs.
+        """
         margins = [sign * (pairs.normalized(offsets) - threshold) for pairs in groups]
         wrong = [expit(margin / width) if width else margin > 0 for margin in margins]
         errors = np.array([pairs.counts @ share for pairs, share in zip(groups, wrong, strict=True)])

@@ -46,19 +46,24 @@ def fit_curves(
     notify: Notify,
     too_small: Collection[str] = (),
 ) -> dict[str | None, Curve]:
-    """Fit a curve to each group that the cohort supports.
+    """Fit a per-group method on each group's cohort scores, and return the curves by group name.
 
-    The curve under the key None serves all other groups. It exists for a method that needs no cohort, and
-    with `fall_back`, which fits it on the whole cohort. Without it, a `required` group that gets no curve
-    raises `InputError`. A group whose cohort is `too_small` gets none. The whole cohort always stands in
-    for gallery samples with no label, which only a search keeps.
+    The curve under the key None serves all other groups. A method that needs no cohort has only that one.
+    Otherwise it is fitted on the whole cohort: with `fall_back`, or for gallery samples with no label, which
+    only a 1:N search keeps.
+
+    A group gets no curve of its own if its fit fails or it is in `too_small`. For a `required` group that
+    raises `InputError` or, with `fall_back`, gives a warning.
     """
     # A fixed order, so that sums round in the same way however the groups arrive.
     cohort = {group: cohort[group] for group in sorted(cohort)}
     pooled = sum(cohort.values(), GroupScores())
 
     def context(group: str | None = None, *, whole_cohort: bool = False, is_used: bool = True) -> FitContext:
-        """Return a context that labels a fit's notices, or drops them if no pair will use its curve."""
+        """Build the `FitContext` for one fit, which adds the method's and group's names to its warnings.
+
+        The warnings are dropped unless `is_used`, which says that some pair will use the curve.
+        """
         groups = () if group is None else (group,)
 
         def pass_on(notice: FitNotice) -> None:
@@ -113,27 +118,27 @@ def _groups_by_cause(causes: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def _shortfall(groups: Sequence[str], cause: str) -> str:
-    """Say why these groups could not be fitted."""
+    """Word why these groups could not be fitted, as in "group 'male': its cohort has no variance"."""
     if len(groups) == 1:
         return f"group {examples(groups)}: its cohort {cause}"
     return f"groups {examples(groups, limit=len(groups))}: the cohort of each {cause}"
 
 
 def require_pairs(count: int, kind: PairKind | None = None) -> None:
-    """Raise `UnfitError` if there are no pairs."""
+    """Raise `UnfitError` if `count`, a number of pairs, is 0. `kind` names the pairs in its message."""
     if not count:
         raise UnfitError(f"has no {kind} pairs" if kind else "has no pairs")
 
 
 def require_spread(spread: float, kind: PairKind | None = None) -> float:
-    """Return a spread of scores, or raise `UnfitError` if it is too small to divide by."""
+    """Return `spread`, such as a standard deviation, or raise `UnfitError` if it is all but 0."""
     if spread < MIN_SCALE:
         raise UnfitError(f"has no variance in its {kind} scores" if kind else "has no variance")
     return spread
 
 
 def require_std(moments: Moments, ddof: int, kind: PairKind | None = None) -> float:
-    """Return the scores' standard deviation, or raise `UnfitError` if they have none."""
+    """Return the scores' standard deviation, or raise `UnfitError` if there are none or they do not vary."""
     require_pairs(moments.count, kind)
     return require_spread(moments.std(ddof), kind)
 

@@ -52,7 +52,12 @@ class CoarseBins(FitNotice):
 
 
 def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float]:
-    """Fit the slope and intercept of the log-odds that a pair is genuine, at even prior odds."""
+    """Fit a logistic regression of genuine against impostor scores, and return its (slope, intercept).
+
+    Both classes weigh equally, so slope × score + intercept is the log-odds of a genuine pair at even prior
+    odds. Raises `UnfitError` if a class is empty, the genuine mean is not the higher, or the fit does not
+    converge.
+    """
     impostors, genuines = scores.impostors, scores.genuines
     # The loss is convex, and at slope 0 it falls towards the gap's sign: so the slope is positive.
     require_gap(impostors.moments, genuines.moments)
@@ -81,10 +86,11 @@ def fit_log_odds(scores: GroupScores, context: FitContext) -> tuple[float, float
 def _minimize(
     points: Floats, signs: Floats, smoothing: Floats, weights: Floats, l2: float
 ) -> tuple[float, float]:
-    """Return the slope and intercept that minimize the weighted logistic loss.
+    """Return the slope and intercept that minimize the weighted logistic loss, by Newton's method.
 
-    `signs` is 1 for a genuine point and −1 for an impostor. `smoothing` is the share of each point's target
-    that goes to the other class.
+    `points` are scores, and `signs` is 1 for a genuine one and −1 for an impostor. `smoothing` is the share
+    of each point's target that goes to the other class, and `l2` penalizes the slope. Raises `UnfitError` if
+    the steps do not converge.
     """
 
     def loss(slope: float, log_odds: Floats) -> float:
@@ -118,7 +124,10 @@ def _minimize(
 
 
 def _coarseness(scores: GroupScores, slope: float, intercept: float) -> float:
-    """Estimate the error from binning: the mean cubed spread of the bins near the boundary, in log-odds."""
+    """Estimate how much a logistic fit suffers from using binned scores. Higher is worse, and 0 is exact.
+
+    It is the mean cube of the bins' standard deviations in log-odds, weighted towards the decision boundary.
+    """
     classes = scores.impostors, scores.genuines
     spreads = np.concatenate([slope * np.sqrt(binned.scatters / binned.counts) for binned in classes])
     distances = np.concatenate([np.abs(slope * binned.means + intercept) for binned in classes])

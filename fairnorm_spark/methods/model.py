@@ -36,7 +36,7 @@ Groups = str | float | Sequence[Any] | None
 
 @dataclass(frozen=True)
 class Threshold:
-    """A threshold that a model was saved with, for `Model.accepts`."""
+    """A decision threshold saved in a model, with its target FMR and each group's equivalent raw score."""
 
     target_fmr: float | None  # None at the FMR of a system's fixed threshold
     threshold: float  # on the scale of the normalized score
@@ -359,7 +359,10 @@ class Model:
         return float(offsets[0]) if np.ndim(embedding) == 1 else offsets
 
     def _offset_profile(self) -> Profile:
-        """Return the profile that gives a sample's offset, or refuse a method that has none."""
+        """Return the `Profile` by which `csls`, `fair-csls` or `FSN` computes a sample's offset.
+
+        Raises `InputError` for any other method, since it has no offsets.
+        """
         if not (profile := next(iter(self.references), None)) or not profile.is_offset:
             raise InputError(f"Method {self.method} gives a sample no offset, as csls, fair-csls and FSN do.")
         return profile
@@ -595,7 +598,11 @@ class Model:
 
     @cached_property
     def _by_group(self) -> list[Mapping[str | None, object]]:
-        """Each of the model's mappings by group: its curves, or each profile's references."""
+        """The model's fitted data, as a list of mappings keyed by group name.
+
+        A per-group method has one, of its curves. A per-sample method has one of cohort data for each
+        profile.
+        """
         return [self.curves] if self.curves else list(self.references.values())
 
     @cached_property
@@ -614,7 +621,10 @@ class Model:
         return self._names.get(_group_key(SEPARATOR.join(labels)))
 
     def _for_group(self, by_group: Mapping[str | None, Value], group: str | None) -> Value:
-        """Return a group's entry in a mapping by group or, if it has none, the whole cohort's."""
+        """Return a group's entry in `by_group` or, if it has none, the whole cohort's, under the key None.
+
+        Raises `InputError` if there is neither, or if `group` is None and the method needs one.
+        """
         if not self.group_by:
             group = self.groups[0] if self.groups else None
         elif group is None and set(by_group) != {None}:
@@ -637,7 +647,11 @@ class Model:
         gallery_offset: ArrayLike | None,
         probe_offset: ArrayLike | None,
     ) -> tuple[Floats, bool]:
-        """Compute the normalized values that thresholds apply to, and say whether the input was one pair."""
+        """Normalize pairs for `normalize` and `accepts`, from their scores, embeddings or stored offsets.
+
+        Return an array with each pair's decision value (its normalized score before any squashing, to which
+        thresholds apply), and whether the input was a single pair and not a batch.
+        """
         if gallery_offset is not None or probe_offset is not None:
             return self._decide_by_offsets(
                 score, embeddings=(gallery, probe), offsets=(gallery_offset, probe_offset)
@@ -672,7 +686,11 @@ class Model:
     def _decide_by_profiles(
         self, scores: Floats, embeddings: Mapping[Role, ArrayLike], groups: Mapping[Role, Groups]
     ) -> Floats:
-        """Apply a per-sample method: compare the embeddings with the cohort, and normalize by the result."""
+        """Return each pair's normalized score under a per-sample method.
+
+        Each embedding is compared with the cohort to get a centre and a scale. The result is (score − centre)
+        / scale, averaged over the sides of the pair that the method uses.
+        """
         vectors = {role: self._embeddings(embedding) for role, embedding in embeddings.items()}
         gallery_rows, probe_rows = _paired(len(vectors["gallery"]), len(vectors["probe"]))
         rows = {"gallery": gallery_rows, "probe": probe_rows}
@@ -714,7 +732,10 @@ class Model:
         return ((scores - gallery_offset) + (scores - probe_offset)) / 2, np.ndim(score) == 0
 
     def _scores(self, score: ArrayLike) -> Floats:
-        """Check raw scores, and return them as a flat array in which higher means more alike."""
+        """Return raw scores as a flat array in which higher means more alike, so distances are negated.
+
+        Raises `InputError` if they are nested, or one is NaN or outside the score type's range.
+        """
         scores = np.atleast_1d(np.asarray(score, np.float64))
         if scores.ndim > 1:
             raise InputError(f"Give one score, or a flat list of them, not an array of shape {scores.shape}.")
@@ -724,7 +745,11 @@ class Model:
         return 0.0 - scores if self.score_type == "distance" else scores
 
     def _embeddings(self, embeddings: ArrayLike) -> Floats:
-        """Check embeddings, and return them as the rows of a float64 matrix."""
+        """Return one embedding or several as the rows of a float64 matrix.
+
+        Raises `InputError` if the model was fitted on scores, or an embedding has the wrong shape or length,
+        is not finite, is all zeros or has an extreme norm.
+        """
         if self.similarity is None:
             raise InputError("The model was fitted on scores, so it takes scores and not embeddings.")
         vectors = as_float64(np.atleast_2d(embeddings))
@@ -744,7 +769,10 @@ class Model:
         return vectors
 
     def _profile(self, profile: Profile, vectors: Floats, rows: Ints, group: Groups) -> Floats:
-        """Return the `[centre, scale]` of `vectors[rows]`, each against its group's reference."""
+        """Compute the centre and the scale that normalize the scores of each of `vectors[rows]`, as two rows.
+
+        Each vector is compared with the cohort data for its group. Raises `InputError` if a scale is 0.
+        """
         assert self.similarity
         values = np.empty((2, len(rows)))
         for name, positions in _positions_by_group(group, len(rows)):
@@ -768,14 +796,22 @@ def _group_key(name: str) -> str:
 
 
 def _paired(galleries: int, probes: int) -> list[Ints]:
-    """Return each pair's gallery row and probe row. A single embedding is paired with all the others."""
+    """Return two index arrays, each pair's gallery row and its probe row, for so many embeddings of each.
+
+    Equal numbers are paired row by row, and a single embedding with all the others: (1, 3) gives [0, 0, 0]
+    and [0, 1, 2]. Any other numbers raise `InputError`.
+    """
     if galleries != probes and 1 not in (galleries, probes):
         raise InputError(f"There are {galleries} gallery embeddings for {probes} probes.")
     return list(np.broadcast_arrays(np.arange(galleries), np.arange(probes)))
 
 
 def _positions_by_group(group: Groups, pairs: int) -> list[tuple[str | None, Ints | slice]]:
-    """List each distinct group, with the pairs that have it."""
+    """List each distinct group name in `group`, with the positions of the pairs that have it.
+
+    A single name, or None, covers all pairs with one slice. A sequence must have a name for each of the
+    `pairs`, or `InputError` is raised.
+    """
     if group is None or isinstance(group, str):
         return [(group, slice(None))]
     if isinstance(group, int | float) or np.ndim(group) == 0:

@@ -13,7 +13,10 @@ __all__ = ["MODEL_FILE", "load_model", "write_model"]
 
 
 def write_model(model: Model, folder: Location, notify: Notify) -> None:
-    """Write a model's files into a folder that the caller has claimed. Users call `Model.save`."""
+    """Write a model's `model.json` and Parquet files into a folder, with no check for files already there.
+
+    The caller must have made that check, as the public `Model.save` does.
+    """
     write_contents(model.contents(), folder, notify)
 
 

@@ -70,9 +70,10 @@ class ModelHoldsEmbeddings(Notice):
 
 
 def write_contents(contents: ModelContents, folder: Location, notify: Notify) -> None:
-    """Save a model to a folder: a Parquet file for each distinct reference, then `model.json`.
+    """Save a model to a folder: a Parquet file for each distinct set of cohort data, then `model.json`.
 
-    The last holds the others' checksums.
+    `model.json` holds the description, the curves and the Parquet files' checksums. `notify` gets a warning
+    if the files contain the cohort's embeddings.
     """
     folder.make_folder()
     if holds_embeddings(contents.references):
@@ -105,7 +106,10 @@ def write_contents(contents: ModelContents, folder: Location, notify: Notify) ->
 
 
 def read_contents(folder: Location) -> ModelContents:
-    """Read a model's folder, of this format or an older one."""
+    """Load a saved model's description, curves and cohort data from its folder into memory.
+
+    Older formats are read too. Raises `InputError` if a file is missing, damaged or from a newer fairnorm.
+    """
     document = _checked_document(folder)
     held: dict[str, Held] = {}
 
@@ -134,7 +138,10 @@ def read_contents(folder: Location) -> ModelContents:
 
 
 def _checked_document(folder: Location) -> dict[str, Any]:
-    """Parse `model.json`, and refuse it if it is too new, or if it or a file that it lists has changed."""
+    """Return a folder's `model.json` as a dict, after verifying its checksum and those of the files it lists.
+
+    Raises `InputError` if any of the files is missing or has changed, or if the format is too new.
+    """
     file = folder / MODEL_FILE
     if not file.exists():
         raise InputError(f"{folder} has no {MODEL_FILE}, so it is not a model.")
@@ -163,13 +170,20 @@ def _curve_entry(curve: Curve) -> dict[str, Any]:
 
 
 def _store_by_group(values: Mapping[str | None, Value], store: Callable[[Value], Stored]) -> dict[str, Any]:
-    """Convert a mapping by group for JSON, which has no key None: that entry becomes `otherwise`."""
+    """Convert a mapping by group name to JSON form, applying `store` to each value.
+
+    The result is `{"by_group": {name: ...}, "otherwise": ...}`. JSON has no key None, so `otherwise` holds
+    that entry, or is None if there is none.
+    """
     groups = {group: store(value) for group, value in values.items() if group is not None}
     return {"by_group": groups, "otherwise": store(values[None]) if None in values else None}
 
 
 def _restore_by_group(stored: dict[str, Any], restore: Callable[[Any], Value]) -> dict[str | None, Value]:
-    """Rebuild a mapping by group from its JSON form, with the entry `otherwise` under the key None."""
+    """Rebuild a mapping by group name from its JSON form, applying `restore` to each entry.
+
+    This is the inverse of `_store_by_group`: the entry `otherwise`, if any, goes under the key None.
+    """
     entries = {**stored["by_group"], None: stored["otherwise"]}
     return {group: restore(entry) for group, entry in entries.items() if entry}
 

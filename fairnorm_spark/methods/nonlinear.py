@@ -41,7 +41,10 @@ class TwoGaussians(CheckedCurve):
 
 @dataclass(frozen=True)
 class DoubleSigmoid(CheckedCurve):
-    """A sigmoid that is ½ at `threshold`, and has a different width on each side of it."""
+    """A curve that squashes scores into (0, 1) by a sigmoid with its own width on each side of `threshold`.
+
+    It is ½ at `threshold`.
+    """
 
     kind = "double-sigmoid"
     positive = ("width_below", "width_above")
@@ -61,7 +64,10 @@ class DoubleSigmoid(CheckedCurve):
 
 @dataclass(frozen=True)
 class TanhEstimator(Linear):
-    """A robust z-score against the genuine scores, squashed into (0, 1)."""
+    """A curve that squashes scores into (0, 1), as ½(tanh(0.01 × (score − centre) / scale) + 1).
+
+    The centre and the scale are a robust mean and standard deviation of the genuine scores.
+    """
 
     kind = "tanh-estimator"
 
@@ -71,7 +77,10 @@ class TanhEstimator(Linear):
 
 
 def fit_two_gaussians(scores: GroupScores, context: FitContext) -> TwoGaussians:
-    """Fit M5: one normal distribution to the impostor scores, and one to the genuine scores."""
+    """Fit M5 for one group: the curve from a score to FNMR − FMR, with each class of scores taken as normal.
+
+    Raises `UnfitError` if the impostor or the genuine scores are missing or do not vary.
+    """
     impostor = scores.impostor
     genuine = scores.genuine
     ddof = context.options.ddof
@@ -93,7 +102,10 @@ def _error_rates(scores: GroupScores) -> tuple[Floats, Floats, Floats]:
 
 
 def fit_frr_far(scores: GroupScores, context: FitContext) -> Polyline:
-    """Fit a curve through the cohort's counted FRR − FAR at each score."""
+    """Fit `frr-far` for one group: the curve from a score to FRR − FAR with that score as the threshold.
+
+    Both rates are counted on the group's cohort pairs, and the curve rises from −1 to 1.
+    """
     thresholds, frr, far = _error_rates(scores)
     knots = select_knots(frr, KNOT_STEP) | select_knots(far, KNOT_STEP)
     return Polyline(
@@ -127,7 +139,11 @@ class OneSidedOverlap(FitNotice):
 
 
 def fit_double_sigmoid(scores: GroupScores, context: FitContext) -> DoubleSigmoid:
-    """Centre a sigmoid on the equal-error threshold, as wide on each side as the classes overlap."""
+    """Fit `double-sigmoid` for one group: a curve into (0, 1) that is ½ at the equal-error threshold.
+
+    Its widths reach down to the lowest genuine score and up to the highest impostor score. If the two classes
+    do not overlap, it is centred in the gap between them and spans that gap, with a warning.
+    """
     thresholds, frr, far = _error_rates(scores)
     lowest_genuine, highest_impostor = scores.genuines.lowest, scores.impostors.highest
     if highest_impostor < lowest_genuine:
@@ -146,7 +162,11 @@ def fit_double_sigmoid(scores: GroupScores, context: FitContext) -> DoubleSigmoi
 
 
 def fit_tanh_estimator(scores: GroupScores, context: FitContext) -> TanhEstimator:
-    """Centre and scale scores by the genuine scores' median and median absolute deviation."""
+    """Fit `tanh-estimator` for one group: a curve that squashes a robust z-score into (0, 1).
+
+    The centre is the genuine scores' median, and the scale is 1.4826 × their median absolute deviation.
+    Raises `UnfitError` if there are no genuine scores, or that deviation is 0.
+    """
     require_pairs(scores.genuines.count, "genuine")
     genuines = Ranks.of(scores.genuines)
     median = genuines.median()

@@ -24,14 +24,17 @@ _STEPS = np.arange(65, dtype=np.uint64)  # each round of `_crossings` cuts its r
 
 @dataclass(frozen=True)
 class Sides:
-    """The group codes and normalization statistics of some samples. Pairs refer to them by index."""
+    """Each sample's group code, and the centres and scales that normalize its scores, for a set of samples.
+
+    A pair is given by the indices here of its two sides: its gallery sample and its probe.
+    """
 
     group: Ints  # each sample's group code
     profiles: Mapping[str, Floats] = field(default_factory=dict)  # by `Profile.key`: rows `[centre, scale]`
 
     @cached_property
     def only_group(self) -> int | None:
-        """The group of all the samples, if they share one, which saves a look-up for each pair."""
+        """The group code that all the samples share, or None if they differ or there are no samples."""
         return int(self.group[0]) if len(self.group) and not np.ptp(self.group) else None
 
     def codes(self, tag: Profile | None) -> Ints:
@@ -53,7 +56,7 @@ class Sides:
 
 
 class Cutoffs(ABC):
-    """A normalized threshold, turned into raw cut-offs, so that most pairs need no normalizing."""
+    """A normalized threshold as bounds on raw scores, by which most pairs are decided without normalizing."""
 
     @abstractmethod
     def band(self, sides: Sides, gallery: Ints, probe: Ints) -> tuple[Floats, Floats]:
@@ -78,14 +81,17 @@ class Cutoffs(ABC):
 
 
 class Normalizer(ABC):
-    """A fitted method, applied to arrays of pairs.
+    """The interface of a fitted normalization method, which normalizes whole arrays of pairs' scores.
 
     Pairs are given as their raw `scores`, and as the indices in `sides` of their `gallery` and `probe`.
     """
 
     @abstractmethod
     def decision(self, scores: Floats, sides: Sides, gallery: Ints, probe: Ints) -> Floats:
-        """Return the values that thresholds are found and applied on."""
+        """Normalize each pair's raw score to its decision value, on which thresholds are found and applied.
+
+        That is the normalized score before any final conversion by `output`, such as a sigmoid.
+        """
 
     @abstractmethod
     def cutoffs(self, threshold: float) -> Cutoffs:
@@ -96,7 +102,11 @@ class Normalizer(ABC):
         return [self.cutoffs(threshold) for threshold in thresholds]
 
     def probe_floors(self, thresholds: Floats, probes: Sides, gallery: Sides) -> Floats:
-        """Return, for each probe, a raw score below which no gallery sample reaches its threshold."""
+        """Return, for each probe, a raw score below which no gallery sample can reach that probe's threshold.
+
+        `thresholds` has one normalized threshold for each probe. The default is −NEVER, which rules out no
+        score.
+        """
         return np.full(len(thresholds), -NEVER)
 
     def members(self, sides: Sides) -> Bools | None:
@@ -136,7 +146,10 @@ def _crossings(curve: Curve, thresholds: Floats, max_gap: int) -> Floats:
 
 
 def raw_threshold(curve: Curve, threshold: float) -> float:
-    """Find the lowest raw score that the curve takes to the threshold or above; ±NEVER beyond all scores."""
+    """Invert a curve: return the lowest raw score whose decision value is at least `threshold`.
+
+    It is −NEVER if every valid score reaches the threshold, and NEVER if none does.
+    """
     return float(_crossings(curve, np.array([threshold]), max_gap=1)[1, 0])
 
 
@@ -173,7 +186,10 @@ class GroupCutoffs(Cutoffs):
 
 @dataclass(frozen=True)
 class GroupNormalizer(Normalizer):
-    """A normalizer that applies one curve for each group: that of the pair's sample in `role`."""
+    """A normalizer that maps each pair's score through its group's curve, `curves[group code]`.
+
+    The group is that of the pair's gallery sample or, if `role` says so, of its probe.
+    """
 
     curves: Sequence[Curve]
     role: Role = field(default="gallery", kw_only=True)
@@ -191,7 +207,8 @@ class GroupNormalizer(Normalizer):
     def _crossings(self, thresholds: Floats, max_gap: int) -> Floats:
         """Bracket the raw score at which each group's curve reaches each threshold.
 
-        The result is indexed [below or at, threshold, group].
+        The result has the shape [2, thresholds, groups]. Index 0 holds a raw score that falls short, and
+        index 1 one that reaches the threshold, at most `max_gap` floats apart.
         """
         distinct = {id(curve): curve for curve in self.curves}
         crossings = {key: _crossings(curve, thresholds, max_gap) for key, curve in distinct.items()}
@@ -255,7 +272,10 @@ class Baseline(GroupNormalizer):
 
 @dataclass(frozen=True)
 class SampleCutoffs(Cutoffs):
-    """The cut-offs of a `SampleNormalizer`, which follow from each sample's centre and scale."""
+    """A normalized threshold as raw-score bounds for each sample, at about centre + scale × threshold.
+
+    These are the cut-offs of a `SampleNormalizer`.
+    """
 
     profiles: tuple[Profile, ...]
     threshold: float | Floats  # or, for `band`, one for each pair
@@ -303,7 +323,10 @@ class SampleCutoffs(Cutoffs):
 def _pair_profiles(
     profiles: tuple[Profile, ...], sides: Sides, gallery: Ints, probe: Ints
 ) -> list[tuple[Floats, Floats]]:
-    """Look up, for each profile, the centre and the scale that apply to each pair."""
+    """Return one (centres, scales) tuple for each profile, with a value in each array for every pair.
+
+    The values are those of the pair's gallery sample or of its probe, as the profile's `role` says.
+    """
     rows = {"gallery": gallery, "probe": probe}
     by_profile = [(sides.profiles[profile.key], rows[profile.role]) for profile in profiles]
     return [(values[0][samples], values[1][samples]) for values, samples in by_profile]
@@ -311,7 +334,10 @@ def _pair_profiles(
 
 @dataclass(frozen=True)
 class SampleNormalizer(Normalizer):
-    """A normalizer that takes a score's z-score by one sample's centre and scale, or the mean of both's."""
+    """A normalizer that computes (score − centre) / scale, with a centre and a scale for each sample.
+
+    With one profile it uses the gallery sample's or the probe's. With two it averages both results.
+    """
 
     profiles: tuple[Profile, ...]
 

@@ -13,7 +13,7 @@ from fairnorm_spark.stats.distribution import Distribution
 
 @dataclass(frozen=True)
 class Ranks:
-    """An empirical distribution of scores: the distinct scores in rising order, and the pairs at each."""
+    """An empirical distribution: the distinct scores in rising order, and how many pairs have each."""
 
     scores: Floats
     counts: Floats
@@ -29,7 +29,7 @@ class Ranks:
 
     @classmethod
     def from_points(cls, points: Floats, weights: Floats) -> Ranks:
-        """Rank weighted scores, adding up the weights of equal ones."""
+        """Build `Ranks` by sorting the scores `points`. A distinct score's count is its total weight."""
         scores, place = np.unique(points, return_inverse=True)
         return cls(scores, np.bincount(place, weights).astype(float))
 
@@ -38,7 +38,7 @@ class Ranks:
         return float(self.counts.sum())
 
     def negated(self) -> Ranks:
-        """Return the ranks of minus the scores, so that a lower tail can be read as an upper one."""
+        """Return the distribution of the negated scores, so that a lower tail can be read as an upper one."""
         return Ranks(-self.scores[::-1], self.counts[::-1])
 
     def count_below(self, thresholds: Floats) -> Floats:
@@ -57,9 +57,10 @@ class Ranks:
 
 
 def select_knots(rates: Floats, step: float) -> Bools:
-    """Mark the rates that a polyline needs as knots, to follow them within `step` in log-odds.
+    """Thin out a monotone sequence of rates: return a mask of those to keep as a polyline's knots.
 
-    These are the first and last of each run of rates within one step, so the bound holds beside a jump too.
+    The log-odds axis is cut into cells of width `step`, and the first and the last rate in each cell are
+    kept. A line through them is then within `step` of every rate's log-odds, even beside a jump.
     """
     cells = np.floor(logit(rates) / step)
     changes = cells[1:] != cells[:-1]

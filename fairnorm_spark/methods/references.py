@@ -31,7 +31,10 @@ class CohortScores:
     variance: Floats
 
     def profile(self, ddof: int) -> Floats:
-        """Return `[centre, scale]`. The scale is exactly 0 for a sample whose scores do not vary."""
+        """Return two rows: each sample's mean score (its centre), and its standard deviation (its scale).
+
+        The scale is exactly 0 for a sample whose scores do not vary.
+        """
         correction = self.count / (self.count - ddof) if self.count > ddof else 0.0
         scale = np.sqrt(np.maximum(self.variance, 0) * correction)
         return np.stack([self.mean, np.where(scale > ROUNDING_SPREAD * np.abs(self.mean), scale, 0.0)])
@@ -68,7 +71,10 @@ class SampleReference:
     top: int | None = None  # keep only each sample's highest scores
 
     def highest(self, similarity: Similarity, vectors: Floats) -> Floats:
-        """Return each vector's `top` highest scores against the cohort, laid out as in `stats.highest`."""
+        """Return a matrix with a row for each vector: its `top` highest scores against the cohort, rising.
+
+        If the cohort has fewer than `top` samples, the rows start with −inf.
+        """
         assert self.top
         highest = none_yet(len(vectors), self.top)
         for chunk in self.chunks:
@@ -85,9 +91,10 @@ class SampleReference:
         return _row_moments(pieces, len(vectors))
 
     def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
-        """Return `[centre, scale]`: the mean and standard deviation of each vector's `top` cohort scores.
+        """Return two rows: the mean and the standard deviation of each vector's `top` highest cohort scores.
 
-        `highest` must hold at least those scores.
+        They are its centre and scale. `highest` must hold at least those scores, in a rising row for each
+        vector.
         """
         assert self.top
         top_scores = highest[:, -self.top :]
@@ -106,7 +113,11 @@ class NeighbourReference(SampleReference):
     fair: GroupOffsets | None = None
 
     def from_highest(self, highest: Floats, vectors: Floats, ddof: int) -> Floats:
-        """Return `[centre, scale]`: each vector's `csls` or `fair-csls` offset, and a scale of 1."""
+        """Return two rows: each vector's offset, which is its centre, and a scale of 1.
+
+        The `csls` offset is the mean of the vector's `top` cohort scores in `highest`. `fair-csls` weighs
+        that mean, and adds the offsets of the groups that the vector resembles.
+        """
         assert self.top
         top_scores = np.ascontiguousarray(highest[:, -self.top :])
         is_score = np.isfinite(top_scores)  # a small cohort gives fewer than `top` scores
@@ -164,14 +175,18 @@ class Held:
 
 
 def holds_embeddings(references: Mapping[Profile, Mapping[str | None, Fetch]]) -> bool:
-    """Say whether a model's references keep the cohort's embeddings, and not only statistics of them."""
+    """Say whether a model's stored cohort data include the embeddings themselves, not only statistics."""
     # All the groups of a profile have the same type of reference, so only the first is loaded.
     first_of_each = (next(iter(by_group.values())) for by_group in references.values())
     return any(isinstance(fetch(), SampleReference) for fetch in first_of_each)
 
 
 def profile_of(reference: Reference, similarity: Similarity, vectors: Floats, ddof: int) -> Floats:
-    """Compare vectors with a reference, and return two rows: their centres and their scales."""
+    """Compute the centre and the scale that normalize each vector's scores, and return them as two rows.
+
+    For `FSN`, `csls` and `fair-csls` they are the vector's offset and 1. Otherwise they are the mean and
+    standard deviation of its scores against the cohort in `reference`, or of its `top` highest ones.
+    """
     if isinstance(reference, ClusterReference):
         return np.stack([reference.offsets[reference.clusters(vectors)], np.ones(len(vectors))])
     if isinstance(reference, SampleReference) and reference.top:

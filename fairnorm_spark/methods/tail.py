@@ -34,16 +34,20 @@ def fit_tail(scores: GroupScores, context: FitContext) -> Polyline:
 
 
 def checked_ranks(distribution: Distribution, kind: PairKind) -> Ranks:
-    """Rank one class of scores, or raise `UnfitError` if there are none or they do not vary."""
+    """Return a distribution's sorted scores and their counts, as `Ranks`.
+
+    Raises `UnfitError` if there are no scores or they do not vary. `kind` only names them in its message.
+    """
     require_pairs(distribution.count, kind)
     require_spread(distribution.moments.std(ddof=0), kind)
     return Ranks.of(distribution)
 
 
 def fit_levels(ranks: Ranks) -> Polyline:
-    """Fit the curve from a score to its level: −log₁₀ of the share of the scores that reach it.
+    """Fit the curve from a score to its level: −log₁₀ of the share of the scores that are at least as high.
 
-    The share is counted where scores are dense, and falls exponentially beyond them.
+    A score that 1 in 1,000 reach has level 3. The share is counted where scores are dense, and extrapolated
+    exponentially among the highest scores and beyond them.
     """
     reaching = ranks.count - ranks.count_below(ranks.scores)
     last = max(int(np.count_nonzero(reaching[1:] >= _tail_size(ranks))) - 1, 0)
@@ -90,12 +94,16 @@ def scores_at(curve: Polyline, levels: Floats) -> Floats:
 
 
 def _tail_size(ranks: Ranks) -> float:
-    """Return how many of the highest scores the exponential tail is fitted to."""
+    """Return how many of the highest scores the exponential tail is fitted to: a tenth, but at most 100."""
     return min(TAIL_SCORES, MAX_TAIL_SHARE * ranks.count)
 
 
 def _level_curve(scores: Floats, levels: Floats, slope: float, count: float) -> Polyline:
-    """Join knots into a polyline from score to −log₁₀ rate, which goes on at `slope` above the last."""
+    """Build the `Polyline` through the knots (`scores`, `levels`), where a level is −log₁₀ of a tail rate.
+
+    Knots whose score does not rise are dropped. The curve goes on at `slope` above the last knot, and at
+    `slope / count` below the first.
+    """
     distinct = np.r_[True, np.diff(np.maximum.accumulate(scores)) > 0]  # rounding can merge close knots
     # Below the lowest score the level dips just under 0, so that the curve still rises.
     return Polyline(

@@ -25,7 +25,10 @@ _STEPS = (-0.2, -0.02, 0.02, 0.2)  # from the threshold
 
 
 def as_examples(model: Model, threshold: Threshold | None) -> str:
-    """Return JSON test cases for a model, each with its `inputs`, `normalized_score` and any `accepts`."""
+    """Return a JSON document of synthetic test cases, by which to check a reimplementation of the model.
+
+    Each case has its `inputs`, the model's `normalized_score` and, given a threshold, whether it `accepts`.
+    """
     groups: list[str | None] = [None]
     if model.needs_group:
         groups = [group for group in model.groups if model.serves(group)]
@@ -73,9 +76,9 @@ def _made_up(rng: np.random.Generator, length: int) -> Floats:
 
 
 def _labels(model: Model, group: str | None) -> dict[str, Any]:
-    """Return the input columns, such as `gallery_gender`, that put a test case in this group.
+    """Return the label columns that put a test case in this group, such as `{"gallery_gender": "female"}`.
 
-    A band of a numeric attribute is given by a number that lies in it.
+    A band of a numeric attribute is given by a number that lies in it. With no group the result is empty.
     """
     if group is None:
         return {}
@@ -90,7 +93,11 @@ def _labels(model: Model, group: str | None) -> dict[str, Any]:
 
 
 def _edge(model: Model, group: str | None, threshold: Threshold | None, vectors: dict[str, Any]) -> float:
-    """Return the raw score at which a rejection turns to an acceptance or, with none, an ordinary score."""
+    """Return the raw score at which the model's decision flips, for this group or these two embeddings.
+
+    With no threshold it is the embeddings' own score. It is 0.5 if there are no embeddings either, or if the
+    group's decision never flips.
+    """
     if threshold is None:
         return model.score(**vectors) if vectors else 0.5
     if not vectors:

@@ -1,4 +1,4 @@
-"""Export a model in a chosen format, and refuse a format that cannot express its method."""
+"""Export a model in a chosen format, and list the formats that can express its method."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ def forms_of(model: Model) -> list[str]:
 
 
 def exported(model: Model, form: str, *, target_fmr: float | None, dialect: str) -> bytes:
-    """Export a model as `sql`, `onnx` or `examples`, and return the file's content."""
+    """Export a model as `sql`, `onnx` or `examples`, and return the file's content.
+
+    Raises `InputError` if the format or the SQL dialect is unknown, the format cannot express the method, the
+    model lacks the threshold that is needed, or `onnx` is asked for and not installed.
+    """
     if form not in FORMS:
         raise InputError(f"There is no form {form!r}. Choose from {', '.join(FORMS)}.")
     if dialect not in DIALECTS:

@@ -27,7 +27,10 @@ class _Graph:
         self.constants: list[Any] = []
 
     def __call__(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
-        """Add an operator, and return its first output. An input that is not a name becomes a constant."""
+        """Add a node for an ONNX operator, and return the name of its first output.
+
+        A string input names an existing value, and any other input is stored as a constant.
+        """
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         results = [f"{operator.lower()}_{len(self.nodes)}_{place}" for place in range(outputs)]
         self.nodes.append(helper.make_node(operator, names, results, **attributes))
@@ -92,7 +95,8 @@ def _of_cluster(graph: _Graph, vectors: str, reference: ClusterReference) -> str
 def _of_neighbours(graph: _Graph, vectors: str, reference: NeighbourReference, *, is_euclidean: bool) -> str:
     """Add the nodes that compute each vector's `csls` or `fair-csls` offset. Return their output's name.
 
-    They average the highest scores against the cohort and, for `fair-csls`, add the likely group's offset.
+    They average the highest scores against the cohort. For `fair-csls` they weigh that mean, and add the
+    groups' offsets by the vector's probability of each. Raises `InputError` if the cohort exceeds 2 GB.
     """
     cohort: Floats = np.vstack(list(reference.chunks)).astype(float)
     if cohort.nbytes > _MOST_BYTES:

@@ -23,7 +23,7 @@ _FOLDED = {"ß": "ss", "ς": "σ"}
 
 
 class Ansi:
-    """How standard SQL writes names, text and numbers."""
+    """The standard SQL dialect: its type names, and how it quotes column names, strings and floats."""
 
     double, varchar, to_number = "DOUBLE PRECISION", "VARCHAR", "CAST"
 
@@ -36,12 +36,15 @@ class Ansi:
         return "'" + value.replace("'", "''") + "'"
 
     def number(self, value: float) -> str:
-        """Write a float as text that is cast, since a plain literal may be read as a decimal."""
+        """Write a float as SQL, such as `CAST('0.5' AS DOUBLE PRECISION)`.
+
+        A plain literal might be read as a decimal.
+        """
         return f"CAST('{float(value)!r}' AS {self.double})"
 
 
 class Spark(Ansi):
-    """How Spark SQL writes column names, text and numbers."""
+    """The Spark SQL dialect: its type names, and how it quotes column names and strings."""
 
     double, varchar, to_number = "DOUBLE", "STRING", "TRY_CAST"
 
@@ -92,7 +95,10 @@ def _by_offsets(model: Model, threshold: Threshold, score: str, sql: Ansi) -> li
 
 
 def raw_threshold(model: Model, curve: Curve, threshold: Threshold) -> float:
-    """Return the least alike score that a curve accepts, in the system's own units."""
+    """Convert a normalized threshold to the raw score at which a group's curve starts to accept.
+
+    It is in the system's own units: the lowest accepted similarity, or the highest accepted distance.
+    """
     lowest = float(GroupNormalizer([curve]).raw_thresholds(threshold.decision_threshold)[0])
     return 0.0 - lowest if model.score_type == "distance" else lowest
 
@@ -120,7 +126,10 @@ def _by_group(model: Model, threshold: Threshold, score: str, sql: Ansi) -> list
 
 
 def _is_in_group(model: Model, group: str, columns: Sequence[str], sql: Ansi) -> str:
-    """Write the SQL condition that a row's label columns name this group."""
+    """Write the SQL condition that is true for rows whose label `columns` put them in this group.
+
+    Raises `InputError` if the group's name cannot be split into one label for each column.
+    """
     labels = group.split(SEPARATOR) if len(columns) > 1 else [group]
     if len(labels) != len(columns):
         raise InputError(
@@ -158,9 +167,9 @@ def _folded(column: str, sql: Ansi) -> str:
 
 
 def _spellings(label: str) -> list[str]:
-    """List the spellings that a label may have in SQL after `_folded`.
+    """List the strings that SQL must match for a label, once `_folded` has trimmed and lowered the column.
 
-    They are its two Unicode forms and, for a whole number, the same with `.0`.
+    They are its lower-case NFC and NFD forms and, for a whole number, the same with `.0`: "1" and "1.0".
     """
     lowered = label.lower().translate(str.maketrans(_FOLDED))
     found = [unicodedata.normalize(form, text) for text in (fold(label), lowered) for form in ("NFC", "NFD")]
