@@ -1,7 +1,8 @@
-"""What a pass is: `scan` turns a chunk into a state, and states add.
+"""The base classes of passes: map-reduce computations over chunks of pairs or of samples.
 
-To add a pass, subclass `Pass` in a file of its own, and give it to `cluster.run(MyPass(), source)`. It then
-works on all-against-all pairs, listed pairs and tables of scores alike.
+A pass's `scan` turns each chunk into a partial result, its state, and the states are added up. To add a pass,
+subclass `Pass` in a file of its own, and give it to `cluster.run(MyPass(), source)`. It then works on
+all-against-all pairs, listed pairs and tables of scores alike.
 """
 
 from __future__ import annotations
@@ -35,15 +36,21 @@ class Pass(ABC, Generic[Chunk, State]):
 
     @abstractmethod
     def scan(self, chunk: Chunk) -> State:
-        """Compute the state of one chunk."""
+        """Compute one chunk's partial result (its state), which will be added to the other chunks'."""
 
     def seconds(self, source: Any) -> Floats:
-        """Estimate the time for each chunk, to plan even tasks. A chunk with 0 is passed over."""
+        """Return an array of the estimated seconds to scan each chunk of `source`, to plan even tasks.
+
+        A chunk with 0 is not scanned at all.
+        """
         seconds: Floats = source.chunk_pairs().sum(axis=0) * source.seconds_per_pair() + 2e-3
         return seconds
 
     def split(self, state: State) -> Iterable[tuple[int, Any]]:
-        """Cut a task's state into (key, part) items. Parts that share a key are added up on an executor."""
+        """Cut a task's state into (key, part) items. Parts that share a key are added up on an executor.
+
+        By default they are the state's own items if `by_key`, and otherwise the whole state under the key 0.
+        """
         return state.items() if self.by_key else [(0, state)]  # type: ignore[attr-defined]
 
     def finish(self, key: int, part: Any) -> Any:
@@ -51,7 +58,10 @@ class Pass(ABC, Generic[Chunk, State]):
         return part
 
     def is_full(self, state: State) -> bool:
-        """Say whether a state is so large that a task should pass it on, and start another."""
+        """Say whether a task's running sum is so large that it should be emitted, and a new one started.
+
+        By default it never is.
+        """
         return False
 
     def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[int, Any]]:
@@ -63,7 +73,11 @@ class Pass(ABC, Generic[Chunk, State]):
 
 @dataclass(frozen=True)
 class Decided:
-    """A chunk with its genuine pairs, and its errors by the index of the operating point that makes them."""
+    """A chunk of pairs after the match decisions: the input of an `ErrorPass`.
+
+    It has all the chunk's genuine pairs, and its false matches and false non-matches keyed by the index of
+    the operating point (one method at one threshold).
+    """
 
     chunk: PairChunk
     genuines: Pairs
@@ -72,7 +86,10 @@ class Decided:
 
 
 class ErrorPass(Pass[Decided, State]):
-    """A pass that looks at errors. It runs inside `CountPass`, so it needs no reading of its own."""
+    """The base of passes that analyse each chunk's false matches and false non-matches, given as `Decided`.
+
+    Such a pass runs inside `CountPass`, which finds the errors, so the pairs are not read again.
+    """
 
     points: Sequence[int]  # the indices of the operating points whose errors it needs
 
@@ -82,7 +99,10 @@ class Runner(ABC):
 
     @abstractmethod
     def run_by_key(self, work: Pass[Any, Any], source: Any) -> dict[int, Any]:
-        """Scan every chunk of a source, and return the finished sum of each key, in the keys' order."""
+        """Run a pass over every chunk of a source, and return its results as a dict sorted by key.
+
+        Each result is `work.finish` of the sum of the parts that `work.split` gave that key.
+        """
 
     @abstractmethod
     def folder(self, name: str) -> Location:

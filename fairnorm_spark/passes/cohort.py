@@ -29,10 +29,10 @@ _BINS_OF_ALL_GROUPS = 64 * BINS
 
 
 def has_closed_form(table: Blocks) -> bool:
-    """Say whether to summarize this cohort by its vectors' mean and scatter matrix, or keep the vectors.
+    """Return True if the cohort's vectors should be summarized by mean and scatter matrix, and not kept.
 
-    The summary gives the moments of cosine and dot scores with no pair scored. But a scatter matrix grows
-    with the square of the length, so for long vectors the samples themselves are smaller.
+    The summary gives the moments of cosine and dot scores with no pair scored, but not of Euclidean ones. A
+    scatter matrix also grows with the square of the length, so the answer is False for long vectors too.
     """
     per_group = sum(block.usable for block in table.blocks) / len({block.group for block in table.blocks})
     return table.similarity != "euclidean" and table.length <= min(max(1024, per_group), 2048)
@@ -40,7 +40,11 @@ def has_closed_form(table: Blocks) -> bool:
 
 @dataclass(frozen=True)
 class GroupVectors:
-    """One cohort group's saved mean and scatter of vectors for each role, and its pairs' score moments."""
+    """The result of `MomentPass` for one cohort group: summaries of its embeddings and of its pairs' scores.
+
+    `references` points to files with the mean and scatter matrix of its gallery and its probe embeddings.
+    `pairs` has the moments of its impostor and genuine scores, if they were asked for.
+    """
 
     references: dict[Role, Saved]  # `MomentReference`s, for the roles whose samples vary
     pairs: GroupScores  # of all its pairs, in closed form
@@ -48,7 +52,7 @@ class GroupVectors:
 
 @dataclass(frozen=True)
 class VectorSums(Additive):
-    """The state of `MomentPass` for one group: moments of its vectors and of its genuine scores."""
+    """The partial result of `MomentPass` for one group: moments of its embeddings and genuine scores."""
 
     by_role: ByKey[Role, VectorMoments]  # with no roles, all samples stand under `gallery`
     selves: Moments  # each sample's product with itself
@@ -57,9 +61,11 @@ class VectorSums(Additive):
 
 @dataclass(frozen=True)
 class MomentPass(Pass[Block, ByKey[int, VectorSums]]):
-    """Computes the mean and scatter of each group's vectors and, under the key POOLED, of the whole cohort's.
+    """A pass that computes the mean and scatter matrix of each cohort group's embeddings.
 
-    It holds for the cosine and the dot product only. `with_pairs` also asks for the moments of pairs' scores.
+    The result is a `GroupVectors` by group code, with the whole cohort's under the key POOLED. `with_pairs`
+    adds the moments of each group's impostor and genuine scores. It holds for the cosine and the dot product
+    only.
     """
 
     table: Blocks
@@ -111,7 +117,7 @@ class MomentPass(Pass[Block, ByKey[int, VectorSums]]):
 
 
 class DistributionPass(Pass[PairChunk, ByKey[int, GroupScores]]):
-    """Computes the distributions of each group's impostor and genuine scores.
+    """A pass that bins each group's impostor and genuine scores, and gives a `GroupScores` by group code.
 
     If there are more than `max_pairs` all-against-all impostor pairs, it takes an evenly spread part.
     """
@@ -148,7 +154,7 @@ class DistributionPass(Pass[PairChunk, ByKey[int, GroupScores]]):
         )
 
     def _binned(self, pieces: Iterator[tuple[int, Floats]]) -> Iterator[tuple[int, Distribution]]:
-        """Bin scores that come in pieces, each with its group, into one distribution for each group."""
+        """Bin batches of (group code, scores), and give one (group code, `Distribution`) for each group."""
         if not self._has_even_bins:
             distributions = (ByKey({group: Distribution.of(scores, self._edges)}) for group, scores in pieces)
             return iter(sum(distributions, ByKey[int, Distribution]()).items())
@@ -169,7 +175,10 @@ class DistributionPass(Pass[PairChunk, ByKey[int, GroupScores]]):
 
 
 def _genuine_scores(chunk: PairChunk) -> Iterator[tuple[int, Floats]]:
-    """Yield the scores of a chunk's genuine pairs within groups, in pieces, each with its group."""
+    """Yield batches of (group code, scores) for a chunk's genuine pairs.
+
+    Pairs across groups, and those with a sample that failed to acquire, are left out.
+    """
     for pairs in chunk.genuines():
         scored = pairs[pairs.score > FAILED]
         for group, positions in positions_by_code(chunk.cells(scored, across=-1)):

@@ -1,4 +1,4 @@
-"""What every task hands to the statistics: its thresholds, and the errors that it counted at them."""
+"""The thresholds and error counts that verification and 1:N search both hand to the statistics."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fairnorm_spark.stats.inference.evidence import Counts, Evidence
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """One method at one threshold."""
+    """One normalization method at one decision threshold, with the target FMR, if any, that it is for."""
 
     method: str
     normalizer: Normalizer
@@ -36,7 +36,10 @@ class OperatingPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class ErrorCounts:
-    """The errors of each group at each operating point. A search's non-mated searches are its impostors."""
+    """Each group's numbers of pairs and errors at each operating point (one method at one threshold).
+
+    In a 1:N search, non-mated searches count as impostor pairs and mated ones as genuine pairs.
+    """
 
     groups: list[str]
     points: list[OperatingPoint]  # each method in turn, at each target
@@ -60,7 +63,11 @@ class ErrorCounts:
         return int(self.counts.impostors.sum() + self.counts.genuines.sum())
 
     def with_thresholds_of(self, source: ErrorCounts | None) -> ErrorCounts:
-        """Return a copy that records that its thresholds were found on `source`; with no source, itself."""
+        """Return a copy marked as using thresholds that were found on other data, whose counts are `source`.
+
+        Only `found_on` and the points' `given` change, and no threshold or count. If `source` is None, the
+        result is `self`.
+        """
         if not source:
             return self
         # A method that only follows a fixed threshold's FMR has no fixed threshold here either.

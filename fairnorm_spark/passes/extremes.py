@@ -21,7 +21,10 @@ from fairnorm_spark.stats.sums import Range
 
 @dataclass(frozen=True)
 class ExtremeSearch:
-    """The score limits beyond which a pair could be its group's lowest or highest, under any normalizer."""
+    """Score limits that pick out the few pairs which could be their group's lowest or highest.
+
+    The limits come from a sample of the pairs, and hold under every one of `normalizers`.
+    """
 
     normalizers: Sequence[Normalizer]
     sampled: Bools  # by [genuine, group]: whether only a sample of those pairs has been seen
@@ -33,7 +36,11 @@ class ExtremeSearch:
     def of(
         cls, normalizers: Sequence[Normalizer], samples: Sequence[Sampled], sampled: Bools
     ) -> ExtremeSearch:
-        """Set the limits from the lowest and highest impostor scores among the sampled pairs."""
+        """Build the limits from each group's lowest and highest impostor score in a sample of the pairs.
+
+        `samples` has that sample's summary under each normalizer. `sampled` marks, by [genuine, group], where
+        the sample left pairs out, since only there is a search needed.
+        """
 
         def limits(seen: Range) -> Range:
             low, high = (np.clip(end[0, :-1], -NEVER, NEVER) for end in (seen.low, seen.high))
@@ -52,9 +59,10 @@ class ExtremeSearch:
 
 
 class ChunkExtremes:
-    """Gathers one chunk's lowest and highest normalized scores, by [normalizer, genuine, group].
+    """A collector of each group's lowest and highest normalized scores in one chunk.
 
-    It reads the genuine pairs itself. The caller screens the impostor pairs with `floors` and `ceilings`.
+    They gather in `ranges`, by [normalizer, genuine, group]. It reads the genuine pairs itself. The caller
+    screens the impostor pairs with `floors` and `ceilings`.
     """
 
     def __init__(self, search: ExtremeSearch, chunk: PairChunk) -> None:
@@ -73,9 +81,10 @@ class ChunkExtremes:
                 self._add(pairs[pairs.score > FAILED], genuine=True)
 
     def ceilings(self) -> Ceilings | None:
-        """Return the request for the chunk's lowest impostor pairs, or None if they are not needed.
+        """Return the `Ceilings` that make `PairChunk.impostors` report its lowest pairs to this object.
 
-        It refers to this object, so keeping it here would hold every chunk until garbage is collected.
+        The result is None for a tile of pairs across two groups, which belong to no group's range. It is not
+        cached, since the reference cycle would hold every chunk until garbage is collected.
         """
         # A tile of two groups has many low scores, and they belong to no group's range.
         if isinstance(self._chunk, Tile) and self._chunk.sides.only_group is None:

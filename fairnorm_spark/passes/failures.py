@@ -29,7 +29,10 @@ class FailureCounts(Additive):
 
     @classmethod
     def of(cls, subject: Ints, group: Ints, failed: Bools, groups: int) -> FailureCounts:
-        """Count samples and failures to acquire by group. Each subject's samples must all be in one call."""
+        """Count people, samples and failures to acquire in each of `groups` groups.
+
+        The three arrays have one entry for each sample. A subject's samples must all be in one call.
+        """
         subject_code = np.unique(subject, return_inverse=True)[1]
         people, person = np.unique(subject_code * groups + group, return_inverse=True)
         n, f = np.bincount(person).astype(float), np.bincount(person, failed).astype(float)
@@ -47,13 +50,16 @@ class FailureCounts(Additive):
         )
 
     def of_groups(self, codes: Ints) -> FailureCounts:
-        """Keep only these groups, in this order."""
+        """Return the counts of only the groups with these codes, in the order of `codes`."""
         return FailureCounts(**{item.name: getattr(self, item.name)[codes] for item in fields(self)})
 
 
 @dataclass(frozen=True)
 class FailurePass(Pass[Block, FailureCounts]):
-    """Counts each group's samples and failures to acquire in blocks of embeddings, or in one `role`."""
+    """A pass over a table of embeddings that counts each group's people, samples and failures to acquire.
+
+    Given a `role`, it counts only the gallery samples or only the probes.
+    """
 
     groups: int
     role: Role | None = None

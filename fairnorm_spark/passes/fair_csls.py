@@ -26,7 +26,11 @@ _MAX_LENGTH = 512  # of longer embeddings, fewer are taken
 
 @dataclass(frozen=True)
 class FitFairCsls(Pass[Block, GroupOffsets]):
-    """Fits `fair-csls`. It is a pass of one chunk, so that the work is done on an executor."""
+    """A pass that fits `fair-csls` on a seeded sample of the cohort, and gives its `GroupOffsets`.
+
+    It has a single chunk, and is a pass only so that an executor does the work. It raises `InputError` if the
+    cohort cannot support the fit.
+    """
 
     table: Blocks
     neighbours: NeighbourReference
@@ -78,7 +82,11 @@ class FitFairCsls(Pass[Block, GroupOffsets]):
             ) from None
 
     def _chosen(self) -> pd.DataFrame:
-        """Choose the samples to fit on: subjects in a seeded order, evenly from the groups, up to a limit."""
+        """Choose the cohort samples to fit on, as a frame with each one's block, row, subject and group.
+
+        Subjects are taken in a seeded order, evenly from the groups, up to `MAX_SAMPLES` samples, or fewer if
+        the embeddings are long.
+        """
         max_samples = fair_csls.MAX_SAMPLES * _MAX_LENGTH // max(self.table.length, _MAX_LENGTH)
         chosen = pd.DataFrame()
         for block in (block for block in self.table.blocks if self.classes[block.group] >= 0):

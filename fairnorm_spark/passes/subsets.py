@@ -42,7 +42,7 @@ class Subset(Normalizer):
 
 @dataclass(frozen=True)
 class _SubsetCutoffs(Cutoffs):
-    """The threshold itself for the subset's pairs, and a cut-off that no score reaches for the rest."""
+    """The raw-score cut-offs of a `Subset`: the threshold for its pairs, and NEVER to reject all others."""
 
     subset: Subset
     threshold: float
@@ -64,6 +64,9 @@ class _SubsetCutoffs(Cutoffs):
 def thresholds_within(
     runner: Runner, source: PairSource, subsets: Sequence[Subset], target: Target, seed: int
 ) -> Thresholds:
-    """Find the exact raw threshold that meets the target within each subset of the pairs."""
+    """Find the exact raw-score threshold that meets `target`, such as an FMR, in each subset of the pairs.
+
+    In the result, `found[i][0]` is that of `subsets[i]`, or None if the subset has no impostor pairs.
+    """
     samples = runner.run_by_key(SamplePass(source, subsets, _SAMPLED_PAIRS, seed, curves=False), source)
     return find_thresholds(runner, source, subsets, list(samples.values()), [target])

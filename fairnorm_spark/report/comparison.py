@@ -18,9 +18,10 @@ _CHANGES = {"worse": "Worse, beyond the noise", "better": "Better, beyond the no
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    """Print the figures that changed between two audits, then the notes and the conclusion.
+    """Print how two audits differ: tables of the worse, better and unjudged figures, notes and a conclusion.
 
-    Everything is printed as `Text`, so that rich reads no name as markup.
+    Each table shows at most `MAX_CHANGES` rows. Everything is printed as `Text`, so that rich reads no name
+    as markup.
     """
     figures = comparison.figures
     for change, heading in _CHANGES.items():
@@ -66,7 +67,10 @@ def _changes_table(rows: pd.DataFrame) -> Table:
 
 
 def _figure_name(column: str) -> str:
-    """Write `fnmr_per_person` as "FNMR per person", and `failure_rate` as "failure rate"."""
+    """Turn a column's name into a label: `fnmr_per_person` into "FNMR per person".
+
+    The first word is put in capitals, unless "rate" follows it, as in "failure rate".
+    """
     first, *rest = column.split("_")
     return " ".join([first if rest[:1] == ["rate"] else first.upper(), *rest])
 

@@ -62,7 +62,7 @@ TEMPLATES.globals.update(
 
 
 def render(result: AuditResult) -> str:
-    """Render the whole report as one HTML file, which runs no script and fetches nothing."""
+    """Return an audit's whole report as the text of an HTML page that runs no script and fetches nothing."""
     return _fill("report.html.j2", result, salt="report")
 
 
@@ -79,7 +79,10 @@ def _fill(template: str, result: AuditResult, salt: str) -> str:
     numbers = count(1)
 
     def draw(chart: Callable[[Any], canvas.Chart | None], subject: object) -> tuple[int, Markup] | None:
-        """Draw a chart, and return its figure number and inline SVG, or None if it has nothing to show."""
+        """Call `chart(subject)`, and return the next figure number with the figure as inline SVG.
+
+        Return None, and use up no number, if the chart has nothing to show.
+        """
         with canvas.style():
             figure = chart(subject)
         if figure is None:

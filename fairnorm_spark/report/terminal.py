@@ -74,7 +74,10 @@ def _print_conclusion(conclusion: opening.Conclusion, console: Console, lead: st
 
 
 def _print_digests(conclusions: Sequence[opening.Conclusion], console: Console) -> None:
-    """Print the headline of an audit of several cases, and a few lines on each case, the worst first."""
+    """Print the summary of an audit of several cases, each of which is one system under one protocol.
+
+    An overall headline comes first, and then each case's headline and a few lines, the worst case first.
+    """
     cases = [conclusion.case for conclusion in conclusions]
     console.print()
     _say(console, opening.headline(cases), "bold")
@@ -87,7 +90,11 @@ def _print_digests(conclusions: Sequence[opening.Conclusion], console: Console) 
 
 
 def _print_detail(case: CaseView, console: Console) -> None:
-    """Print a case's tables at each operating point, then its overall rates, advice and explanations."""
+    """Print the detailed results of one case, which is one system under one protocol.
+
+    The tables of error rates and methods at each target FMR come first. Then come the differences from other
+    systems, the overall rates, the recommendations and the explanations of gaps.
+    """
     for target in case.summary:
         point = case.at(target)
         console.print()
@@ -126,7 +133,10 @@ def _print_with_details(table: tables.DisplayTable, console: Console) -> None:
 
 
 def _print_methods(case: CaseView, console: Console) -> None:
-    """Print each method's TMR and WERM with their intervals, and the best of each in bold."""
+    """Print a table of each method's TMR and WERM, with their 95% intervals and WERM's noise floor.
+
+    The best TMR and the best WERM are in bold, and a harmful method is marked.
+    """
     best = {column: tables.ranks(case, column) for column in ("tmr", "werm")}
     rows = []
     for method, row in case.methods.items():
@@ -143,7 +153,10 @@ def _print_methods(case: CaseView, console: Console) -> None:
 
 
 def _print_grid(console: Console, header: Sequence[str], rows: list[list[Text]]) -> None:
-    """Print a table without its empty columns. One that is too wide runs on, so that no number is cut."""
+    """Print a header, a rule and rows in aligned columns, leaving out the columns that are empty in all rows.
+
+    A table wider than the console is not wrapped or cropped, so that no number is cut.
+    """
     filled = [place for place in range(len(header)) if any(row[place].plain for row in rows)]
     lines = [[Text(name, "bold") for name in header], *rows]
     for place in filled:

@@ -21,7 +21,11 @@ _DIGITS = 2  # to which a person's number of pairs is rounded, so that few disti
 
 @dataclass(frozen=True)
 class Spread:
-    """For one subset of the people: those with the most errors, and how many have each count of errors."""
+    """The result of `PeopleErrors` for one share of the people: how the errors are spread over them.
+
+    `worst` lists each group's people with the most errors. `tallies` holds each group's histograms of errors
+    per person and of pairs per person.
+    """
 
     worst: Rows  # the people who may be among a group's top ones
     # Rows of `kind`, `group`, `value` and `people`: how many have so many errors, or about so many pairs.
@@ -30,9 +34,10 @@ class Spread:
 
 @dataclass(frozen=True)
 class PeopleErrors(ErrorPass[Rows]):
-    """Counts each person's pairs and errors within their group.
+    """A pass that counts each person's within-group pairs, false matches and false non-matches.
 
-    The people are divided into `keys` parts, and the result is a `Spread` for each part.
+    The people are divided into `keys` parts. The result is a `Spread` for each part, with each group's `top`
+    people by errors and histograms of the counts.
     """
 
     points: tuple[int]
@@ -91,7 +96,7 @@ _TALLY = pa.schema({"kind": pa.string(), "group": pa.int64(), "value": pa.int64(
 
 
 def _added(rows: Rows) -> pd.DataFrame:
-    """Add up the counts of each person, who has one row from each chunk."""
+    """Sum the chunks' rows into a frame with one row for each person: their total pairs and errors."""
     sums = [(name, "sum") for name in (*KINDS, *KINDS.values())]
     people = (
         pa.concat_tables(rows).group_by(["subject", "group", "subject_id"], use_threads=False).aggregate(sums)
@@ -100,7 +105,11 @@ def _added(rows: Rows) -> pd.DataFrame:
 
 
 def top_people(people: pd.DataFrame, top: int) -> pd.DataFrame:
-    """Keep each group's `top` people by false matches, and by false non-matches. Ties go by id."""
+    """Return the rows of each group's `top` people by false matches, and its `top` by false non-matches.
+
+    Nobody is listed twice, or without an error. Ties go by subject id. The rows are sorted by group, and then
+    with the most false matches first.
+    """
     people = people.reset_index(drop=True)
     ranked = (
         people[people[kind] > 0].sort_values([kind, "subject_id"], ascending=[False, True]) for kind in KINDS

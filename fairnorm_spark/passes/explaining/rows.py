@@ -1,4 +1,4 @@
-"""Rows with ids as a pass's state: gathered chunk by chunk, and reduced when a task passes them on."""
+"""Helpers for passes whose partial result is `Rows`: a list of Arrow tables about pairs or people."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def as_frame(rows: Sequence[pa.Table]) -> pd.DataFrame:
 
 
 def as_rows(frame: pd.DataFrame, like: Sequence[pa.Table]) -> Rows:
-    """Turn a frame back into `Rows`, with the schema of the rows `like`."""
+    """Convert a pandas frame to `Rows`, a list of one Arrow table, with the schema of `like[0]`."""
     return [pa.Table.from_pandas(frame, like[0].schema, preserve_index=False)]
 
 

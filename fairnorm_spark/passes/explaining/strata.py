@@ -16,11 +16,14 @@ from fairnorm_spark.stats.inference.adjusted import BUCKETS
 
 @dataclass(frozen=True)
 class StratumCounts(ErrorPass[sparse.csr_matrix]):
-    """Counts the pairs and errors within groups by stratum: the two samples' values under `adjust_for`.
+    """A pass that counts each group's pairs and errors by stratum, so that like pairs can be compared.
 
-    The result is a sparse matrix. Its rows are: impostor pairs, each point's false matches, genuine pairs,
-    each point's false non-matches. Its columns are [group, stratum, hash bucket of subjects]. An impostor
-    pair counts in the buckets of both its subjects.
+    A pair's stratum is its two samples' values of the `adjust_for` attribute. Pairs across groups are left
+    out.
+
+    The result is a sparse matrix. Its rows are: impostor pairs, each operating point's false matches, genuine
+    pairs, each point's false non-matches. Its columns are [group, stratum, hash bucket of subjects]. An
+    impostor pair counts in the buckets of both its subjects.
     """
 
     points: range
@@ -38,14 +41,20 @@ class StratumCounts(ErrorPass[sparse.csr_matrix]):
         codes = source.sides.codes(Profile("stratum", "gallery")).astype(np.int64) % (self.values + 1)
 
         def columns(samples: Ints, other_codes: Ints) -> Ints:
-            """Return the matrix column of each sample's pair with a partner coded as in `other_codes`."""
+            """Return the column, [group, stratum, bucket], in which each sample's pair is counted.
+
+            `other_codes` holds the attribute code of each pair's other sample.
+            """
             low, high = np.minimum(codes[samples], other_codes), np.maximum(codes[samples], other_codes)
             stratum = source.sides.group[samples].astype(np.int64) * strata + high * (high + 1) // 2 + low
             places: Ints = stratum * BUCKETS + source.subject[samples] % BUCKETS
             return places
 
         def counted(pairs: Pairs, *, both_sides: bool) -> tuple[Ints, Ints]:
-            """Return the matrix columns that the pairs within groups fall in, and how many fall in each."""
+            """Return the matrix columns that the pairs within groups fall in, and how many fall in each.
+
+            A pair counts in its gallery subject's bucket and, with `both_sides`, in its probe subject's too.
+            """
             pairs = pairs[source.cells(pairs, across=-1) >= 0]
             places = columns(pairs.gallery, codes[pairs.probe])
             if both_sides:

@@ -42,9 +42,10 @@ class Clues(Additive):
 
 @dataclass(frozen=True)
 class Suspects(ErrorPass[Clues]):
-    """Gathers evidence of faults in the labels as `Clues`, and keeps the `most` strongest of each kind.
+    """A pass that looks for label errors: duplicate samples, one person under two ids, and misfiled samples.
 
-    The subjects are divided into `keys` parts, and the result is one `Clues` for each part.
+    The subjects are divided into `keys` parts. The result is one `Clues` for each part, with the `most`
+    strongest suspects of each kind.
     """
 
     points: tuple[int]
@@ -66,17 +67,21 @@ class Suspects(ErrorPass[Clues]):
         return Clues(duplicates=duplicates, couples=couples, likenesses=likenesses, samples=samples)
 
     def _duplicates(self, chunk: PairChunk, pairs: Pairs, *, genuine: bool) -> pa.Table:
-        """Tabulate the most suspect of the pairs that score too high to be two separate captures."""
+        """Return a table of likely duplicates: pairs that score too high to be two separate captures.
+
+        It has the ids, `score` and `strength` of evidence of the `most` strongest, and of any that tie.
+        """
         pairs = pairs[pairs.score > self.scale.duplicate_from(genuine=genuine)]
         strength = self.scale.of_duplicate(pairs.score, np.full(len(pairs), float(genuine)))
         chosen = may_be_highest(strength, strength, self.most)
         return named_pairs(chunk, pairs[chosen], {"score": pairs.score[chosen], "strength": strength[chosen]})
 
     def _couples(self, chunk: PairChunk, accepted: Pairs) -> tuple[Rows, Rows]:
-        """Find the pairs of subjects that look like one person, as rows of `Clues.couples` and `.likenesses`.
+        """Find the couples (two subject ids) that look like one person, from a chunk's false matches.
 
-        Two subjects count if over half their pairs are accepted and `plausible`. The median is then among
-        those.
+        A couple qualifies if over half its pairs are `accepted` and reach the score `scale.plausible`. Return
+        rows for `Clues.couples`, with the median pair of each of the strongest couples, and rows for
+        `Clues.likenesses`, which count how many other subjects each subject resembles.
         """
         couples, code, counts = np.unique(
             chunk.people.pair_keys(accepted), return_inverse=True, return_counts=True
@@ -125,7 +130,11 @@ class Suspects(ErrorPass[Clues]):
             yield key, part
 
     def _reduced(self, clues: Clues) -> list[pd.DataFrame]:
-        """Merge the rows from many chunks, and return one frame for each field of `Clues`, in order."""
+        """Merge many chunks' rows into four frames: duplicates, couples, likenesses and samples.
+
+        The first two keep their `most` strongest rows. The others are summed to one row for each subject and
+        one for each sample, which keeps its best score with another subject.
+        """
         duplicates = as_frame(clues.duplicates)
         couples = as_frame(clues.couples)
         likenesses = as_frame(clues.likenesses)
@@ -155,7 +164,11 @@ class Suspects(ErrorPass[Clues]):
         )
 
     def _misfiled(self, samples: pd.DataFrame) -> Rows:
-        """Keep the samples that are most likely to be filed under the wrong subject, with their strength."""
+        """Return up to `most` samples that seem to be filed under the wrong subject, the strongest first.
+
+        The added column `strength` weighs a sample's mean genuine score against that of its subject's other
+        samples, and against its best score with another subject. With no suspect the list is empty.
+        """
         of_sample = samples[["genuines", "total"]]
         of_subject = samples.groupby("subject")[["genuines", "total"]].transform("sum")
         of_peers = of_subject / 2 - of_sample  # each genuine pair counts for two samples
@@ -181,21 +194,25 @@ class Suspects(ErrorPass[Clues]):
 
 
 def _reaching(chunk: PairChunk, impostors: Pairs, score: float) -> Pairs:
-    """Return the pairs that reach a score, with their exact scores."""
+    """Return the impostor pairs whose exact score is at least `score`, each with that exact score."""
     near = impostors[impostors.score >= score - chunk.score_error]
     near = Pairs(near.gallery, near.probe, chunk.exact(near))
     return near[near.score >= score]
 
 
 def strongest(pairs: pd.DataFrame, most: int) -> pd.DataFrame:
-    """Keep the `most` pairs with the highest `strength`. Ties go by subject id, and then by sample id."""
+    """Return the `most` rows with the highest `strength`, highest first. Ties go by subject and sample id."""
     subjects = pairs[PAIR_ORDER[2:]]
     ranked = pairs.assign(weakness=-pairs["strength"], low=subjects.min(axis=1), high=subjects.max(axis=1))
     return ranked.sort_values(["weakness", "low", "high", *PAIR_ORDER]).head(most)[pairs.columns]
 
 
 def _samples(chunk: PairChunk, genuines: Pairs, alike: Pairs) -> Rows:
-    """Tabulate each sample's count and sum of genuine scores, and its best score with each lookalike."""
+    """Build two tables of per-sample evidence for finding misfiled samples, as `Clues.samples`.
+
+    The first has each sample's count and sum of genuine scores. The second has a row for each sample and each
+    other subject that it resembles, among the impostor pairs `alike`, with their best score.
+    """
     sample_ids, subject_ids = chunk.ids()
 
     def table(samples: Ints, **columns: object) -> pa.Table:

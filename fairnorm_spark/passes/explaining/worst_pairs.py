@@ -43,7 +43,11 @@ class WorstPairs(ErrorPass[Rows]):
         ]
 
     def _worst(self, chunk: PairChunk, errors: Pairs, *, genuine: bool) -> pa.Table:
-        """Tabulate the errors that could be among the `top` worst of their group, or across groups."""
+        """Tabulate the ids and scores of a chunk's errors that could be among their group's `top` worst.
+
+        The worst are the false matches with the highest normalized scores or, if `genuine`, the false
+        non-matches with the lowest. Pairs across groups count as one more group.
+        """
 
         def decisions(scores: Floats) -> Floats:
             return self.normalizer.decision(scores, chunk.sides, errors.gallery, errors.probe)

@@ -25,7 +25,11 @@ MATRIX_GROUPS, MATRIX_GROUPS_WITH_NUMBERS = 12, 6
 
 
 def group_rates(case: CaseView) -> Chart:
-    """Draw each group's FMR and FNMR with their intervals, before and after normalization."""
+    """Draw each group's FMR and FNMR as dots with intervals, before and after normalization.
+
+    Each rate has a panel on a log scale, with a row for each group and a dashed line at the overall rate. Of
+    many groups, only the worst served are shown.
+    """
     shown, styles = case.worst_served(), names.styles(case)
     labels = names.of_groups(case, shown)
     colours = [FAINT if group in case.set_aside else styles[group]["color"] for group in shown]
@@ -72,7 +76,11 @@ def group_rates(case: CaseView) -> Chart:
 
 
 def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colours: np.ndarray) -> None:
-    """Draw one error rate for each group as a dot with its interval, `shift` below the middle of its row."""
+    """Draw the column `rate` of `stage`, which has a row for each group, as dots with interval bars.
+
+    The dots lie `shift` below the middle of their rows, and are filled if it is positive (after
+    normalization). A rate of 0 is drawn as an arrowhead at the left edge.
+    """
     places, values = np.arange(len(stage)) + shift, stage[rate].to_numpy(float)
     bars(axes, "x", places, stage[f"{rate}_low"], stage[f"{rate}_high"], list(colours), linewidth=1.3)
     for marker, which in (("o", values > 0), ("<", values == 0)):
@@ -91,7 +99,11 @@ def _draw_rates(axes: Axes, stage: pd.DataFrame, rate: str, shift: float, colour
 
 
 def cross_group(case: CaseView) -> Chart | None:
-    """Draw the FMR for each gallery group and probe group, before and after normalization."""
+    """Draw heat maps of the FMR by gallery group and probe group, before and after normalization.
+
+    At most the `MATRIX_GROUPS` worst-served groups are shown. Return None if the case has no cross-group
+    rates.
+    """
     stages = [case.rows("cross_group", method) for method in case.compared]
     if stages[0].empty:
         return None

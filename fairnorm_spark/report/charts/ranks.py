@@ -9,7 +9,11 @@ from fairnorm_spark.report.wording import percent
 
 
 def rates_by_rank(case: CaseView) -> Chart | None:
-    """Draw each group's share of mates that are missed by each rank, at the threshold and with none."""
+    """Draw each group's miss rate (FNIR) in a 1:N search against the rank, before and after normalization.
+
+    Each group has one line at the threshold, and a dotted one for no threshold. Return None if the case has
+    no rank above 1.
+    """
     shown, styles = case.worst_served(len(names.COLOURS)), names.styles(case)
     stages = [case.rows("search_ranks", method) for method in case.compared]
     if not stages[0]["rank"].max() > 1:
