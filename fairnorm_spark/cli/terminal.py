@@ -101,7 +101,11 @@ def _printable(text: str) -> str:
 
 @contextmanager
 def command(json_logs: bool = False) -> Iterator[Terminal]:
-    """Show the log while a command runs, and turn an error into a message and an exit status."""
+    """Wrap a CLI command: yield a `Terminal` that shows the log, and turn errors into `SystemExit`.
+
+    An error is logged, and the exit status is 2 for an `InputError`, 130 for Ctrl-C or SIGTERM, and 1 for any
+    other. If `FAIRNORM_LOG_FILE` is set, the log is also appended to that file.
+    """
     terminal, status = Terminal(json_logs), 0
     level, propagates, handlers = _log.level, _log.propagate, _log.handlers
     _log.handlers = [*handlers, terminal]
@@ -144,7 +148,8 @@ def command(json_logs: bool = False) -> Iterator[Terminal]:
 def _log_file(path: str) -> logging.Handler:
     """Return a handler that appends the log to a file, as JSON lines.
 
-    The log needs a file to itself, since spark-submit mixes the driver's standard output and error.
+    The log needs a file to itself, since spark-submit mixes the driver's standard output and error. Raise
+    `InputError` if the file cannot be opened.
     """
     try:
         handler = logging.FileHandler(path)

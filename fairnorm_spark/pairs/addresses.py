@@ -21,7 +21,11 @@ _SCORES_PER_EXACT = 40
 
 @dataclass(frozen=True)
 class Gathered:
-    """The samples at a sorted list of addresses. Their ids and vectors are read only when needed."""
+    """Some samples of a table of embeddings, whose ids and vectors are read only when needed.
+
+    `addresses` is sorted, and each packs a block's number and a row in it. The methods number the samples by
+    their positions in `addresses`.
+    """
 
     table: Blocks
     addresses: Ints
@@ -71,10 +75,11 @@ class Gathered:
         return self._vectors.exact_scores(first, self._vectors, second)
 
     def quickest(self, first: Ints, second: Ints) -> tuple[Floats, float]:
-        """Score sample `first[i]` with `second[i]` the faster way. Return the scores, and their error bound.
+        """Score each sample `first[i]` with `second[i]`, and return the scores with a bound on their error.
 
-        The samples are cut into pieces. If the pairs are a large share of all those between their pieces,
-        the pieces are multiplied in float32. Otherwise each pair is scored exactly.
+        The samples are cut into pieces. If the pairs are a large share of all those between their pieces, the
+        pieces are multiplied in float32, which is faster. Otherwise, and always for distances, each pair is
+        scored exactly and the bound is 0.
         """
         bits = min(_PIECE_BITS, self.table.row_bits)
         _, starts, piece_of_sample, sizes = np.unique(

@@ -16,7 +16,11 @@ from fairnorm_spark.stats.arrays import Floats, Ints, positions_by_code, sum_by_
 
 
 class TilePlaces(NamedTuple):
-    """For each chunk: its two blocks, which part of their tile it is, and how many parts that tile has."""
+    """Where each chunk of an all-against-all comparison lies, as arrays with one item per chunk.
+
+    A tile is all the pairs between blocks `first` and `second`. It is split into `parts` chunks, usually one,
+    and `part` says which of them this chunk is.
+    """
 
     first: Ints
     second: Ints
@@ -26,7 +30,11 @@ class TilePlaces(NamedTuple):
 
 @dataclass
 class AllPairs(PairSource):
-    """Every pair of a table's samples within each group or, with `cross_group`, across groups too."""
+    """Every pair of a table's samples within each group or, with `cross_group`, across groups too.
+
+    The pairs are never listed. Each chunk is a `Tile`, which scores two blocks of embeddings against each
+    other on demand. If the samples have roles, only gallery samples and probes are paired.
+    """
 
     table: Blocks
     groups: int
@@ -36,7 +44,7 @@ class AllPairs(PairSource):
     computed = True
 
     def __getstate__(self) -> dict[str, object]:
-        """Send only the fields to tasks. The cached lists grow with the square of the table."""
+        """Pickle only the dataclass's fields, without the caches, which grow with the square of the table."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
@@ -119,11 +127,14 @@ class AllPairs(PairSource):
         return 1e-9 + self.table.length * 1e-11
 
     def spread_chunks(self, shares: Floats) -> Floats:
-        """Choose evenly spaced diagonals of tiles to sample from. Return each chunk's weight, or 0.
+        """Choose the chunks to sample pairs from, and return each chunk's weight, or 0 if it is not chosen.
 
-        Whole diagonals read each block only a few times. Blocks are random draws of their group's subjects,
-        so these tiles stand for the others. The main diagonal, which has all the genuine pairs within groups,
-        is always among them.
+        `shares` is the part of the impostor pairs to cover, for each group and then across groups. A weight
+        is how many pairs one pair of the chunk stands for.
+
+        Evenly spaced diagonals of the grid of tiles are chosen, which read each block only a few times.
+        Blocks are random draws of their group's subjects, so these tiles stand for the others. The main
+        diagonal, which has all the genuine pairs within groups, is always among them.
         """
         stride = np.maximum(1 / shares, 1).astype(np.int64)
         diagonal = self._tiles.second - self._tiles.first

@@ -64,7 +64,7 @@ class Block:
         return self.ends[-1]
 
     def segment(self, index: int) -> slice:
-        """Return the rows of one segment, such as GALLERIES."""
+        """Return the slice of rows in the segment GALLERIES, PROBES, FAILED_GALLERIES or FAILED_PROBES."""
         return slice(self.ends[index - 1] if index else 0, self.ends[index])
 
     def segment_size(self, index: int) -> int:
@@ -103,13 +103,16 @@ class Blocks:
         return self.blocks[number]
 
     def span(self, block: Block, role: Role | None) -> slice:
-        """Return a block's gallery or probe rows that did not fail to acquire; with no role, both kinds."""
+        """Return the slice of a block's rows that have this role and did not fail to acquire.
+
+        If `role` is None, or the table has no roles, the slice holds all the rows that did not fail.
+        """
         if role is None or not self.has_roles:
             return slice(0, block.usable)
         return block.segment(PROBES if role == "probe" else GALLERIES)
 
     def prepared(self, block: Block, role: Role | None = None) -> Floats:
-        """Read the vectors of a block's `span` in float64, scaled to unit length under the cosine."""
+        """Read a block's usable vectors of one role, or of both, in float64 and unit length if cosine."""
         return prepared(self.similarity, block.vectors()[self.span(block, role)])
 
     def with_profiles(self, saved: Sequence[Saved]) -> Blocks:
@@ -122,19 +125,22 @@ class Blocks:
 
     @property
     def product_shift(self) -> float:
-        """The constant that turns a product of `float32_vectors` into a score; if Euclidean, −distance²/2."""
+        """The constant to add to a dot product of two `float32_vectors`, to get the pair's score.
+
+        Under the Euclidean similarity, the sum is −distance²/2 instead.
+        """
         if self.similarity == "euclidean":
             return -(self.spread**2)
         return float(np.square(self.centre, dtype=float).sum())
 
     def as_products(self, scores: Floats) -> Floats:
-        """Convert cut-offs from scores to the products that a kernel computes."""
+        """Convert scores to the scale of the dot products of `float32_vectors`. `as_scores` undoes this."""
         if self.similarity == "euclidean":
             scores = np.where(scores > 0, NEVER, -np.square(np.maximum(scores, -NEVER)) / 2)
         return scores - self.product_shift
 
     def as_scores(self, products: Floats) -> Floats:
-        """Convert a kernel's products to scores."""
+        """Convert dot products of `float32_vectors` to cosines, plain dot products or negated distances."""
         shifted = products + self.product_shift
         return -np.sqrt(np.maximum(-2 * shifted, 0)) if self.similarity == "euclidean" else shifted
 
@@ -165,7 +171,7 @@ class Blocks:
     def product_error(self, left: float, right: float) -> float:
         """Bound the rounding error of a product of `float32_vectors`, in whatever order it is added up.
 
-        `left` and `right` are the radii of the two sides, as in `Block.radius`.
+        `left` and `right` are the radii of the two sets of vectors: their greatest distances from `centre`.
         """
         # `terms` bounds the sum of the absolute values that are added, and `inputs` the uncentred product.
         if self.similarity == "euclidean":

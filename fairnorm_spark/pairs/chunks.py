@@ -31,7 +31,10 @@ def narrowest(scores: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Scored pairs. `gallery` and `probe` index their chunk's samples, and a distance is negated."""
+    """Scored pairs as parallel arrays: pair i has the samples `gallery[i]` and `probe[i]`, and `score[i]`.
+
+    The samples are indices into those of a chunk. A distance is negated, so higher always means more alike.
+    """
 
     gallery: Ints
     probe: Ints
@@ -62,7 +65,7 @@ class Pairs:
         return Pairs(self.gallery.astype(index_type), self.probe.astype(index_type), narrowest(self.score))
 
     def widened(self) -> Pairs:
-        """Convert to the types that NumPy indexes and compares fastest."""
+        """Return the pairs with `intp` indices and float64 scores, which undoes `compact`."""
         return Pairs(
             gallery=np.asarray(self.gallery, np.intp),
             probe=np.asarray(self.probe, np.intp),
@@ -108,7 +111,10 @@ class PairsByPerson:
 
 
 class PairChunk(ABC):
-    """Some of the comparisons: as many as one task can hold at a time."""
+    """A part of the comparisons that fits in one task, with methods to score, sample and count its pairs.
+
+    A chunk has its own list of samples, which `sides`, `subject` and all its `Pairs` refer to by index.
+    """
 
     number: int  # its place in its source
     sides: Sides  # each sample's group and profiles
@@ -122,14 +128,18 @@ class PairChunk(ABC):
     ) -> Iterator[Pairs]:
         """Yield batches that hold at least the impostor pairs whose score reaches either sample's floor.
 
-        Both arrays have a floor for every sample. The scores lie within `score_error` of the exact ones.
+        A floor is the lowest score of interest. Each array has one for every sample, which applies when the
+        sample is a pair's gallery sample or its probe. The scores lie within `score_error` of the exact ones.
 
         `low` also asks for the lowest pairs: see `Ceilings`.
         """
 
     @abstractmethod
     def genuines(self) -> Iterator[Pairs]:
-        """Yield all genuine pairs, with exact scores. Under `on_invalid: reject`, some may be FAILED."""
+        """Yield all the chunk's genuine pairs in batches, with exact scores.
+
+        Under `on_invalid: reject`, the pairs that failed to acquire come too, with the score FAILED (−inf).
+        """
 
     @abstractmethod
     def exact(self, pairs: Pairs) -> Floats:
@@ -144,7 +154,7 @@ class PairChunk(ABC):
 
     @abstractmethod
     def impostor_scores(self) -> Iterator[tuple[int, Floats]]:
-        """Yield the float64 scores of all impostor pairs within groups, in pieces, each with its group."""
+        """Yield (group code, float64 scores) in pieces, which cover all impostor pairs within groups."""
 
     @abstractmethod
     def count_impostors(self, among: Bools | None = None) -> int:
@@ -179,7 +189,7 @@ class PairChunk(ABC):
 
     @cached_property
     def people(self) -> People:
-        """The distinct people among the samples."""
+        """The chunk's distinct people, each a subject within one group, and the person of each sample."""
         subjects, code = np.unique(self.subject, return_inverse=True)
         if self.sides.only_group is not None:
             return People(
@@ -191,17 +201,25 @@ class PairChunk(ABC):
         return People(of_sample=of_sample, subject=subjects[subject], group=group)
 
     def cells(self, pairs: Pairs, across: int) -> Ints:
-        """Return each pair's group, or `across` for a pair across groups."""
+        """Return each pair's group code, or the value `across` if its samples are of different groups."""
         gallery, probe = self.sides.group.take(pairs.gallery), self.sides.group.take(pairs.probe)
         return np.where(gallery == probe, gallery, across)
 
     def decisions(self, normalizer: Normalizer, pairs: Pairs, *, exact: bool = True) -> Floats:
-        """Normalize the pairs' exact scores or, with `exact=False`, the scores that they carry."""
+        """Return each pair's normalized score, which is the value that is compared with a threshold.
+
+        It is computed from the exact score or, with `exact=False`, from the possibly approximate
+        `pairs.score`.
+        """
         scores = self.exact(pairs) if exact else pairs.score
         return normalizer.decision(scores, self.sides, pairs.gallery, pairs.probe)
 
     def accepted(self, normalizer: Normalizer, threshold: float, cutoffs: Cutoffs, pairs: Pairs) -> Bools:
-        """Mark the pairs whose exact normalized score reaches the threshold. Only close ones are rescored."""
+        """Mark the pairs whose exact normalized score reaches the threshold.
+
+        `cutoffs` is that threshold in terms of raw scores. It decides most pairs, and only those close to it
+        are rescored and normalized.
+        """
         low, high = cutoffs.band(self.sides, pairs.gallery, pairs.probe)
         accepted: Bools = pairs.score > high + self.score_error
         doubtful = np.flatnonzero((pairs.score >= low - self.score_error) & ~accepted)
@@ -223,7 +241,10 @@ class Sizes:
 
 
 class PairSource(ABC):
-    """All the comparisons of a protocol. It holds no data, and travels to the tasks."""
+    """All the pairs that an audit compares, as numbered `PairChunk`s that are loaded on demand.
+
+    It holds no vectors or scores itself, so it is small enough to be sent to every Spark task.
+    """
 
     groups: int
     # Whether chunks compute their impostor scores, so that the high ones are worth keeping between passes.
@@ -250,9 +271,10 @@ class PairSource(ABC):
         """Return the edges of about this many bins, for a histogram of the scores."""
 
     def spread_chunks(self, shares: Floats) -> Floats:
-        """Choose chunks to sample from. Return how many pairs one pair of each stands for, or 0 if unchosen.
+        """Choose the chunks to sample pairs from, and return each chunk's weight, or 0 if it is not chosen.
 
-        `shares` is the part of the impostor pairs that they should hold, for each group and then across
-        groups. By default all chunks are chosen.
+        A weight is how many pairs one pair of the chunk stands for. `shares` is the part of the impostor
+        pairs that the chosen chunks should hold, for each group and then across groups. By default every
+        chunk is chosen, with the weight 1.
         """
         return np.ones(self.chunk_pairs().shape[1])

@@ -26,14 +26,21 @@ _ADVICE = "Save the dates as timestamps, or as text like 2026-05-31."
 
 @dataclass(frozen=True, kw_only=True)
 class Calendar:
-    """Assigns dates to days, weeks, months or quarters, each numbered by its first day since 1970."""
+    """Assigns dates to periods, which are days, weeks, months or quarters, as `every` says.
+
+    A period's number is its first day, in days since 1 January 1970. Weeks start on Monday.
+    """
 
     column: str  # the user's name for it
     every: Every
     day_first: bool | None = None  # of dates like 05/06/2026; None if the table showed none
 
     def periods(self, values: pa.Array | pa.ChunkedArray) -> Ints:
-        """Return the period of each value, or UNDATED."""
+        """Return the first day of each date's period, in days since 1970, or UNDATED for a missing date.
+
+        The dates may be timestamps, dates, text or numbers. Raise `InputError` for one that is unreadable,
+        ambiguous or outside 1970 to 2099.
+        """
         chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
         days = np.concatenate([np.empty(0, np.int64), *map(self._days, chunks)])
         first_days = np.arange(UNDATED, days.max(initial=0) + 1)  # few, so each is worked out once
@@ -68,7 +75,7 @@ class Calendar:
     def _checked(self, values: pa.Array, days: Ints) -> Ints:
         """Return `days` with UNDATED where a value is null, or raise `InputError` for an implausible date.
 
-        A date must lie from 8 January 1970 to the end of 2099, so a zero that stands for "none" is refused.
+        A date must lie from 8 January 1970 to the end of 2099, so a zero that stands for "none" raises too.
         """
         is_dated = np.asarray(values.is_valid())
         if len(odd := np.flatnonzero(is_dated & ((days < 7) | (days >= _LAST_DAY)))):
@@ -78,7 +85,8 @@ class Calendar:
     def _days_of_numbers(self, values: pa.Array) -> Ints:
         """Convert numbers like 20260531, or Unix times in seconds or finer, to days since 1970.
 
-        A number's size tells which it is, since the ranges do not overlap after 1973.
+        A number's size tells which it is, since the ranges do not overlap after 1973. NaN and null give
+        UNDATED. Raise `InputError` for any other number, such as a spreadsheet's day number.
         """
         values = pc.if_else(pc.is_nan(values), None, values)
         numbers = values.fill_null(1e9).to_numpy()

@@ -105,9 +105,9 @@ class Searcher:
         return Pairs(pairs.gallery, pairs.probe, scores)
 
     def mates(self, gallery: Samples) -> Iterator[Pairs]:
-        """Yield each usable probe's pairs with samples of the same subject, with exact scores.
+        """Yield, in batches, the pairs of a probe and a gallery sample of one subject, with exact scores.
 
-        The gallery must be sorted by subject.
+        Probes that failed to acquire are left out. The gallery must be sorted by subject.
         """
         subject = np.concatenate([self.probes.subject, gallery.subject])
         gallery_start = len(self.probes)
@@ -120,9 +120,10 @@ class Searcher:
             yield self.exact(gallery, pairs[self._usable[probe]])
 
     def non_mates(self, gallery: Samples, floors: Floats) -> Iterator[Pairs]:
-        """Yield at least the pairs of different subjects whose score reaches their probe's item of `floors`.
+        """Yield, in batches, the pairs of different subjects whose score may reach their probe's floor.
 
-        Each has, in place of its score, a bound that the score does not exceed.
+        `floors` has the lowest score of interest for each probe. No pair that reaches it is missed, and some
+        that fall short come too. Each pair's `score` is only an upper bound: `exact` gives the true one.
         """
         rows = self._rows.with_floors(np.where(self._usable, floors, NEVER))
         screen = Screen(rows, self._vectors(gallery).as_columns())
@@ -145,7 +146,7 @@ class Searcher:
 
 @dataclass(frozen=True)
 class SearchChunk:
-    """One batch of probes, and the run of gallery blocks to compare it with."""
+    """One unit of a gallery search: a batch of probes, and the consecutive gallery blocks to score it on."""
 
     batch: int
     probes: Saved
@@ -185,7 +186,7 @@ class GallerySearch:
         return SearchChunk(batch=batch, probes=self.batches[batch].saved, blocks=self._runs[run])
 
     def seconds(self) -> Floats:
-        """Estimate the time that each chunk takes."""
+        """Estimate the seconds that each chunk takes, as an array indexed by the chunk's number."""
         run_sizes = [sum(map(_gallery_size, run)) for run in self._runs]
         pairs = np.outer([batch.size for batch in self.batches], run_sizes).ravel()
         return np.asarray(pairs * (1e-9 + self.table.length * 1e-11) + 1e-2)

@@ -21,14 +21,14 @@ MAX_SPELLINGS = 50 * MAX_GROUPS
 
 
 def folded(spelling: Spelling) -> tuple[str, ...] | None:
-    """Return a sample's labels in the form that all their spellings share, or None if one is missing."""
+    """Return a sample's labels in a form that ignores spelling, such as case, or None if one is missing."""
     return tuple(fold(label) for label in spelling if label) if all(spelling) else None
 
 
 def group_hashes(found: Sequence[Spelling]) -> Ints:
-    """Hash each tuple of labels so that all spellings of a group agree. A missing label gives 0.
+    """Return a 64-bit hash for each tuple of labels, equal for all spellings of one demographic group.
 
-    These hashes identify the groups until they have codes.
+    A tuple with a missing label gives 0. These hashes identify the groups until they have integer codes.
     """
     keys = [folded(spelling) for spelling in found]
     return np.where([key is None for key in keys], 0, spelling_hashes([key or () for key in keys]))
@@ -36,7 +36,11 @@ def group_hashes(found: Sequence[Spelling]) -> Ints:
 
 @dataclass(frozen=True)
 class Described:
-    """The subject ids and labels of a batch of rows. For pairs, the gallery sides precede the probes."""
+    """The subject id and the demographic labels of each row of a batch.
+
+    Row i has the labels `spellings[labels[i]]`, one for each attribute. For a table of pairs, the entries of
+    all the gallery sides come first, and then those of the probes.
+    """
 
     subjects: Texts | None
     labels: Ints  # codes into `spellings`
@@ -44,7 +48,11 @@ class Described:
 
     @classmethod
     def of(cls, rows: pa.Table, attributes: Sequence[str], prefixes: Sequence[str] = ("",)) -> Described:
-        """Read the subject ids and labels of a batch, from the columns of each of the `prefixes` in turn."""
+        """Read the subject ids and labels of a batch, from the columns of each of the `prefixes` in turn.
+
+        `subjects` is None if there is no such column. Raise `InputError` if the batch has more than
+        `MAX_SPELLINGS` distinct tuples of labels.
+        """
         ids = [f"{prefix}subject_id" for prefix in prefixes]
         codes: Ints = np.zeros(len(rows) * len(prefixes), np.int64)
         found: list[Spelling] = [()]
@@ -69,7 +77,7 @@ class Described:
 
 
 def too_many_groups(attributes: Sequence[str]) -> str:
-    """Word the refusal of more groups than the limit."""
+    """Return the error message which says that grouping by `attributes` makes more than `MAX_GROUPS`."""
     return (
         f"grouping by {examples(attributes)} makes more than {MAX_GROUPS:,} groups, the limit. "
         "Group by a demographic attribute, not by an id. Cut a number into `bands`."
@@ -93,7 +101,12 @@ class Grouping:
     def of(
         cls, attributes: Sequence[str], test: Mapping[Spelling, int], cohort: Mapping[Spelling, int]
     ) -> Grouping:
-        """Form the groups from how often each spelling occurs in the test set and in the cohort."""
+        """Form the groups from how often each tuple of labels occurs in the test set and in the cohort.
+
+        Tuples that differ only in spelling, such as case, make one group, which is shown in its commonest
+        spelling. A tuple with a missing label makes none. Raise `InputError` if there are more than
+        `MAX_GROUPS` groups, or if two would get the same name.
+        """
         keys = {spelling: key for spelling in (*test, *cohort) if (key := folded(spelling)) is not None}
         tested = {keys[spelling] for spelling in test if spelling in keys}
         ordered = sorted(set(keys.values()), key=lambda key: (key not in tested, key))

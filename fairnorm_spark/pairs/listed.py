@@ -36,9 +36,10 @@ _STRIPE_BYTES = 1 << 27
 
 
 def address_index(table: Blocks, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
-    """Yield the `id` and `address` (packed block and row) of each sample in the blocks with these numbers.
+    """Yield record batches of the `id` and `address` of each sample in the blocks with these `numbers`.
 
-    Samples left out for lack of a label follow block 0, with the address UNLABELLED.
+    An address is one integer, `block number << table.row_bits | row`. Samples left out for lack of a label
+    follow block 0, with the address UNLABELLED.
     """
     for number in numbers:
         ids = table.blocks[number].rows().sample_id
@@ -75,15 +76,19 @@ class ListedPairs:
 
     @cached_property
     def _index(self) -> tuple[pa.Array, Ints]:
-        """Return every sample's id, and their addresses with UNKNOWN added at the end."""
+        """The lookup from id to address: all sample ids, and their addresses (block and row) in that order.
+
+        The addresses end with an extra UNKNOWN, so that the index −1 serves an id that is not found.
+        """
         index = pa.Table.from_batches(address_index(self.table, range(len(self.table.blocks))))
         return index["id"].combine_chunks(), np.append(index["address"].to_numpy(), UNKNOWN)
 
     def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Yield a batch's `ReadSummary`, and then its pairs of sample addresses under their shards' numbers.
+        """Locate the samples of a batch of listed pairs, and yield (key, part) items for `merge`.
 
-        Addresses are looked up here, unless a join has added them. A pair with an unknown or unlabelled
-        sample is only counted.
+        The key SUMMARY carries the batch's `ReadSummary`. A shard's number carries that shard's pairs, as a 2
+        × n array of gallery and probe addresses (block and row). Addresses are looked up here, unless a join
+        has added them. A pair with an unknown or unlabelled sample is only counted.
         """
         ids = Texts.of(rows, *PAIR_IDS)
         if "gallery" in rows.column_names:
@@ -113,7 +118,11 @@ class ListedPairs:
             yield shard, np.stack([side.take(positions) for side in sides])
 
     def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
-        """Score and save the pairs of one shard or, for the key SUMMARY, add up the batches' summaries."""
+        """Score the pairs that `send` yielded under one key from their embeddings, and save them as a shard.
+
+        Return a list of that one `Shard`, and a `ReadSummary` of its given, omitted and repeated pairs. For
+        the key SUMMARY, return no shards, and the sum of the batches' summaries.
+        """
         if key == SUMMARY:
             return [], total(parts)
         sides = np.concatenate(list(parts), axis=1, dtype=np.int64)

@@ -29,10 +29,11 @@ def highest_scores(
     setting: KernelSetting,
     subjects: tuple[Ints, Iterable[Ints]] | None = None,
 ) -> Floats:
-    """Return each vector's `top` highest scores against `others`, as a matrix whose rows rise.
+    """Return each vector's `top` highest scores against `others`, as a matrix with a rising row per vector.
 
-    `vectors` are `prepared` vectors of `table`. `others` are blocks of `prepared` vectors, and are read
-    twice. `subjects` gives the subjects of the vectors and of each block, to leave out genuine pairs.
+    `vectors` are `prepared` vectors of `table`: float64, and of unit length under the cosine. `others` are
+    blocks of such vectors, and are read twice. `subjects` gives the subjects of the vectors and of each
+    block, to leave out genuine pairs.
     """
     samples = _of_prepared(table, vectors)
     shortlists, floors = _shortlists(samples, others, top, KernelChoice(setting), subjects)
@@ -46,7 +47,7 @@ def highest_scores(
 
 
 def _of_prepared(table: Blocks, vectors: Floats) -> Vectors:
-    """Wrap `prepared` vectors. Under the cosine they have unit length, and must not be divided again."""
+    """Wrap `prepared` vectors as `Vectors` with norms of 1, so that the cosine does not scale them again."""
     return Vectors(table, vectors, squares=np.ones(len(vectors)))
 
 
@@ -92,7 +93,11 @@ def _shortlists(
 def _highest_of_all_products(
     screen: Screen, count: int, top: int, subjects: tuple[Ints, Ints] | None
 ) -> Survivors:
-    """Return the pairs that may be among the `top` of each of a screen's `count` rows, without a kernel."""
+    """Return the pairs that may be among each row's `top` highest, by multiplying all rows and columns.
+
+    `count` is the screen's number of rows. `subjects` holds the subjects of the rows and of the columns, to
+    leave out genuine pairs.
+    """
     parts = []
     for span in slices(count, _DENSE_ROWS):
         products = screen.all_products(span)

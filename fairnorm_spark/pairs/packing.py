@@ -36,7 +36,11 @@ FAILED_EMBEDDING = (
 
 
 def embedding_matrix(embeddings: pa.Array, length: int) -> tuple[Floats, Floats]:
-    """Return the embeddings as a matrix, and their squared norms. Both are 0 for a failure to acquire."""
+    """Return the embeddings as a matrix with a row for each, and their squared norms.
+
+    A null, empty, non-finite or all-zero embedding is a failure to acquire, and gets a row of zeros and the
+    norm 0. A norm that overflows or underflows is given as infinity.
+    """
     values = embeddings.flatten().to_numpy(zero_copy_only=False)
     vectors = np.asarray(values, np.float32 if values.dtype == np.float32 else float).reshape(-1, length)
     if len(vectors) < len(embeddings):
@@ -56,9 +60,10 @@ def vector_hashes(vectors: Floats) -> Ints:
 
 
 def checked_matrix(embeddings: pa.Array, ids: pa.Array, length: int, first_id: str) -> tuple[Floats, Floats]:
-    """Return `embedding_matrix`, or raise `InputError` for an embedding of wrong length or extreme norm.
+    """Check embeddings, and return them as a matrix with their squared norms, as `embedding_matrix` does.
 
-    `first_id` names a sample that has the right `length`, for the message.
+    Raise `InputError`, naming samples by their `ids`, if an embedding has another `length` or a norm outside
+    `MIN_NORM` to `MAX_NORM`. `first_id` names a sample that has the right length, for the message.
     """
     lengths = pc.list_value_length(embeddings).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero((lengths != length) & (lengths > 0))):
@@ -95,16 +100,20 @@ class Packing:
     placeholders: Sequence[int] = ()  # the `vector_hashes` of embeddings that are failures to acquire
 
     def blocks_by_group(self) -> Ints:
-        """Choose how many blocks each group gets."""
+        """Return the number of blocks for each group, so that a block averages at most `block_size` rows."""
         # Small tables still make enough blocks to share among the cores.
         rows = min(self.block_size, max(_BLOCK_VALUES // self.length, 256), max(sum(self.sizes) // 12, 512))
         return np.array([math.ceil(size / rows) for size in self.sizes])
 
     def send(self, rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Check a batch, and yield each labelled sample under the number of its block.
+        """Check a batch of embeddings, and yield the (key, part) items for `merge`. This is the map step.
 
-        Negative keys carry the batch's summary, its unlabelled ids, and hashes by which to find equal
-        vectors.
+        - A block's number, from 0, carries the rows and vectors of that block, if there is a `folder`.
+        - SUMMARY carries a `ReadSummary` of the batch.
+        - UNLABELLED carries the ids of the samples that lack a label, and so are left out.
+        - `_TWINS` and lower keys carry hashes of the vectors, to find those that several subjects share.
+
+        Raise `InputError` for an embedding of wrong length or extreme norm, or for an invalid role.
         """
         samples, people = Texts.of(rows, "sample_id"), Described.of(rows, self.grouping.attributes)
         subjects = people.subjects
@@ -158,7 +167,15 @@ class Packing:
         return probe.astype(np.int64)
 
     def merge(self, key: int, parts: Iterator[Any]) -> Any:
-        """Save one key's samples as a block or, for a negative key, merge what `send` yielded under it."""
+        """Combine all that `send` yielded under one key. This is the reduce step, and the key decides how.
+
+        - From 0, save the samples as a block. Return the `Block`, the mean of its vectors, and their typical
+          distance from that mean.
+        - For SUMMARY, return the sum of the batches' `ReadSummary`s.
+        - For UNLABELLED, save the ids of the samples that lack a label, and return their `Saved`, or None if
+          there is no `folder`.
+        - For `_TWINS` and lower keys, return a `ReadSummary` of the vectors that several subjects share.
+        """
         if key == SUMMARY:
             return total(parts)
         if key == UNLABELLED:
@@ -169,7 +186,11 @@ class Packing:
         return self._block(pa.concat_tables(tables), np.concatenate(matrices))
 
     def _block(self, rows: pa.Table, vectors: Floats) -> tuple[Block, Floats, float]:
-        """Save a block. Return it with the mean of its vectors, and their typical distance from that."""
+        """Sort one block's samples by segment, subject and id, and save them in `folder`.
+
+        Return the `Block`, the mean of its usable vectors, and their median distance from that mean. `finish`
+        later sets the block's number and its final radius.
+        """
         assert self.folder
         order = pc.sort_indices(rows, [(key, "ascending") for key in ("segment", "subject", "sample_id")])
         rows, vectors = rows.take(order), vectors[order.to_numpy()]
@@ -225,7 +246,12 @@ class Packing:
 
 
 def _shared_vectors(samples: pa.Table) -> ReadSummary:
-    """Find the vectors that several subjects share, from each sample's `content`, `subject` and `id`."""
+    """Return a `ReadSummary` of the embeddings that occur, identically, under more than one subject.
+
+    `samples` has each sample's vector hash (`content`), `subject` and `id`. The samples of a vector that two
+    subjects share are counted as `twins`. A vector that `PLACEHOLDER_SUBJECTS` or more share is taken to mean
+    "no face", and its hash is listed in `placeholders`.
+    """
     by_vector = samples.group_by("content", use_threads=False).aggregate(
         [("subject", "count_distinct"), ("id", "min"), ("id", "count")]
     )
@@ -239,7 +265,10 @@ def _shared_vectors(samples: pa.Table) -> ReadSummary:
 
 
 def _genuine_pairs(subject: Ints, probe: Bools | None, among: Bools) -> int:
-    """Count the genuine pairs among some samples. `probe` marks the probes, if the samples have roles."""
+    """Count the pairs of the same subject that the samples marked in `among` form.
+
+    If the samples have roles, `probe` marks the probes, and only pairs of a gallery sample and a probe count.
+    """
     code = np.unique(subject, return_inverse=True)[1]
     samples = np.bincount(code, among)
     if probe is None:

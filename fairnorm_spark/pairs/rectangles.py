@@ -41,7 +41,7 @@ class Rectangle:
 
     @cached_property
     def _running_counts(self) -> dict[bool, Ints]:
-        """Count the genuine (key True) and impostor (key False) pairs up to the end of each row."""
+        """The cumulative numbers of pairs, row by row: genuine under the key True, impostor under False."""
         start, stop = self._genuine_runs
         before_run = 0 if self.triangular else start - self.columns.start
         after_run = self.columns.stop - stop
@@ -52,7 +52,10 @@ class Rectangle:
         return int(self._running_counts[genuine][-1])
 
     def pick(self, genuine: bool, numbers: Ints) -> tuple[Ints, Ints]:
-        """Return the row and the column of the genuine, or impostor, pairs that have these numbers."""
+        """Return the row and the column of the genuine, or impostor, pairs that have these numbers.
+
+        Each class of pairs is numbered from 0, row by row. Both arrays that are returned index `subject`.
+        """
         row_ends = self._running_counts[genuine]
         row = np.searchsorted(row_ends, numbers, side="right")
         place_in_row = numbers - np.concatenate([[0], row_ends])[row]
@@ -75,7 +78,10 @@ class Rectangle:
         return int((before_run + after_run)[among[self.rows]].sum())
 
     def partners(self, codes: Ints) -> Ints:
-        """Count each row's columns of another subject, split by those columns' `codes`, as [row, code]."""
+        """Return a matrix whose item [row, code] counts the columns with that code and another subject.
+
+        `codes` gives each sample a number of 0 or more. Even in a triangular rectangle, all columns count.
+        """
         row_subjects, column_subjects = self.subject[self.rows], self.subject[self.columns]
         has_code = codes[self.columns, None] == np.arange(codes.max() + 1)
         before_column = np.cumsum(np.pad(has_code, [(1, 0), (0, 0)]), axis=0)

@@ -34,13 +34,17 @@ _RANKED_SCORES = 10_000  # of each class and shard, to see which class scores hi
 
 
 def profile_columns(profiles: Sequence[Profile]) -> list[str]:
-    """Name the columns in which a table of scores holds each profile's centre and scale."""
+    """Name the columns in which a table of scores holds each profile's centre and scale.
+
+    A profile is a sample's two numbers for normalizing its scores. The one with the key `gallery_cohort`
+    gives `["gallery_cohort_centre", "gallery_cohort_scale"]`.
+    """
     return [f"{profile.key}_{part}" for profile in profiles for part in ("centre", "scale")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GivenScores:
-    """A map-reduce job that checks a table of scores, and turns it into shards.
+    """A map-reduce job that checks a table of scores, and cuts it into shards of about a million pairs.
 
     `send` runs on each batch of its rows, and `merge` on all that was sent under one key. The groups have no
     codes yet while the table is read, so its summaries name them by their hashes.
@@ -63,9 +67,11 @@ class GivenScores:
         return max(math.ceil(self.rows / SHARD_PAIRS), min(self.rows // 100_000, 4), 1)
 
     def send(self, rows: pa.Table, people: Described | None = None) -> Iterator[tuple[int, Any]]:
-        """Yield a batch's `ReadSummary`, and then its rows as numbers, under their shards' keys.
+        """Encode a batch of scores, and yield the (key, part) items for `merge`. This is the map step.
 
-        Each part comes with the hashes of the groups that its codes stand for.
+        The key SUMMARY carries the batch's `ReadSummary`. A shard's number carries the hashes of the groups,
+        and that shard's rows as arrays, whose group codes index those hashes. `people` is the batch's
+        subjects and labels, if the caller has read them already.
         """
         people = people or Described.of(rows, self.attributes, [f"{side}_" for side in SIDES])
         # The hash 0 stands for no label. It sorts first, and so gets the code −1.
@@ -94,7 +100,11 @@ class GivenScores:
             yield shard, (groups, _take(encoded, places))
 
     def _encode(self, rows: pa.Table, people: Described, group: Ints) -> tuple[Encoded, ReadSummary]:
-        """Turn a batch into numeric arrays and a summary, dropping unlabelled pairs and self-comparisons."""
+        """Turn a batch into numeric arrays and a summary, dropping unlabelled pairs and self-comparisons.
+
+        `group` has the group codes of all the gallery sides and then of all the probes, with −1 for no label.
+        Distances are negated, and a failure to acquire gets the score FAILED.
+        """
         summary = ReadSummary()
         score = np.asarray(rows["score"].to_numpy(), float)
         usable = np.isfinite(score) & ~np.isin(score, self.invalid)
@@ -144,7 +154,11 @@ class GivenScores:
     def _account(
         self, encoded: Encoded, summary: ReadSummary, *, labelled: Bools, meets_itself: Bools, failed: Bools
     ) -> None:
-        """Count a batch's pairs into its summary: all of them, and those that will not be judged."""
+        """Fill in `summary` with a batch's numbers of pairs: all of them, and those omitted for each reason.
+
+        The masks mark the pairs that have both labels, compare a sample with itself, or failed to acquire.
+        Under `reject`, a failed genuine pair is not omitted.
+        """
         genuine, gallery_group = encoded["genuine"], encoded["gallery_group"]
         group = np.where(gallery_group == encoded["probe_group"], gallery_group, NO_GROUP)
         summary.unlabelled = int(np.sum(~labelled & ~meets_itself))
@@ -157,7 +171,12 @@ class GivenScores:
         )
 
     def merge(self, key: int, parts: Iterator[Any]) -> tuple[list[Shard], ReadSummary]:
-        """Make the shards of one key, or add up the summaries."""
+        """Turn the rows that `send` yielded under one key into `Shard`s, saved in `folder` if there is one.
+
+        Return the shards with a `ReadSummary` of their repeated pairs, their piles of equal scores, and how
+        often genuine scores beat impostor scores. For the key SUMMARY, return no shards, and the sum of the
+        batches' summaries.
+        """
         if key == SUMMARY:
             return [], total(parts)
         shards, summary = [], ReadSummary()
@@ -172,11 +191,10 @@ class GivenScores:
         return shards, summary
 
     def contents(self, parts: Iterator[Any], summary: ReadSummary) -> Iterator[tuple[Ints, Content]]:
-        """Yield the shards that one key's rows make, and add the number of repeated pairs to `summary`.
+        """Yield (group hashes, `Content`) for each shard that the rows sent under one key make.
 
-        Each shard's content comes with the hashes of the groups that its codes stand for.
-
-        The rows are put in an order that no partitioning changes.
+        The content's group codes index those hashes, and its rows are in an order that no partitioning
+        changes. The number of rows that name a pair again is added to `summary.repeated`.
         """
         groups, rows = _joined_batches(parts)
         if "pair" in rows:
@@ -217,7 +235,11 @@ class GivenScores:
             yield self._content(spread | stand_ins, np.argsort(chance, kind="stable"), copies, groups)
 
     def _content(self, rows: Encoded, order: Ints, copies: Ints, groups: int) -> Content:
-        """Build a shard's samples and pairs from rows, in this `order`. `copies` indexes repeated rows."""
+        """Build a shard's `Content` from encoded rows, with the impostor and the genuine pairs in `order`.
+
+        `copies` indexes the rows that repeat another, and `groups` is the number of groups. Pairs that failed
+        to acquire are dropped, except for genuine ones under `reject`.
+        """
         group: Ints = np.concatenate([rows[f"{side}_group"] for side in SIDES], dtype=np.int32)
         subject = np.concatenate([rows[side] for side in SIDES])
         profiles = {p.key: np.tile([rows[name] for name in profile_columns([p])], 2) for p in self.profiles}
@@ -257,7 +279,10 @@ class GivenScores:
 
 
 def _has_many_digits(scores: Floats) -> Bools:
-    """Mark the scores that were not rounded to a few decimal places, as a float64 or as a float32."""
+    """Mark the scores that have too many decimal places to have been rounded, and so rarely tie by chance.
+
+    A score counts as rounded if it has at most 6 places, or is the float32 of one with 4. FAILED is unmarked.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         is_round = np.isclose(scores, scores.round(6), rtol=0, atol=1e-9)
         is_round |= scores.round(4).astype(np.float32) == scores
@@ -266,7 +291,10 @@ def _has_many_digits(scores: Floats) -> Bools:
 
 
 def _ids_as_text(rows: pa.Table, subjects: Texts) -> Encoded:
-    """Return both sides' sample ids, which are null if the table has none, and their subject ids."""
+    """Return the text columns `gallery_id`, `probe_id`, `gallery_subject_id` and `probe_subject_id`, by name.
+
+    The sample ids are null if the table has none. `subjects` has the gallery sides' ids, then the probes'.
+    """
     columns, subject_ids = {}, subjects.array()
     for place, side in enumerate(SIDES):
         if f"{side}_id" in rows.column_names:
@@ -309,7 +337,11 @@ def _joined_batches(parts: Iterator[Any]) -> tuple[Ints, Encoded]:
 
 
 def _rank_classes(content: Content, summary: ReadSummary) -> None:
-    """Count into the summary how often a genuine score beats an impostor score. A tie counts half."""
+    """Count how often a shard's genuine scores beat its impostor scores, to detect a reversed score scale.
+
+    Up to `_RANKED_SCORES` of each class are compared, each with each. `summary.ranked` gains the number of
+    comparisons, and `summary.ranked_right` those that the genuine score wins. A tie counts half.
+    """
     impostors = np.sort(content.impostors.score[:_RANKED_SCORES])
     genuines = content.genuines.score[:_RANKED_SCORES]
     genuines = genuines[genuines > FAILED]

@@ -45,11 +45,17 @@ class Vectors:
         return exact_scores(self.table.similarity, self.values, rows, other.values, other_rows, squares)
 
     def as_rows(self, floors: Floats | None = None) -> ScreenSide:
-        """Convert to float32 rows for a `Screen`. `floors` is each vector's lowest score of interest."""
+        """Convert the vectors to float32, as the rows of a `Screen`.
+
+        `floors` is each vector's lowest score of interest. With None, only the columns' floors select pairs.
+        """
         return self._as_side(floors, as_columns=False)
 
     def as_columns(self, floors: Floats | None = None) -> ScreenSide:
-        """Convert to float32 columns for a `Screen`. `floors` is each vector's lowest score of interest."""
+        """Convert the vectors to float32, as the columns of a `Screen`.
+
+        `floors` is each vector's lowest score of interest. With None, only the rows' floors select pairs.
+        """
         return self._as_side(floors, as_columns=True)
 
     def _as_side(self, floors: Floats | None, *, as_columns: bool) -> ScreenSide:
@@ -79,7 +85,10 @@ class ScreenSide:
     radius: float
 
     def with_floors(self, floors: Floats) -> ScreenSide:
-        """Return the same rows with new floors. This is not for columns, whose floors must stay sorted."""
+        """Return a copy with a new floor (lowest score of interest) for each vector.
+
+        Use it only for rows, since the floors of columns must stay sorted.
+        """
         cutoffs = self.table.as_products(floors[self.samples])
         return replace(self, operand=replace(self.operand, cutoffs=cutoffs))
 
@@ -91,9 +100,9 @@ class ScreenSide:
 class Screen:
     """A fast, approximate comparison of two sets of vectors, which finds the pairs that may score high.
 
-    `ceilings`, for the rows and for the columns, ask for the lowest pairs as well: see `low_survivors`.
-
-    Pairs are reported by the caller's indices.
+    Each vector has a floor, its lowest score of interest, and `survivors` yields the pairs that may reach
+    one. If the rows and the columns are given `ceilings`, `low_survivors` also yields the pairs that may
+    score at or under one. Pairs are reported by the vectors' indices before any sorting.
     """
 
     def __init__(
@@ -111,16 +120,20 @@ class Screen:
             )
 
     def survivors(self, choice: KernelChoice) -> Iterator[Survivors]:
-        """Yield, in batches, at least the pairs whose score reaches their row's floor or their column's."""
+        """Yield, in batches, at least the pairs whose score reaches their row's floor or their column's.
+
+        A floor is a vector's lowest score of interest. Pairs that fall a little short may come too, and each
+        has its float32 product in place of a score. `choice` picks the kernel that multiplies.
+        """
         rows, columns = self._rows.operand, self._columns.operand
         parts = choice.kernel_for(rows, columns).screen(rows, columns, self.error, self._low)
         for batch in in_batches(parts, BATCH, len):
             yield self._with_callers_indices(Survivors.join(batch))
 
     def low_survivors(self) -> Iterator[Survivors]:
-        """Yield at least the pairs at or under a ceiling, once `survivors` has been read to its end.
+        """Yield, in batches, at least the pairs that score at or under their row's or column's ceiling.
 
-        Their products are not kept, and are given as 0.
+        `survivors` collects them, so it must have been read to its end. Their products are given as 0.
         """
         assert self._low is not None, "the screen has no ceilings"
         for batch in in_batches(self._low.collected, BATCH, np.size):
@@ -131,7 +144,10 @@ class Screen:
         return Survivors(self._rows.samples[pairs.row], self._columns.samples[pairs.column], pairs.product)
 
     def all_products(self, row_span: slice = slice(None)) -> Floats:
-        """Multiply some rows with every column, and drop no pair. This is for sides that have no floors."""
+        """Return the matrix of float32 products of the rows in `row_span` with every column.
+
+        This is for sides that were made without floors, since floors reorder the vectors.
+        """
         return self._rows.operand.vectors[row_span] @ self._columns.operand.vectors.T
 
     def estimates(self, pairs: Survivors) -> Floats:

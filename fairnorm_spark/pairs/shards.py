@@ -34,7 +34,7 @@ _LANDMARKS = 16_384
 
 @dataclass(frozen=True)
 class Content:
-    """The samples and pairs of one shard."""
+    """The data of one shard (up to about a million pairs): its samples, and its scored pairs by class."""
 
     sides: Sides
     subject: Ints
@@ -53,7 +53,7 @@ class Content:
         return sum(map(len, self.copies or ()))
 
     def checksum(self) -> Fingerprint:
-        """Add up the bits of the scores, to see whether a table that is read again is still the same."""
+        """Return a `Fingerprint` of the scores, to detect that a table changed between two readings."""
         impostors, genuines = self.impostors.score.view(np.int64), self.genuines.score.view(np.int64)
         return Fingerprint.of(impostors) + Fingerprint.of(genuines)
 
@@ -86,7 +86,11 @@ class Shard:
     def of(
         cls, content: Content, scores: SortedScores, groups: Ints, shards: int, folder: Location | None
     ) -> Shard:
-        """Summarize a shard, and save its content in `folder` if there is one. `shards` counts all shards."""
+        """Return the `Shard` that summarizes `content`, and save the content in `folder` if there is one.
+
+        `groups` has the group that each of the content's codes stands for. `shards` is the total number of
+        shards, which share a fixed number of `landmarks` (quantiles of the scores).
+        """
         chunk = ShardChunk(0, content)
 
         def by_cell(pairs: Pairs) -> Ints:
@@ -112,7 +116,7 @@ class Shard:
 
 
 def _ends(scores: Floats) -> ByKey[float, int]:
-    """Count the two lowest and the two highest values of sorted scores."""
+    """Return {score: how often it occurs} for the two lowest and two highest distinct sorted scores."""
     if not len(scores):
         return ByKey()
     inner = np.searchsorted(scores, scores[0], "right"), np.searchsorted(scores, scores[-1]) - 1
@@ -122,7 +126,11 @@ def _ends(scores: Floats) -> ByKey[float, int]:
 
 
 class ShardChunk(PairChunk):
-    """A shard as a pass sees it. Listed pairs come with the `table` of blocks that holds their vectors."""
+    """The `PairChunk` over one loaded shard, whose pairs are listed and already have scores.
+
+    A shard that was scored from embeddings comes with their `table`, from which ids and exact scores are
+    read.
+    """
 
     def __init__(self, number: int, content: Content, table: Blocks | None = None) -> None:
         self.number, self._content, self._impostors = number, content, content.impostors.widened()
@@ -162,7 +170,11 @@ class ShardChunk(PairChunk):
         return (genuines[batch].widened() for batch in slices(len(genuines), BATCH))
 
     def dated_pairs(self) -> list[tuple[Pairs, Ints]]:
-        """Return the impostor pairs and then the genuine pairs, each with their periods."""
+        """Return `[(impostor pairs, periods), (genuine pairs, periods)]`, with a period for each pair.
+
+        A period is given by its first day, in days since 1970. The shard must have been read under
+        `period_by`.
+        """
         periods = self._content.periods
         assert periods
         return [(self._impostors, periods[0]), (self._content.genuines.widened(), periods[1])]
@@ -228,7 +240,7 @@ class ShardChunk(PairChunk):
 
 @dataclass
 class Shards(PairSource):
-    """All the shards of one table of scores, or of one list of pairs."""
+    """The `PairSource` of a table of scores or a list of pairs, with one chunk for each of its shards."""
 
     saved: list[Saved | None]
     codes: list[Ints]  # of each shard's groups
@@ -246,7 +258,11 @@ class Shards(PairSource):
         table: Blocks | None = None,
         code_of: Mapping[int, int] | None = None,
     ) -> Shards:
-        """Combine shards into one source of pairs. `code_of` gives the codes of groups named by hash."""
+        """Combine shards into one source of pairs, adding up their numbers of pairs by group.
+
+        `groups` is the number of groups. If the shards name their groups by hash, `code_of` maps each hash to
+        its code. `table` holds the embeddings, if the pairs were scored from some.
+        """
         codes = [
             np.array([code_of[g] for g in s.groups.tolist()], np.int16) if code_of else s.groups
             for s in shards

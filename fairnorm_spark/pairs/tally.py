@@ -20,7 +20,11 @@ Tally = ByKey[tuple[str, bool, int], int]
 
 
 def tally(kind: str, genuine: Bools, group: Ints, chosen: Bools | None = None) -> Tally:
-    """Count pairs, or only the `chosen` ones, under the keys (`kind`, whether genuine, group)."""
+    """Count pairs, or only the `chosen` ones, under the keys (`kind`, whether genuine, group).
+
+    `genuine` and `group` have an item for each pair. `kind` is GIVEN, for all the input's pairs, or the code
+    of a reason to omit some. Three genuine pairs of group 0 give `{(kind, True, 0): 3}`.
+    """
     if chosen is not None:
         rows = np.flatnonzero(chosen)
         genuine, group = genuine[rows], group[rows]
@@ -34,14 +38,18 @@ def tally(kind: str, genuine: Bools, group: Ints, chosen: Bools | None = None) -
 
 
 def counts_of(groups: Ints) -> ByKey[int, int]:
-    """Count how often each group's code occurs."""
+    """Count how often each group's code occurs, so that `[0, 2, 2]` gives `{0: 1, 2: 2}`."""
     codes, counts = np.unique(groups, return_counts=True)
     return ByKey(zip(codes.tolist(), counts.tolist(), strict=True))
 
 
 @dataclass
 class ReadSummary(Additive):
-    """What reading one table found. The summaries of its batches add up."""
+    """The counts and findings from reading one input table. The summaries of its batches add up.
+
+    It holds the table's fingerprint, its numbers of pairs, and its failed, unlabelled, unknown and repeated
+    rows, with example ids.
+    """
 
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     pairs: Tally = field(default_factory=ByKey)
@@ -65,7 +73,10 @@ class ReadSummary(Additive):
     ranked_right: float = 0.0
 
     def count(self, kind: str, genuine: bool | None = None) -> int:
-        """Count the pairs under GIVEN or one reason for omission: all, or only genuine or impostor ones."""
+        """Count the input's pairs if `kind` is GIVEN, or else those omitted for the reason with that code.
+
+        `genuine` counts only genuine pairs if True, only impostor pairs if False, and both if None.
+        """
         return sum(
             pairs
             for (pairs_kind, is_genuine, _), pairs in self.pairs.items()

@@ -23,14 +23,21 @@ Spelling = tuple[str | None, ...]  # a sample's labels, one for each attribute
 
 @dataclass(frozen=True)
 class Texts:
-    """A text column as codes into `values`. A text may occur in `values` twice, and a blank one is null."""
+    """A dictionary-encoded column of ids or labels, in which row i holds the text `values[codes[i]]`.
+
+    A text may occur in `values` twice, and a blank one is null.
+    """
 
     codes: Ints
     values: pa.Array
 
     @classmethod
     def of(cls, rows: pa.Table, *columns: str) -> Texts:
-        """Read columns of text, integers or booleans as canonical text, joined end to end."""
+        """Read columns of text, integers or booleans as one `Texts`, with each column's rows in turn.
+
+        Texts are trimmed, `7.0` becomes `7`, and a blank becomes null. Raise `InputError` if an id column
+        holds an id that was rounded as a float, such as `1.2345e+17`.
+        """
         chunks = [chunk for name in columns for chunk in rows[name].chunks]
         if len({chunk.type for chunk in chunks}) == 1 and not pa.types.is_dictionary(chunks[0].type):
             column = pa.chunked_array(chunks)
@@ -62,7 +69,7 @@ class Texts:
 
     @cached_property
     def value_hashes(self) -> Ints:
-        """Hash each value as Spark's `xxhash64` does."""
+        """The 64-bit hash of each item of `values`, as Spark's `xxhash64` gives it. A null hashes as ""."""
         texts = self.values.fill_null("").cast(pa.binary()).to_numpy(zero_copy_only=False)
         return np.fromiter(map(xxh64_intdigest, texts, repeat(_SPARK_SEED)), np.uint64).view(np.int64)
 
@@ -76,19 +83,23 @@ class Texts:
         return self.values.take(self.codes)
 
     def look_up(self, words: Mapping[str, int]) -> Ints:
-        """Map each row's text, in lower case, through `words`. A text that is not there gives −1."""
+        """Return, for each row, the number that `words` gives its lower-cased text, or −1 if it has none."""
         numbers = [words.get(text, -1) for text in pc.utf8_lower(self.values).to_pylist()]
         return np.array(numbers, np.int8).take(self.codes)
 
 
 def as_categories(values: pa.Array) -> pa.DictionaryArray:
-    """Encode an array as a dictionary of text, whose codes are wide enough to be joined with another's."""
+    """Dictionary-encode an array as text with int32 codes, so that it can be joined with others."""
     coded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
     return coded.cast(pa.dictionary(pa.int32(), pa.string()))
 
 
 def _canonical(values: pa.Array, columns: Sequence[str]) -> pa.Array:
-    """Trim texts, drop a whole number's `.0` and turn blanks to nulls. Refuse an id that was rounded."""
+    """Return the texts trimmed, with a whole number's `.0` dropped, and with blanks as nulls.
+
+    `columns` names where the values came from. If those are id columns (`*_id`), raise `InputError` for an id
+    that was rounded as a float, such as `1.2345e+17`.
+    """
     values = pc.utf8_trim(values, SPACES)
     # Regular expressions are slow, and most columns have nothing for them to find.
     if pc.any(pc.or_(pc.ends_with(values, ".0"), pc.match_substring(values, "+"))).as_py():

@@ -30,7 +30,10 @@ Value = TypeVar("Value")
 
 @dataclass
 class TileCache:
-    """What one task keeps from tile to tile, since the next tiles of a band need the same blocks."""
+    """One task's cache of loaded blocks, their float32 vectors and its choices of kernel.
+
+    Successive tiles (pairs of blocks) mostly need the same blocks, which are then read and converted once.
+    """
 
     setting: KernelSetting
     _kernel_choices: dict[tuple[int, ...], KernelChoice] = field(default_factory=dict)
@@ -43,12 +46,18 @@ class TileCache:
         return _cached(self._loaded, key, lambda: reader(block), capacity=3 * _CACHED_BLOCKS)
 
     def screen_side(self, key: object, make: Callable[[], ScreenSide], *, has_roles: bool) -> ScreenSide:
-        """Return the side of a screen that is kept under `key`, or make it."""
+        """Return the `ScreenSide` (float32 vectors) that is cached under `key`, or call `make` and cache it.
+
+        `has_roles` doubles the cache's capacity, since a block then has a gallery side and a probe side.
+        """
         sides_per_block = 2 if has_roles else 1
         return _cached(self._screen_sides, key, make, capacity=sides_per_block * _CACHED_BLOCKS)
 
     def kernel_choice(self, first: Block, second: Block) -> KernelChoice:
-        """Return the choice of kernel for a tile. Large tiles of the same groups share one."""
+        """Return the cached `KernelChoice` for comparing two blocks, and create it on first use.
+
+        Large tiles of the same groups share one choice, and all small tiles share another.
+        """
         # All small tiles share one too, since a timing would take as long as one of them.
         key: tuple[int, ...] = ()
         if first.usable * second.usable > MIN_TIMED_PAIRS:
@@ -57,7 +66,7 @@ class TileCache:
 
 
 def _cached(cache: dict[object, Any], key: object, make: Callable[[], Value], *, capacity: int) -> Value:
-    """Look a value up, or make it. When the cache is full, drop the value that was used longest ago."""
+    """Return `cache[key]`, made by `make()` if absent. Beyond `capacity`, drop the least recently used."""
     value: Value = cache.pop(key) if key in cache else make()
     cache[key] = value
     if len(cache) > capacity:
@@ -98,9 +107,11 @@ class Tile(PairChunk):
         self._impostor_rectangles = self._usable_rectangles if self._part == 0 else []
 
     def _rectangles(self, failed: bool) -> Iterator[Rectangle]:
-        """Yield a rectangle for each two segments of the blocks that are compared with each other.
+        """Yield a `Rectangle` of pairs for each two segments of the blocks that are compared with each other.
 
-        With `failed`, yield those in which a side failed to acquire, and otherwise those in which none did.
+        A segment is a block's gallery samples or its probes, either usable or failed to acquire. With
+        `failed`, yield the rectangles in which a side failed to acquire, and otherwise those in which none
+        did.
         """
         probe_segments = PROBES, FAILED_PROBES
         for first, second in itertools.product(
@@ -141,7 +152,10 @@ class Tile(PairChunk):
         return sample_ids, subject_ids
 
     def _oriented(self, rows: Ints, columns: Ints, scores: Floats) -> Pairs:
-        """Make pairs whose gallery is the row or, if there are no roles, the sample whose id sorts first."""
+        """Return `Pairs` of samples `rows[i]` and `columns[i]`, deciding which is the gallery sample.
+
+        With roles, that is the row. With no roles, it is the sample whose id sorts first.
+        """
         if self._table.has_roles or not len(rows):
             return Pairs(gallery=rows, probe=columns, score=scores)
         swap = self._id_rank[rows] > self._id_rank[columns]
@@ -181,7 +195,11 @@ class Tile(PairChunk):
     def _screen_side(
         self, span: slice, floors: Floats, convert: Callable[[Vectors, Floats], ScreenSide]
     ) -> ScreenSide:
-        """Return a span of the tile's samples, which lies in one block, as a screen's rows or columns."""
+        """Return the samples in `span` as float32 vectors with cut-offs, for screening. The result is cached.
+
+        The span lies in one block. `floors` has the lowest score of interest for each of the tile's samples,
+        and `convert` is `Vectors.as_rows` or `Vectors.as_columns`.
+        """
         index, offset = (0, 0) if span.start < self._first_size else (1, self._second_start)
         in_block = slice(span.start - offset, span.stop - offset)
         side = self._cache.screen_side(
@@ -192,7 +210,7 @@ class Tile(PairChunk):
         return side.numbered_from(span.start)
 
     def _impostors_among(self, survivors: Survivors, rectangle: Rectangle, screen: Screen) -> Pairs:
-        """Return the survivors that are impostor pairs, with scores within `score_error` of exact."""
+        """Return the impostor pairs among those that passed a screen, scored to within `score_error`."""
         pairs = survivors.where(rectangle.is_impostor(survivors.row, survivors.column))
         scores = screen.estimates(pairs) if self.score_error else self._exact(pairs.row, pairs.column)
         return self._oriented(pairs.row, pairs.column, scores)
@@ -221,7 +239,10 @@ class Tile(PairChunk):
             yield self._oriented(rows, columns, np.full(len(rows), FAILED))
 
     def _genuine_batches(self, rectangles: list[Rectangle]) -> Iterator[tuple[Ints, Ints]]:
-        """Yield the rows and columns of this part's share of the genuine pairs."""
+        """Yield this chunk's genuine pairs in batches, each as two arrays of sample indices.
+
+        If the tile is split into several chunks, they take the batches of each rectangle in turn.
+        """
         for rectangle in rectangles:
             batches = slices(rectangle.count(genuine=True), BATCH // 2)
             for batch in itertools.islice(batches, self._part, None, self._parts):
@@ -322,9 +343,10 @@ class Tile(PairChunk):
         return PairsByPerson(within=pairs, across=np.zeros_like(pairs), squares=squares)
 
     def _impostors_by_person(self) -> tuple[Ints, float]:
-        """Return each person's number of impostor pairs, and the tile's term of `PairsByPerson.squares`.
+        """Return each person's number of impostor pairs in this tile, and a sum of squares for variances.
 
-        Both are sums over everyone in the other block, less the terms of a subject with itself.
+        The second is the sum, over pairs of people, of the square of their number of impostor pairs. Both are
+        sums over everyone in the other block, less the terms of a subject with itself.
         """
         people = self.people
         g, p = self._samples_by_person

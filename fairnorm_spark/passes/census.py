@@ -39,7 +39,7 @@ class TableCensus(Additive):
     subjects: ByKey[int, int] = field(default_factory=ByKey)  # by the hash of a group
 
     def describe(self, problem: str) -> str:
-        """Word a problem that stops the run."""
+        """Return the error message, with count and examples, for a key of `problems` such as "repeated"."""
         count = counted(self.problems[problem], {"no id": "row", "repeated": "id"}.get(problem, "subject"))
         return _PROBLEMS[problem].format(
             count=count, examples=examples(sorted(self.examples.get(problem, [])))
@@ -58,15 +58,20 @@ class Census:
     buckets: int
 
     def send(self, table: int, prefixes: Sequence[str], rows: pa.Table) -> Iterator[tuple[int, Any]]:
-        """Read a batch's ids and labels, and yield them by key as `count` does.
+        """Read a batch's ids and labels, and yield them as (key, part) items for `merge`, as `count` does.
 
-        `prefixes` start the names of the subject and label columns: `""`, or `gallery_` and `probe_`.
+        `table` is the table's number. `prefixes` start the names of the subject and label columns: `""`, or
+        `gallery_` and `probe_`.
         """
         samples = Texts.of(rows, "sample_id") if "sample_id" in rows.column_names else None
         return self.count(table, Described.of(rows, self.attributes, prefixes), samples)
 
     def count(self, table: int, people: Described, samples: Texts | None = None) -> Iterator[tuple[int, Any]]:
-        """Yield a batch's sample and subject ids, keyed by hash so equal ids meet, and its label counts."""
+        """Yield the (key, part) items for `merge` from one batch of the table with the number `table`.
+
+        Even keys carry sample ids and odd keys subject ids, with their counts. The key comes from the id's
+        hash, so equal ids meet. `_COUNTS` carries the counts of labels, and of rows that lack an id.
+        """
         subjects, kinds, nameless = people.subjects, len(people.spellings), 0
         if samples:
             yield from self._bucketed(0, table, samples, *_counts(samples.codes, len(samples.values)))
@@ -85,7 +90,11 @@ class Census:
     def _bucketed(
         self, kind: int, table: int, ids: Texts, codes: Ints, counts: Ints, **more: pa.Array
     ) -> Iterator[tuple[int, pa.Table]]:
-        """Yield ids with their counts, keyed by the id's hash. `kind` is 0 for samples, 1 for subjects."""
+        """Split ids into `buckets` tables by their hash, and yield each under the key `2 × bucket + kind`.
+
+        `kind` is 0 for sample ids and 1 for subject ids. `codes` selects from `ids.values`, and `counts` and
+        `more` are further columns. Null ids are dropped.
+        """
         columns = {"id": ids.values.take(codes), "hash": ids.value_hashes.take(codes), "n": counts}
         rows = pa.table(columns | more | {"table": np.full(len(codes), table, np.int8)})
         rows = rows.filter(rows["id"].is_valid())
@@ -93,7 +102,15 @@ class Census:
             yield 2 * bucket + kind, rows.take(places)
 
     def merge(self, key: int, parts: Iterator[Any]) -> ByKey[int, TableCensus]:
-        """Add up the counts of labels or, for a key of ids, find the faulty ids and count the subjects."""
+        """Reduce all that `send` yielded under one key to a `TableCensus` for each table's number.
+
+        - `_COUNTS` adds up the counts of labels, and raises `InputError` if they make too many groups.
+        - An even key finds the sample ids that are repeated.
+        - An odd key counts each group's subjects. It also finds those that are in both the cohort and the
+          test set, have too many samples, lie in several groups, or share a hash.
+
+        Faulty ids are recorded in `problems`, and raise nothing here.
+        """
         if key == _COUNTS:
             counts: ByKey[int, TableCensus] = total(parts, until=_is_too_varied)
             if _is_too_varied(counts):
@@ -151,7 +168,10 @@ def _counts(codes: Ints, limit: int) -> tuple[Ints, Ints]:
 
 
 def _found(problem: str, tables: pa.Array, ids: pa.Array, wrong: pa.Array) -> ByKey[int, TableCensus]:
-    """Record the ids marked as `wrong` under `problem`, for each table: their number, and a few examples."""
+    """Return, by table number, a `TableCensus` with the count and examples of the ids marked as `wrong`.
+
+    Both are filed under the name `problem`. `tables` has the number of each id's table.
+    """
     tables, ids, found = tables.filter(wrong), ids.filter(wrong), ByKey[int, TableCensus]()
     for table in tables.unique().to_pylist():
         of_table = ids.filter(pc.equal(tables, table))

@@ -54,10 +54,12 @@ class Totals(Additive):
 
 
 class CountPass(Pass[PairChunk, ByKey[int, Any]]):
-    """Counts errors at given thresholds: by group under the key TOTALS, and by subject under other keys.
+    """The pass over all pairs that counts false matches and false non-matches at given thresholds.
 
-    The first `points` thresholds are the operating points, which are counted in more detail. `results`
-    separates this pass's keys from those of the `followers`.
+    Its result has the `Totals` by group under the key TOTALS and, with `by_subject`, each subject's counts
+    under other keys. The first `points` thresholds are the operating points, which alone are counted by
+    subject and by pair of groups. `followers` are further passes that are handed each chunk's errors, and
+    `results` separates their keys from this pass's.
     """
 
     by_key = True
@@ -127,7 +129,10 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         return SubjectSums.of(part) if isinstance(part, SubjectCounts) else part
 
     def results(self, finished: Mapping[int, Any]) -> list[list[Any]]:
-        """Sort the finished parts into lists: one of the `SubjectSums`, and then one for each follower."""
+        """Split the pass's keyed output into lists: first its `SubjectSums`, then each follower's parts.
+
+        The `Totals` are in none of the lists. They stay in `finished[TOTALS]`.
+        """
         starts = (0, *self._followers)
         return [
             [part for key, part in finished.items() if start <= key < start + _FOLLOWER] for start in starts
@@ -176,10 +181,10 @@ class CountPass(Pass[PairChunk, ByKey[int, Any]]):
         subjects: ChunkSubjects | None,
         kept: Mapping[int, list[Pairs]],
     ) -> list[Pairs]:
-        """Add a chunk's genuine pairs and false non-matches to `totals` and `subjects`. Return those pairs.
+        """Add a chunk's genuine pairs and false non-matches to `totals` and `subjects`.
 
-        All the genuine pairs are returned. For each threshold's index in `kept`, its false non-matches are
-        appended there.
+        Return all the chunk's genuine pairs, in batches. For each threshold's index in `kept`, its false
+        non-matches are appended there.
         """
         batches = list(chunk.genuines())
         for batch in batches:

@@ -30,7 +30,10 @@ _MIN_TIMED_PAIRS = 2e7  # of one block; fewer do not repay timing the kernels
 
 @dataclass(frozen=True)
 class CohortVectors:
-    """The cohort's `prepared` vectors of one role, read a block at a time."""
+    """An iterable over the cohort's vectors of one role, or of both, which reads one matrix per block.
+
+    The vectors are in float64, and of unit length under the cosine. It can be iterated more than once.
+    """
 
     table: Blocks
     role: Role | None
@@ -69,7 +72,8 @@ def neighbour_scores(
 ) -> Floats:
     """Return each vector's `reference.top` highest scores against the cohort's vectors in `reference`.
 
-    If those are `CohortVectors`, which know their subjects, samples of the vector's own subject are left out.
+    The result has a rising row for each vector. If the cohort's vectors are `CohortVectors`, which know their
+    subjects, samples of the vector's own subject are left out.
     """
     cohort = reference.chunks
     assert reference.top
@@ -99,7 +103,11 @@ class Profiled(Additive):
 
 @dataclass(frozen=True)
 class ProfilePass(Pass[Block, Profiled]):
-    """Computes each sample's centres and scales against the cohort data in `references`, and saves them."""
+    """Computes and saves each sample's profiles: the centres and scales that normalize its scores.
+
+    They come from the cohort data in `references`, one block of samples at a time. Raise `InputError` if a
+    profile in `divisors` has a scale of 0, because a sample's scores against the cohort do not vary.
+    """
 
     table: Blocks
     references: References
@@ -172,7 +180,9 @@ def add_profiles(
 ) -> tuple[Blocks, Pooled]:
     """Compute each sample's centres and scales against the cohort, and return the table with them attached.
 
-    Also return, by profile and group, the moments of the samples' scores against the cohort.
+    Also return, by profile and group, the moments of the samples' scores against the cohort. Raise
+    `InputError` if a profile in `divisors` gets a scale of 0. With `keep_roles`, a sample gets only the
+    profiles of its own role.
     """
     profiled = runner.run(
         ProfilePass(

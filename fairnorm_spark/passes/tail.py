@@ -20,9 +20,10 @@ MAX_KEPT_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Tail:
-    """The impostor pairs that reach some normalizer's floor: the lowest threshold that is tried for it.
+    """The high-scoring impostor pairs, which are the only ones that can be false matches.
 
-    The first pass over tiles may save them, and later passes then read them and multiply nothing.
+    A pair belongs if it reaches some normalizer's floor: the lowest threshold that is tried for that
+    normalizer. The first pass that scores them may save them, and later passes then only read them.
     """
 
     floors: tuple[float, ...]
@@ -32,7 +33,7 @@ class Tail:
     kept: dict[int, list[Saved]]  # by chunk, once a pass has kept them
 
     def seconds(self, source: PairSource) -> Floats:
-        """Estimate the time that each chunk's pairs take to find and to look at."""
+        """Estimate, for each chunk, the seconds to find or load its high impostor pairs and scan them."""
         per_pair = (0 if self.kept else source.seconds_per_pair()) + self.share * len(self.floors) * 4e-8
         seconds: Floats = source.chunk_pairs()[0] * per_pair + 2e-3
         return seconds
@@ -40,9 +41,11 @@ class Tail:
     def pairs(
         self, chunk: PairChunk, keep: list[Saved] | None = None, extremes: ChunkExtremes | None = None
     ) -> Iterator[Pairs]:
-        """Yield a chunk's part of the tail, in batches.
+        """Yield, in batches, at least the chunk's impostor pairs that reach some normalizer's floor.
 
-        If the tail has a `folder`, each batch is saved there, and its address is appended to `keep`.
+        If an earlier pass saved them, they are only loaded. Otherwise the chunk finds them, and its highest
+        and lowest pairs also go to `extremes`. Given `keep` and a `folder`, each batch is then saved, and its
+        `Saved` is appended to `keep`.
         """
         if self.kept:
             yield from (saved.load().widened() for saved in self.kept[chunk.number])

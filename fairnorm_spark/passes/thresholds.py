@@ -39,16 +39,19 @@ class Rank:
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """A target: thresholds that are given for some normalizers.
+    """A target that gives the thresholds of some normalizers outright, by the normalizer's index.
 
-    Every other normalizer gets as many false matches as the first of those has.
+    Every other normalizer gets the lowest threshold with at most as many false matches as the first of those.
     """
 
     thresholds: Mapping[int, float]  # by normalizer
     rate: float | None = None  # the target that they were found for, on other pairs
 
     def leader(self, normalizer: int) -> int:
-        """Return the normalizer whose false matches this one must equal: itself if its threshold is given."""
+        """Return the index of the normalizer whose given threshold sets this one's allowed false matches.
+
+        That is `normalizer` itself if it has a given threshold, and otherwise the first that has one.
+        """
         return normalizer if normalizer in self.thresholds else min(self.thresholds)
 
 
@@ -57,7 +60,11 @@ Target = Fmr | Rank | Fixed
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The thresholds that `find_thresholds` found, with the tail, counts and score ranges from its passes."""
+    """The result of `find_thresholds`: `found[normalizer][target]`, with by-products of its passes.
+
+    Those are the high impostor pairs (`tail`) for later passes to reuse, the numbers of impostor pairs and of
+    passes, the kernels that were used, and the ranges of the normalized scores.
+    """
 
     found: list[list[Found | None]]  # by normalizer and target; None for a normalizer with no impostors
     impostors: Ints  # by normalizer
@@ -69,7 +76,11 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Counted(Additive):
-    """The state of `BracketPass`. `brackets` is keyed by a bracket's index, and `kept` by chunk."""
+    """What a `BracketPass` counted in some chunks. The results of two sets of chunks add up.
+
+    `brackets` has the counts of impostor scores by the bracket's index, and `kept` has the high impostor
+    pairs that were saved, by chunk.
+    """
 
     brackets: ByKey[int, BracketCounts]
     impostors: Ints  # by normalizer
@@ -79,7 +90,10 @@ class Counted(Additive):
 
 
 class BracketPass(Pass[PairChunk, Counted]):
-    """Counts the impostor scores above and inside some brackets, each of which belongs to a normalizer."""
+    """A pass that counts the normalized impostor scores above and inside some brackets, as `Counted`.
+
+    A bracket is a range of scores that should hold a threshold. Each comes with the index of its normalizer.
+    """
 
     def __init__(
         self,
@@ -148,7 +162,9 @@ def find_thresholds(
 ) -> Thresholds:
     """Find each normalizer's exact threshold at each target, by as many `BracketPass`es as it takes.
 
-    `neighbours` also asks for `Found.looser` and `Found.stricter`, and `extremes` for each group's range.
+    A target is an FMR, a number of false matches, or given thresholds. `samples` has each normalizer's
+    sampled scores, which only guide the search. `neighbours` also asks for a looser and a stricter threshold
+    near each one found, and `extremes` for each group's lowest and highest normalized score.
     """
 
     def expected(target: Target, index: int) -> float:
@@ -227,7 +243,11 @@ def _tail_for(
     brackets: list[tuple[int, Bracket]],
     previous: Tail | None,
 ) -> Tail:
-    """Return a `Tail` with every pair that reaches any bracket: `previous` if it has, else a new one."""
+    """Return the `Tail` (high impostor pairs) that reaches down to each normalizer's lowest bracket.
+
+    That is `previous` if it reaches far enough. A new one gets a folder to save its pairs in, if their scores
+    have to be computed and they are at most `MAX_KEPT_SHARE` of all impostor pairs.
+    """
     floors = list(previous.floors) if previous else [np.inf] * len(normalizers)
     for index, bracket in brackets:
         floors[index] = min(floors[index], bracket.low)

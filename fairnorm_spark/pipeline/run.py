@@ -36,7 +36,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Journal:
-    """The log and the step timings of one case. A `quiet` one logs its warnings only at debug level."""
+    """Logs the warnings and steps of one case (a system under a protocol), and times the steps.
+
+    A `quiet` one logs its warnings only at debug level.
+    """
 
     label: str = ""
     quiet: bool = False
@@ -62,7 +65,10 @@ class Journal:
 
 @dataclass(frozen=True)
 class Notes:
-    """The notices that a stage gave and the tables that it read. Adding two joins them, without repeats."""
+    """The notices (warnings as data) that a stage gave, and the input tables that it read.
+
+    Adding two joins them, without repeats.
+    """
 
     notices: list[Notice] = field(default_factory=list)
     inputs: list[InputRecord] = field(default_factory=list)
@@ -97,7 +103,10 @@ class Run:
 
 @dataclass(frozen=True)
 class CaseRun:
-    """One system under one protocol, within a run. Every step takes one, as `job`."""
+    """The context for auditing one case, which is one system under one protocol. Steps take it as `job`.
+
+    It gives the settings and the cluster, and collects the log, the notices and the input tables.
+    """
 
     run: Run
     case: Case
@@ -113,25 +122,32 @@ class CaseRun:
         return self.run.cluster
 
     def record(self, notice: Notice) -> NoticeRecord:
-        """Return a notice as the manifest holds it. It shows ids only if the user asked for `explain`."""
+        """Convert a notice to the manifest's `NoticeRecord`, labelled with this case's system and protocol.
+
+        Nothing is stored or logged. The record shows example ids only if the user asked for `explain`.
+        """
         case = self.case
         return notice.record(case.system_name, case.protocol_name, case.label, with_ids=case.config.explain)
 
     def notice(self, notice: Notice) -> None:
-        """Log a notice, and add it to those that the running stage will return."""
+        """Log a notice as a warning and add it to the running stage's `notes`, unless it is there already."""
         if notice not in self.notes.notices:
             self.notes.notices.append(notice)
             self.journal.warn(self.record(notice).warning)
 
     def leave_out(self, table: Table, reason: Reason, unit: str, counts: Mapping[str | None, int]) -> None:
-        """Give notice of any rows that take no part, counted by group. None stands for no single group."""
+        """Give a `LeftOut` notice that some of a table is omitted for `reason`, unless all `counts` are 0.
+
+        `counts` has the number of `unit`s, such as pairs, by group name, with None for no single group. This
+        only reports them, and drops no rows.
+        """
         if by_group := {group: int(count) for group, count in counts.items() if count}:
             self.notice(
                 LeftOut(table=table.name, table_key=table.key, reason=reason, unit=unit, by_group=by_group)
             )
 
     def read(self, table: Table, fingerprint: Fingerprint) -> None:
-        """Add a table to the inputs that the manifest lists."""
+        """Note that a table was read, with its row count and fingerprint, for the manifest's inputs."""
         entry = InputRecord(
             table=table.key, source=table.source, rows=fingerprint.rows, fingerprint=str(fingerprint)
         )
@@ -145,7 +161,10 @@ class CaseRun:
         self.notes.inputs.extend(entry for entry in notes.inputs if entry not in self.notes.inputs)
 
     def quietly(self, case: Case | None = None, step: str = "") -> CaseRun:
-        """Return a new job for side work, whose notices skip the manifest and are logged only as debug."""
+        """Return a new job for side work, whose notices skip the manifest and are logged only as debug.
+
+        It belongs to the same run, and to `case` or by default this case. `step` is added to its log's label.
+        """
         case = case or self.case
         return CaseRun(self.run, case, Journal(", ".join(filter(None, [case.label, step])), quiet=True))
 
@@ -153,7 +172,11 @@ class CaseRun:
 def stage(
     work: Callable[Concatenate[CaseRun, Arguments], Value],
 ) -> Callable[Concatenate[CaseRun, Arguments], tuple[Value, Notes]]:
-    """Make a stage of a function: it starts with no notes, and returns its value with the notes it made."""
+    """Decorate `work(job, ...)` so that it returns `(value, notes)` in place of its value.
+
+    Each call gets a copy of the job with empty `Notes`, which collect its notices and the tables that it
+    read.
+    """
 
     @wraps(work)
     def run(job: CaseRun, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> tuple[Value, Notes]:
@@ -167,7 +190,9 @@ def stage(
 def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[str]) -> Iterator[Run]:
     """Claim the output and scratch folders, then get Spark, check its executors, and yield the `Run`.
 
-    Scratch is removed however the run ends.
+    `marker` is the file whose presence marks a finished result, and `reserved` the names that only fairnorm's
+    files may have in the output folder. Raise `InputError` if a folder cannot be used, or if the executors
+    cannot reach a scratch folder that the run needs. Scratch is removed however the run ends.
     """
     with claimed_folders(config, marker, reserved) as (output, scratch), naming_bad_input(scratch):
         cluster, is_temporary = Cluster(spark(), scratch), not (config.scratch or output)
@@ -189,7 +214,11 @@ def start(config: Config, spark: SparkSource, marker: str, reserved: Sequence[st
 def writing_a_table(
     config: Config, spark: SparkSource
 ) -> Iterator[tuple[Run, Callable[[DataFrame], DataFrame]]]:
-    """Start a run whose result is one Parquet folder, with a function to write rows and read them back."""
+    """Start a run whose output is one Parquet folder, and yield the `Run` and a function `write`.
+
+    `write(rows)` appends a DataFrame to a staging folder, and returns that folder's rows as a DataFrame. The
+    output is committed only if the `with` block ends without an error.
+    """
     with start(config, spark, TABLE_MARKER, [TABLE_MARKER]) as run:
         assert run.output
         staging = run.output.staging

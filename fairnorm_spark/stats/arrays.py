@@ -20,7 +20,10 @@ def slices(length: int, step: int) -> Iterator[slice]:
 def in_batches(
     pieces: Iterable[Any], size: int, weigh: Callable[[Any], int] = attrgetter("nbytes")
 ) -> Iterator[list[Any]]:
-    """Yield consecutive pieces in lists, each closed once its bytes, or other weights, reach `size`."""
+    """Group consecutive pieces into lists, and yield each list once its total weight reaches `size`.
+
+    A piece's weight is `weigh(piece)`, by default its bytes. The last list may be lighter.
+    """
     batch = []
     weight = 0
     for piece in pieces:
@@ -35,7 +38,10 @@ def in_batches(
 
 
 def distinct(codes: Ints, limit: int) -> tuple[Ints, Ints]:
-    """Return the distinct codes, rising, and each code's place among them. All are in `range(limit)`."""
+    """Return the sorted distinct codes and each code's index among them, as `np.unique` with its inverse.
+
+    `[5, 2, 5]` gives `[2, 5]` and `[1, 0, 1]`. Every code must be in `range(limit)`.
+    """
     if limit > 2 * len(codes):
         return np.unique(codes, return_inverse=True)
     used = np.zeros(limit, bool)
@@ -46,7 +52,10 @@ def distinct(codes: Ints, limit: int) -> tuple[Ints, Ints]:
 
 
 def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield each distinct code, rising, with the positions that hold it."""
+    """Yield each distinct code, rising, with the positions that hold it.
+
+    `[5, 2, 5]` gives `(2, [1])` and then `(5, [0, 2])`.
+    """
     if not len(codes):
         return
     lowest = codes.min()
@@ -60,9 +69,10 @@ def positions_by_code(codes: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def order_of_hashes(hashes: Ints) -> tuple[Ints, Ints]:
-    """Return the order that sorts int64 hashes, and the places of those that equal an earlier one.
+    """Return the indices that sort int64 hashes, and the indices of the hashes that repeat an earlier one.
 
-    Sorting numbers is several times faster than `argsort`, so each hash's low bits make way for its place.
+    `[7, 3, 7]` gives `[1, 0, 2]` and `[2]`. Sorting numbers is several times faster than `argsort`, so each
+    hash's low bits make way for its index.
     """
     bits = len(hashes).bit_length()
     packed = hashes >> bits << bits
@@ -79,5 +89,8 @@ def order_of_hashes(hashes: Ints) -> tuple[Ints, Ints]:
 
 
 def sum_by_code(codes: Ints, weights: Ints, length: int) -> Ints:
-    """Add up the `weights` of each code. This is exact while a sum stays below 2**53."""
+    """Return an int64 array of at least `length` items, whose item c sums the `weights` that have code c.
+
+    This is exact while a sum stays below 2**53.
+    """
     return np.bincount(codes, weights, length).astype(np.int64)

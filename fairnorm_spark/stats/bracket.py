@@ -49,12 +49,18 @@ class SampledRanks:
         return float(reached[-1]) if len(reached) else 0.0
 
     def at_or_below(self, rank: float, under: float = math.inf) -> float:
-        """Return the highest sampled score whose rank is at least `rank`, of those below `under`."""
+        """Return the highest sampled score whose rank is at least `rank`, of those below `under`.
+
+        A score's rank is the estimated number of all scores that are as high. If none qualifies, return −inf.
+        """
         candidates = self.scores[(self.ranks >= rank) & (self.scores < under)]
         return float(candidates[0]) if len(candidates) else -math.inf
 
     def above(self, rank: float) -> float:
-        """Return the lowest sampled score that lies strictly above the score of this rank."""
+        """Return the lowest sampled score strictly above the `rank`-th highest of all scores, as estimated.
+
+        Return +inf if there is none, or if `rank` is not positive.
+        """
         candidates = (
             self.scores[self.scores > self.at_or_below(rank, math.inf)] if rank > 0 else self.scores[:0]
         )
@@ -124,13 +130,13 @@ class BracketCounts:
 
     @property
     def ranks(self) -> Ints:
-        """Count the scores at or above each edge."""
+        """For each of the bracket's bin edges, the number of scores at or above it, including `above`."""
         ranks: Ints = self.above + np.append(np.cumsum(self.histogram[::-1])[::-1], 0)
         return ranks
 
 
 def _within_limit(values: Floats, counts: Ints) -> tuple[Floats, Ints] | None:
-    """Return the values and their counts, or None if they are too many to list."""
+    """Return `(values, counts)` unchanged, or None if there are more than `MAX_LISTED` values."""
     return (values, counts) if len(values) <= MAX_LISTED else None
 
 
@@ -147,15 +153,17 @@ class Found:
 
 
 class Search:
-    """The search for one threshold.
+    """Finds the exact threshold for a number of false matches, by narrowing a range of scores in passes.
 
-    Until `found` is set, count all the impostor scores against `bracket` and give the counts to `update`.
+    Until `found` is set, count all the impostor scores against `bracket`, which is that range, and give the
+    counts to `update`.
     """
 
     def __init__(self, sampled: SampledRanks, expected: float, *, rough: bool, neighbours: bool) -> None:
-        """Set the first bracket, around the rank of the `expected` number of false matches.
+        """Set the first `bracket` around the sampled score that should give `expected` false matches.
 
-        `rough` allows passes on float32 scores. `neighbours` widens the bracket for `looser` and `stricter`.
+        `rough` allows passes on float32 scores. `neighbours` widens the bracket, so that it also holds the
+        nearby thresholds `Found.looser` and `Found.stricter`.
         """
         self.found: Found | None = None
         self._sampled = sampled
@@ -176,9 +184,10 @@ class Search:
         )
 
     def update(self, counts: BracketCounts, allowed: int, impostors: int) -> None:
-        """Take one pass's counts, and either finish or set the next bracket.
+        """Take one pass's counts for `bracket`, and either set `found` or set a new `bracket` to count next.
 
-        `allowed` is the most false matches that the target permits, of so many `impostors`.
+        `allowed` is the most false matches that the target permits, and `impostors` the number of impostor
+        pairs. The bracket moves if it missed the threshold, and narrows if its scores were not listed.
         """
         self._passes += 1
         if allowed >= impostors:
@@ -203,7 +212,12 @@ class Search:
                 self._narrow(counts, rank)
 
     def _select(self, values: Floats, counts: Ints, above: int, rank: int) -> None:
-        """Read the threshold off the bracket's listed values, or aim higher if it lies just above them."""
+        """Set `found` from the bracket's distinct scores, or move the bracket up if the threshold is higher.
+
+        `values` rise and occur `counts` times, and `above` scores lie over the bracket. The threshold is the
+        next score above the `rank`-th highest, or that score itself if the number of false matches is already
+        known.
+        """
         ranks = above + np.cumsum(counts[::-1])[::-1]
         place = int(np.flatnonzero(ranks >= rank)[-1])
         higher = int(ranks[place] - counts[place])
@@ -220,7 +234,10 @@ class Search:
             self._aim_above(self.bracket.high, higher)
 
     def _narrow(self, counts: BracketCounts, rank: int) -> None:
-        """Shrink the bracket to the bin that holds this rank."""
+        """Shrink `bracket` to the histogram bin that holds the `rank`-th highest score.
+
+        If the counts were of float32 scores, two more bins stay on each side.
+        """
         edges = self.bracket.edges
         place = int(np.flatnonzero(counts.ranks >= rank)[-1])
         if self.bracket.exact:
@@ -233,7 +250,10 @@ class Search:
         self._aim(low=float(low), high=float(high), inside=0)
 
     def _aim_above(self, low: float, rank: int) -> None:
-        """Set a bracket from `low` upwards, which ends past this rank if earlier counts show where."""
+        """Move `bracket` up to start at `low`, to look for the `rank`-th highest score there.
+
+        It ends a little above that score if an earlier histogram shows where that is, and otherwise at +inf.
+        """
         high, inside = math.inf, math.inf
         # A rough survey may mislead, so it guides only the first passes.
         if self._survey and self._passes <= ROUGH_PASSES:
@@ -245,12 +265,19 @@ class Search:
         self._aim(low=low, high=high, inside=inside)
 
     def _aim(self, low: float, high: float, inside: float) -> None:
-        """Set the next bracket. If it should hold many scores (`inside`), its pass may count float32 ones."""
+        """Set `bracket` to the scores from `low` to `high`, cut into bins for the next pass.
+
+        `inside` is how many scores it should hold. If they are many, an early pass may count float32 scores.
+        """
         rough = self._rough and inside > MAX_LISTED / 2 and self._passes < ROUGH_PASSES
         self.bracket = Bracket(_edges(low, high, self._sampled.scores), exact=not rough)
 
     def _finish(self, threshold: float, accepted: int) -> None:
-        """Set `found` to the threshold, with a looser and a stricter one from a bracket's bin edges."""
+        """End the search by setting `found` to `threshold`, at which there are `accepted` false matches.
+
+        The looser and the stricter threshold beside it are bin edges of the first bracket that held the rank
+        sought.
+        """
         assert self._survey
         edges, ranks = (values[np.isfinite(self._survey[0])] for values in self._survey)
         factor = neighbour_factor(accepted)

@@ -51,7 +51,10 @@ class Moments:
         return Moments(count=count, mean=mean, scatter=scatter if scatter > 1e-13 * self.scatter else 0.0)
 
     def std(self, ddof: int) -> float:
-        """Return the standard deviation: exactly 0 for too few scores, or for scores that do not vary."""
+        """Return the standard deviation, with `count − ddof` as the variance's divisor.
+
+        It is exactly 0 if there are no more than `ddof` scores, or if they vary only by rounding.
+        """
         if self.count <= ddof:
             return 0.0
         std = math.sqrt(self.scatter / (self.count - ddof))

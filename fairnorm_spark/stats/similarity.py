@@ -36,10 +36,11 @@ def exact_scores(
     similarity: Similarity, left: Floats, left_rows: Ints, right: Floats, right_rows: Ints,
     squares: tuple[Floats, Floats] | None = None,
 ) -> Floats:  # fmt: skip
-    """Score each `left[left_rows[i]]` with `right[right_rows[i]]`. This is the definition of a score.
+    """Score each `left[left_rows[i]]` with `right[right_rows[i]]` in float64. This defines a score.
 
-    A pair's score depends on its two vectors alone, not on its place or on their order, so duplicates
-    tie. `squares` are the two matrices' `squared_norms`, if the caller has them.
+    A score is the cosine, the dot product or minus the Euclidean distance. It depends on the two vectors
+    alone, not on their place or order, so duplicates tie. `squares` are the two matrices' `squared_norms`, if
+    the caller has them.
     """
     scores = np.empty(len(left_rows))
     for part in slices(len(scores), max(_GATHERED_VALUES // left.shape[1], 1)):
@@ -59,7 +60,7 @@ def exact_scores(
 
 
 def prepared(similarity: Similarity, vectors: Floats) -> Floats:
-    """Return the vectors in float64, and of unit length for the cosine, which is then their product."""
+    """Return the vectors in float64 and, for the cosine, scaled to unit length so a dot product gives it."""
     wide = as_float64(vectors)
     return wide / np.sqrt(row_dots(wide, wide))[:, None] if similarity == "cosine" else wide
 
@@ -80,7 +81,11 @@ def steady_product(rows: Floats, matrix: Floats) -> Floats:
 
 
 def score_matrix(similarity: Similarity, left: Floats, right: Floats, *, steady: bool = False) -> Floats:
-    """Score every pair of two sets of `prepared` vectors, to the rounding of a float64 product."""
+    """Return the matrix whose item [i, j] scores `left[i]` with `right[j]`, by a float64 matrix product.
+
+    The vectors must be `prepared`, and so of unit length for the cosine. The last bits may differ from
+    `exact_scores`. With `steady`, equal rows of `left` get equal scores wherever they stand.
+    """
     if similarity == "euclidean":
         # Distances do not move with the origin, and one among the vectors limits cancellation.
         origin = right.mean(axis=0)

@@ -10,7 +10,7 @@ from fairnorm_spark.stats.arrays import Floats
 def allowed_false_matches(impostors: int, target_fmr: float) -> int:
     """Return the most false matches among so many impostor pairs that keep the FMR within the target.
 
-    The FMR is compared as a float.
+    2,500 pairs at 0.001 allow 2. The FMR is compared as a float.
     """
     allowed = min(math.floor(target_fmr * impostors) + 1, impostors)
     while allowed > 0 and allowed / impostors > target_fmr:

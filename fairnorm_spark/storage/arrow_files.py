@@ -30,7 +30,11 @@ _may_map: ContextVar[bool] = ContextVar("may_map", default=False)
 
 
 def as_batch(value: object) -> pa.RecordBatch:
-    """Turn a value into one row, with a column for each of its arrays."""
+    """Serialize a value as an Arrow record batch of one row, with a list column for each array in it.
+
+    The metadata holds its scalars and its nesting as JSON. The value may be built of scalars, arrays, tables,
+    CSR matrices, lists, tuples, dictionaries and dataclasses. Anything else raises `TypeError`.
+    """
     arrays: list[pa.Array] = []
     layout = json.dumps(_flatten(value, arrays))
     columns = [pa.LargeListArray.from_arrays(np.array([0, len(array)]), array) for array in arrays]
@@ -38,7 +42,7 @@ def as_batch(value: object) -> pa.RecordBatch:
 
 
 def encode(value: object) -> pa.Buffer:
-    """Turn a value, or what `as_batch` made of one, into bytes that `decode` reads."""
+    """Serialize a value, or the record batch that `as_batch` made of one, as bytes that `decode` reads."""
     sink = pa.BufferOutputStream()
     _write(value, sink)
     return sink.getvalue()
@@ -51,7 +55,7 @@ def _write(value: object, sink: pa.NativeFile) -> None:
 
 
 def decode(content: pa.Buffer | bytes) -> Any:
-    """Rebuild a value. Its arrays are read-only views of `content`."""
+    """Rebuild the value that `encode` or `save` serialized. Its arrays are read-only views of `content`."""
     batch = pa.ipc.open_stream(content).read_next_batch()
     return _rebuild(json.loads(batch.schema.metadata[b"layout"]), [column.values for column in batch.columns])
 
@@ -60,6 +64,7 @@ def _flatten(value: Any, arrays: list[pa.Array]) -> Any:
     """Append a value's arrays to `arrays`, and return its layout, which JSON can hold.
 
     A scalar is its own layout. Any other is a list: the kind of value, and then the layouts of its parts.
+    Raise `TypeError` for a type that cannot be saved.
     """
     kind = type(value).__name__
     if isinstance(value, np.generic):
@@ -90,7 +95,7 @@ def _flatten(value: Any, arrays: list[pa.Array]) -> Any:
 
 
 def _rebuild(layout: Any, arrays: list[pa.Array]) -> Any:
-    """Undo `_flatten`."""
+    """Rebuild a value from the JSON `layout` and the `arrays` into which `_flatten` split it."""
     if not isinstance(layout, list):
         return layout
     kind, *items = layout
@@ -110,7 +115,10 @@ def _rebuild(layout: Any, arrays: list[pa.Array]) -> Any:
 
 
 def _rebuild_dataclass(kind: str, items: list[Any]) -> Any:
-    """Rebuild one of this package's dataclasses, and no other class, without calling its constructor."""
+    """Build the dataclass that `kind` names as `module:Class` from its field values, skipping `__init__`.
+
+    Raise `ValueError` if it is not one of this package's dataclasses, so that a file cannot run other code.
+    """
     named = _PACKAGE_CLASS.fullmatch(kind)
     cls: Any = named and getattr(import_module(named[1]), named[2], None)
     if not (isinstance(cls, type) and is_dataclass(cls) and cls.__module__ == kind.partition(":")[0]):
@@ -137,10 +145,10 @@ class Saved:
 
 @contextmanager
 def mapping_files() -> Iterator[None]:
-    """Let loaded values be views of their files, which saves a copy.
+    """Within this `with` block, let `Saved.load` return views of memory-mapped files, which saves a copy.
 
-    Only a task may do this. The driver keeps values after their files are deleted, and on a mounted object
-    store a deleted file cannot be read, even if it is still mapped.
+    Only a Spark task may do this. The driver keeps values after their files are deleted, and on a mounted
+    object store a deleted file cannot be read, even if it is still mapped.
     """
     token = _may_map.set(True)
     try:
@@ -170,7 +178,10 @@ def save(value: object, folder: Location) -> Saved:
 
 @contextmanager
 def one_file_per_folder() -> Iterator[None]:
-    """Put all that is saved to a folder in one file, which can be read once the block ends."""
+    """Within this `with` block, make `save` append to one file per folder, not write a file per value.
+
+    The values can be loaded only after the block ends, which closes the files.
+    """
     with ExitStack() as stack:
         token = _open_files.set((stack, {}))
         stack.callback(_open_files.reset, token)

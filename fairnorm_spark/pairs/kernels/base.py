@@ -20,7 +20,8 @@ from fairnorm_spark.stats.arrays import Bools, Floats, Ints
 class Operand:
     """The rows or the columns of a matrix product: float32 vectors, each with a cut-off on its products.
 
-    The cut-offs of columns must rise, so that the first of a run of columns has the lowest.
+    A cut-off is the lowest product of interest. Those of columns must rise, so that the first of a run of
+    columns has the lowest.
     """
 
     vectors: Floats
@@ -69,12 +70,15 @@ class LowProducts:
     collected: list[Ints] = field(default_factory=list)  # arrays of shape (2, pairs): rows, then columns
 
     def highest_ceilings(self, row_span: slice, column_span: slice) -> Floats:
-        """Return, for each of these rows, the highest ceiling of its pairs with these columns."""
+        """Return, for each row in `row_span`, the greater of its ceiling and the columns' highest ceiling.
+
+        A product above that value is not low for any of the row's pairs with `column_span`.
+        """
         ceilings: Floats = np.maximum(self.row_ceilings[row_span], self.column_ceilings[column_span].max())
         return ceilings
 
     def add(self, row: Ints, column: Ints, lower_bound: Floats) -> None:
-        """Collect those of the given pairs whose product has a `lower_bound` at or under a ceiling."""
+        """Append to `collected` the pairs whose `lower_bound` is at most their row's or column's ceiling."""
         is_low = lower_bound <= np.maximum(self.row_ceilings[row], self.column_ceilings[column])
         if is_low.any():
             self.collected.append(np.array([row[is_low], column[is_low]], np.int32))

@@ -17,7 +17,7 @@ MIN_TIMED_PAIRS = 1 << 22
 
 
 class KernelChoice:
-    """Chooses a kernel for the first operands that it is shown, and keeps it for later ones."""
+    """Picks the int8 or the float32 kernel for the first vectors that it is shown, and keeps that choice."""
 
     def __init__(self, setting: KernelSetting) -> None:
         self._setting = setting
@@ -38,7 +38,10 @@ def setting_for(setting: KernelSetting, pairs: float, least: float = _MIN_INT8_P
 
 @cache
 def tested_int8() -> Kernel | str:
-    """Return this processor's fastest int8 kernel that passes its self-test, or why there is none."""
+    """Return this processor's fastest int8 kernel that passes its self-test, or a text saying why none does.
+
+    The result is cached for the process. Errors, such as a missing Numba, become that text.
+    """
     try:
         from fairnorm_spark.pairs.kernels.int8 import Int8Kernel  # these import Numba, which is optional
         from fairnorm_spark.pairs.kernels.self_test import passes_self_test
@@ -54,7 +57,11 @@ def tested_int8() -> Kernel | str:
 
 
 def choose_kernel(setting: KernelSetting, rows: Operand, columns: Operand) -> tuple[Kernel, str]:
-    """Return a kernel for operands like these, and how the manifest describes it."""
+    """Return the int8 or the float32 kernel for these vectors, and its description for the manifest.
+
+    `setting` names the kernel or, if it is `auto`, both are timed on some of the vectors and the faster wins.
+    If int8 is unavailable, the result is float32, and the description says why.
+    """
     float32 = Float32Kernel()
     if setting == "float32":
         return float32, float32.name

@@ -36,7 +36,11 @@ class Float32Kernel(Kernel):
         error: float,
         low: LowProducts | None,
     ) -> Iterator[Survivors]:
-        """Screen some of the rows against some of the columns, by one matrix product."""
+        """Yield the pairs of `row_piece` × `column_span` whose product may reach either vector's cut-off.
+
+        This is `Kernel.screen` for one float32 matrix product. The pairs index the whole operands, and those
+        that may lie under a ceiling are added to `low`.
+        """
         row_cutoffs = rounded_down(rows.cutoffs - error)
         column_cutoffs = rounded_down(columns.cutoffs - error)
         piece = rows.vectors[row_piece] @ columns.vectors[column_span].T
@@ -61,7 +65,10 @@ class Float32Kernel(Kernel):
 def _add_lowest(
     low: LowProducts, row_span: slice, column_span: slice, products: Floats, error: float
 ) -> None:
-    """Add a strip's low products to `low`. Few rows have any, so each row's lowest is checked first."""
+    """Add to `low` the pairs of the matrix `products` that may, within `error`, lie at or under a ceiling.
+
+    The matrix covers `row_span` × `column_span`. Few rows have any, so each row's lowest is checked first.
+    """
     ceilings = low.highest_ceilings(row_span, column_span) + error
     row_lowest = products[np.arange(len(products)), products.argmin(axis=1)]
     low_rows = np.flatnonzero(row_lowest <= ceilings)

@@ -49,9 +49,10 @@ class Int8Kernel(Kernel):
     def marked(
         self, rows: Operand, columns: Operand, error: float, low: LowProducts | None, max_share: float
     ) -> Iterator[tuple[slice, slice, Survivors | None]]:
-        """Yield each piece's rows and columns, and its pairs that 8 bits cannot rule out.
+        """Screen all pairs in int8, and yield (row slice, column slice, pairs) for each piece of the matrix.
 
-        None stands for the pairs if they are more than `max_share` of the piece.
+        The pairs are those that 8 bits cannot rule out from reaching a cut-off or a ceiling of `low`, with
+        their float32 products. They are None if they are more than `max_share` of the piece.
         """
         # Compiled code checks no index.
         assert rows.vectors.shape[1] == columns.vectors.shape[1], "rows and columns differ in length"
@@ -85,7 +86,7 @@ class Int8Kernel(Kernel):
             yield row_span, column_span, pairs
 
     def _packed(self, operand: Operand, *, as_columns: bool) -> Packed:
-        """Return an operand's vectors as bytes, which are made only once."""
+        """Return an operand's vectors quantized to int8 in the kernel's layout, cached on the operand."""
         key = f"{self.name}, {'columns' if as_columns else 'rows'}"
         if key not in operand.converted:
             operand.converted[key] = Packed.of(operand.vectors, self.instructions, as_columns=as_columns)
@@ -94,7 +95,10 @@ class Int8Kernel(Kernel):
 
 
 def _bounds(vectors: Packed, cutoffs: Floats, ceilings: Floats | None, error: float) -> Floats:
-    """Tabulate each vector's scale, norm, rounding loss, cut-off and ceiling, as float32 `Bounds`."""
+    """Return a float32 matrix with a row per vector: its scale, norm, rounding loss, cut-off and ceiling.
+
+    The cut-off is lowered, and the ceiling raised, by `error`. With no `ceilings`, no product is under one.
+    """
     if ceilings is None:
         ceilings = np.full(len(cutoffs), -np.inf)
     bounds = Bounds(

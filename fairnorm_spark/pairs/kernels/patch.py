@@ -35,10 +35,11 @@ class Bounds(NamedTuple):
 
 
 def patch_marker(instructions: InstructionSet) -> Callable[..., None]:
-    """Return a function, for compiled loops, that marks the pairs of a patch which it cannot rule out.
+    """Return a Numba intrinsic that multiplies one patch (a few rows × columns) of vectors in int8.
 
-    Its arguments are one patch each of the rows' `Packed.steps`, the columns' `steps` and `starts`, the rows'
-    `Bounds` and the columns'. Then come a matrix with a bit for each pair, and the patch's number in it.
+    It sets a bit for each pair that may reach a cut-off or lie under a ceiling. Its arguments are one patch
+    each of the rows' `Packed.steps`, the columns' `steps` and `starts`, the rows' `Bounds` and the columns'.
+    Then come the matrix of bits, and the patch's number in it.
     """
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[Value]) -> None:
@@ -143,7 +144,11 @@ class _PatchWriter:
         return marks
 
     def _may_reach(self, products: Value, x: Bounds, y: Bounds) -> Value:
-        """Mark the pairs whose estimate, give or take its margin, reaches a cut-off or a ceiling."""
+        """Emit code that tests one register of int8 products, and return its vector of booleans.
+
+        A pair is true if its scaled product, give or take the rounding error, may reach the cut-off of its
+        row `x` or its column `y`, or lie at or under the ceiling of either.
+        """
         builder, fused = self._builder, ["contract"]
         estimate = builder.fmul(builder.sitofp(products, self._floats), y.scale)
         estimate = builder.fmul(estimate, x.scale, flags=fused)
@@ -157,7 +162,7 @@ class _PatchWriter:
         return builder.or_(is_high, is_low)
 
     def _variables(self, by_register: list[Value]) -> Patch:
-        """Make a variable for each register of the patch. Every row starts with the same values."""
+        """Emit a mutable variable for each (row, register) of the patch, set to `by_register[register]`."""
         return {
             (row, register): cgutils.alloca_once_value(self._builder, value)
             for row in self._rows
@@ -165,7 +170,7 @@ class _PatchWriter:
         }
 
     def _of_columns(self, matrix: Value, item: Value) -> list[Value]:
-        """Load `matrix[item, :]`, which has an element for each column of the patch, into registers."""
+        """Emit loads of `matrix[item, :]`, one element per column of the patch, and return the registers."""
         builder = self._builder
         register_type = ir.VectorType(matrix.type.pointee, self._set.register_columns)
         start = builder.gep(matrix, [builder.mul(item, _INT64(self._set.patch_columns))])
@@ -173,7 +178,7 @@ class _PatchWriter:
         return [builder.load(builder.gep(registers, [_INT64(number)]), align=4) for number in self._registers]
 
     def _of_row(self, matrix: Value, item: Value, row: int) -> Value:
-        """Load `matrix[item, row]` into every element of a register."""
+        """Emit code that copies `matrix[item, row]` to every element of a register, and return that."""
         builder = self._builder
         start = builder.gep(matrix, [builder.mul(item, _INT64(self._set.patch_rows))])
         element = builder.load(builder.gep(start, [_INT64(row)]))
@@ -182,7 +187,10 @@ class _PatchWriter:
         return builder.shuffle_vector(in_first, register, self._ints(None))
 
     def _call(self, name: str, result_type: ir.Type, *arguments: Value) -> Value:
-        """Call an LLVM intrinsic, or a line of Arm's assembly that adds to its first argument."""
+        """Emit a call of the LLVM intrinsic `name`, and return its result.
+
+        A `name` that does not start with `llvm.` is a line of Arm assembly that adds to its first argument.
+        """
         function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
         if not name.startswith("llvm."):
             binding.initialize_native_asmparser()  # Numba does not, and LLVM would end the process

@@ -35,7 +35,7 @@ class Rounded:
 
     @classmethod
     def of(cls, vectors: Floats, instructions: InstructionSet) -> Rounded:
-        """Scale each vector as far as these instructions can multiply it exactly, and round it."""
+        """Quantize each vector to int8, at the finest scale at which `instructions` cannot overflow."""
         count, length = vectors.shape
         runs = math.ceil(length / _RUN)
         values = np.empty((count, runs * _RUN), np.int8)
@@ -78,12 +78,18 @@ def _step_sizes(vectors: Floats, instructions: InstructionSet) -> Floats:
 
 
 def _lane_sums(vectors: Floats) -> Floats:
-    """Sum each vector's values by [vector, run of 64 values, lane], as the kernel's 16-bit sums do."""
+    """Sum each vector's values by [vector, run of 64 values, lane], as the kernel's 16-bit sums do.
+
+    A run has two lanes: the first two of every four values, and the last two.
+    """
     return (vectors.reshape(-1, _RUN) @ _BY_LANE).reshape(len(vectors), -1, 2)
 
 
 def in_patches(items: NDArray[Any], width: int) -> NDArray[Any]:
-    """Rearrange `[vector, item]` as `[patch, item, vector]`. Zeros fill the last patch up to `width`."""
+    """Cut the rows of `[vector, item]` into patches of `width` vectors, as `[patch, item, vector]`.
+
+    Zeros fill up the last patch. The result starts on a cache line.
+    """
     if spare := -len(items) % width:
         items = np.concatenate([items, np.zeros((spare, items.shape[1]), items.dtype)])
     patches = items.reshape(-1, width, items.shape[1]).transpose(0, 2, 1)

@@ -27,7 +27,10 @@ def _extreme_vectors(length: int) -> Floats:
 
 
 def mark_matrix(kernel: Int8Kernel, rows: Operand, columns: Operand, low: LowProducts | None = None) -> Bools:
-    """Return, for every pair, whether the kernel's 8 bits fail to rule it out."""
+    """Return a boolean matrix [row, column] of the pairs that the kernel's int8 product cannot rule out.
+
+    These are the pairs that may reach a cut-off or, if `low` is given, lie at or under one of its ceilings.
+    """
     marks = np.zeros((len(rows.cutoffs), len(columns.cutoffs)), bool)
     for _, _, pairs in kernel.marked(rows, columns, error=0.0, low=low, max_share=1.0):
         assert pairs is not None
@@ -36,7 +39,7 @@ def mark_matrix(kernel: Int8Kernel, rows: Operand, columns: Operand, low: LowPro
 
 
 def _marks_right_pairs(kernel: Int8Kernel, vectors: Floats) -> bool:
-    """Check that the kernel marks just the pairs that exact products of the rounded vectors would."""
+    """Say whether the int8 kernel keeps the very pairs that NumPy does, given the same rounded vectors."""
     rounded = Rounded.of(vectors, kernel.instructions)
     restored = rounded.values * rounded.scale[:, None]
     estimates = restored @ restored.T
@@ -54,7 +57,7 @@ def _marks_right_pairs(kernel: Int8Kernel, vectors: Floats) -> bool:
 
 
 def _screens_whole_numbers(kernel: Int8Kernel) -> bool:
-    """Check a whole screen on vectors of small whole numbers, whose float32 products are exact."""
+    """Say whether `kernel.screen` gives exactly the right pairs and products for small integer vectors."""
     vectors = np.random.default_rng(0).integers(-9, 10, (270, 70)).astype(np.float32)
     cutoffs = np.full(len(vectors), 550.0)
     exact = vectors @ vectors.T
