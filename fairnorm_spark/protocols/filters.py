@@ -15,7 +15,7 @@ KEPT = "kept"
 def mark_kept(
     rules: Mapping[str, Keep], seen: set[tuple[str, str]], frame: DataFrame, prefixes: Sequence[str]
 ) -> DataFrame:
-    """Add the boolean column `KEPT`, true for the rows that meet every `keep` rule on every side in `prefixes`.
+    """Add the boolean column `KEPT`, true for rows that meet every `keep` rule on each side in `prefixes`.
 
     `rules` give the allowed labels or range by column, and a missing value meets none. Each allowed label
     that occurs is added to `seen`, as (column, folded label).

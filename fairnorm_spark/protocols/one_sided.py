@@ -31,7 +31,7 @@ def with_original_ids(pairs: DataFrame, side: str) -> DataFrame:
 
 
 def serving(samples: DataFrame, pairs: DataFrame, side: Role, attributes: int) -> DataFrame:
-    """Select the samples that can be on `side` of a pair: those with all labels, and those listed on that side.
+    """Select the samples that can be on `side` of a pair: those with all labels, and those listed there.
 
     This stands in for a `role` column when pairs are grouped by the labels of one side. `pairs` is the list
     of pairs, and `attributes` the number of label columns.

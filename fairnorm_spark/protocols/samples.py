@@ -29,7 +29,7 @@ def capped(samples: DataFrame, most: int, seed: int) -> DataFrame:
 
 
 def enrolled(samples: DataFrame, probes: int, seed: int) -> DataFrame:
-    """Pick one gallery sample and up to `probes` probes of each subject at random, and drop the other samples.
+    """Pick one gallery sample and up to `probes` probes of each subject at random, and drop the rest.
 
     The choice is written to the `role` column, over any roles that the samples had.
     """

@@ -28,7 +28,7 @@ _POOLED = "sample_id string, embedding array<double>, failed array<string>, faul
 
 
 def check_templates(samples: Table, pool_by: str, attributes: Mapping[str, str]) -> None:
-    """Raise `InputError` unless each template's samples have unique ids and agree on subject, role and labels.
+    """Raise `InputError` unless a template's samples have unique ids and share subject, role and labels.
 
     A template is a set of samples to pool into one embedding, named in the user's column `pool_by`. Every
     sample needs one, and none may be too large. `attributes` gives the user's name for each internal column.

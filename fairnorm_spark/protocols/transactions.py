@@ -16,7 +16,7 @@ _MAY_DIFFER = ("score", "gallery_id", "probe_id", "transaction_id", "period")
 
 
 def merge_tries(cluster: Cluster, scores: Table, sign: float, column: str, *, search: bool) -> Table:
-    """Merge the score rows of each transaction, such as several tries at a door, into one with the best score.
+    """Merge the score rows of each transaction, such as tries at a door, into one with the best score.
 
     The transaction becomes the `probe_id`. In a `search` there is a row for each transaction and gallery
     subject. `sign` is −1 for distances, and `column` is the user's name for the transaction's id. Raise

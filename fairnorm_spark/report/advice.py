@@ -63,7 +63,7 @@ def next_steps(case: CaseView) -> list[Statement]:
 
 
 def _set_aside(case: CaseView, tiny: TinyGroups) -> Statement:
-    """Advise a rerun with a `min_subjects` that leaves out the tiny groups, and say how they distort the result."""
+    """Advise a rerun with a `min_subjects` that leaves out tiny groups, and say how they distort results."""
     effects = ["stand in the way of a conclusion"] if tiny.prevent_conclusion else []
     if tiny.inflate_werm:
         without, werm = decimal(tiny.werm_without, 2), decimal(case.overall["werm"], 2)

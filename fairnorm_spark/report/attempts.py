@@ -9,7 +9,7 @@ from fairnorm_spark.results.schema import fnmr_from_tmr
 
 
 class AttemptProse(Prose):
-    """The report's sentences for `task: attempts`, which speak of rejection rates since the truth is unknown."""
+    """The report's sentences for `task: attempts`, which speak of rejections, as the truth is unknown."""
 
     template = "attempts.html.j2"
     terms = "An attempt is a claim to be some person. Its rejection may be right."

@@ -32,7 +32,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CaseView:
-    """One case's results as the report reads them, at the target FMR `target` or, if None, the fixed threshold.
+    """One case's results for the report, at the target FMR `target` or, if None, the fixed threshold.
 
     It holds the audit's `result`, the case's `record` and its rows of each table, and derives the finding,
     the groups and the methods to show. Every task's tables have verification's names here. Where a few people
@@ -235,7 +235,7 @@ class CaseView:
         return [notice for notice in self.result.notices if (notice.system, notice.protocol) in cases]
 
     def noticed(self, code: str, **details: object) -> bool:
-        """Tell whether this case or the whole audit has a notice with this code that includes these details."""
+        """Tell whether this case or the whole audit has a notice with this code and these details."""
         return any(
             notice.code == code and details.items() <= notice.details.items() for notice in self.notices
         )
@@ -267,7 +267,7 @@ class CaseView:
 
     @property
     def tolerance(self) -> float:
-        """Return `gap_tolerance`: how many times the overall error rate a group may have and count as even."""
+        """Return `gap_tolerance`: how many times the overall error rate a group may have and be even."""
         return float(self.config.get("gap_tolerance", GAP_TOLERANCE))
 
     @property

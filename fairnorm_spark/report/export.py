@@ -85,7 +85,7 @@ def _comparison_csv(points: dict[float | None, list[CaseView]]) -> str:
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:
-    """Return rows as CSV text, with NaN empty and any text that a spreadsheet would run as a formula escaped."""
+    """Return rows as CSV text, leaving NaN empty and escaping text that a spreadsheet would run."""
 
     def field(value: object) -> object:
         if isinstance(value, str):  # an apostrophe keeps a spreadsheet from running text as a formula

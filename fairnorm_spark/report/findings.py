@@ -43,7 +43,7 @@ def scope(case: CaseView) -> str:
 
 
 def setting(case: CaseView) -> str:
-    """Write the phrase that says whether the finding is on the deployed model or raw scores, at which threshold."""
+    """Say in a phrase whether the finding is on the deployed model or raw scores, at which threshold."""
     if case.subject == DEPLOYED:
         return f"The system as shipped, at {case.point}"
     if case.target is None:
@@ -121,7 +121,7 @@ def _made_for(case: CaseView) -> float | None:
 
 
 def drift(case: CaseView) -> str | None:
-    """Tell whether the FMR at a deployed model's own threshold is `above` its target, `within` it or `unsettled`.
+    """Tell if the FMR at a deployed model's threshold is `above` its target, `within` it or `unsettled`.
 
     The FMR's interval decides, and is `unsettled` if it spans the target. Return None if the view is not at
     such a threshold, or there is no target or no measured FMR.
@@ -185,7 +185,7 @@ def werm(case: CaseView) -> str:
 
 
 def per_person(case: CaseView) -> str:
-    """Explain that FNMR weighs each person equally, as a few have most genuine pairs, and give the overall rate.
+    """Explain that FNMR weighs each person equally, as a few have most pairs, and give the overall rate.
 
     Return no text if the case's rates are counted over pairs.
     """

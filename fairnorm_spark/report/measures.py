@@ -72,7 +72,7 @@ def joint_table(case: CaseView) -> DisplayTable | None:
 
 
 def even_range(case: CaseView) -> str:
-    """Say over which range of thresholds every group's error rates stay within the tolerance, or that none do.
+    """Say over which thresholds every group's error rates stay within the tolerance, or that none do.
 
     The range is estimated from the DET curves. Return no text without curves, both rates and two groups.
     """

@@ -9,7 +9,7 @@ from fairnorm_spark.report.wording import Statement, percent, with_interval
 
 
 class Prose:
-    """The writer of the report's sentences that depend on the task, such as overall rates, caveats and advice.
+    """Writes the report's sentences that depend on the task, such as overall rates, caveats and advice.
 
     This base class writes verification's. Other tasks subclass it and override what differs.
     """
@@ -32,7 +32,7 @@ class Prose:
         return f"A pair belongs to the group of its {side} sample, whatever the other sample's."
 
     def overall(self, case: CaseView) -> str:
-        """Say in one sentence what shares of all impostor pairs (FMR) and genuine pairs (TMR) are accepted."""
+        """Say what shares of all impostor pairs (FMR) and genuine pairs (TMR) are accepted."""
         row, words = case.over_pairs.overall, case.words
         shares = []
         if row["impostors"] > 0:
@@ -71,5 +71,5 @@ class Prose:
         )
 
     def how_many_more(self) -> str:
-        """Advise testing more people, and running `fairnorm plan` to learn how many would settle the finding."""
+        """Advise testing more people, and running `fairnorm plan` to learn how many would be enough."""
         return "Test more people. To learn how many, run fairnorm plan with this audit's folder as --pilot."

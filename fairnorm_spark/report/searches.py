@@ -16,7 +16,7 @@ _CANDIDATE_GROUPS = 3  # named for each group of probes
 
 
 def gallery(case: CaseView) -> str:
-    """Write a phrase for the gallery's size, such as "a gallery of 1,000 people", or that the size is unknown."""
+    """Write a phrase for the gallery's size, such as "a gallery of 1,000 people", or that it is unknown."""
     size = case.record.of_task.get("gallery_subjects")
     return f"a gallery of {people(size)}" if size else "a gallery of a size that the input does not show"
 
@@ -68,7 +68,7 @@ class SearchProse(Prose):
             )
 
     def steps_for_a_gap(self, case: CaseView) -> Iterable[Statement]:
-        """Advise weighing the gallery's make-up, if the group with the worst FPIR gap is over-represented in it.
+        """Advise weighing the gallery's make-up, if the group with the worst FPIR gap fills much of it.
 
         That is so if its share of the gallery is over `gap_tolerance` times the other groups' mean share.
         """

@@ -107,7 +107,7 @@ def group_cell(case: CaseView, group: str, *remarks: str) -> Cell:
 
 
 def comparison(systems: Sequence[CaseView], places: int = 3) -> DisplayTable:
-    """Tabulate TMR and WERM with a row for each method and two columns for each system, like the paper's Table 4.
+    """Tabulate TMR and WERM with a row per method and two columns per system, like the paper's Table 4.
 
     `systems` are views of one protocol at one operating point, and `places` is WERM's number of decimals. The
     best and the harmful methods are marked, and a last row gives any noise floor.
@@ -221,7 +221,7 @@ def group_rates(case: CaseView) -> DisplayTable:
 
 
 def changes(case: CaseView) -> DisplayTable | None:
-    """Tabulate each method's changes in WERM and TMR from the baseline, its two WERM ratios and its threshold.
+    """Tabulate each method's WERM and TMR against the baseline's, its WERM ratios and its threshold.
 
     The ratios are the worst group's FMR and FNMR over the groups' geometric mean. Return None unless both
     kinds of error were measured.
@@ -264,14 +264,14 @@ def changes(case: CaseView) -> DisplayTable | None:
 
 
 def harms(case: CaseView) -> DisplayTable | None:
-    """Tabulate the methods that do harm on the test set, each with its harm in words, or return None if none do."""
+    """Tabulate the methods that do harm on the test set, with the harm in words, or return None."""
     rows = [[Cell(visible(method)), Cell(harm(case, method))] for method in case.harmful]
     caption = f"Methods that do harm on the test set, at {case.point}"
     return DisplayTable(caption, ["Method", "Harm"], rows, labels=2) if rows else None
 
 
 def separation(case: CaseView) -> DisplayTable | None:
-    """Tabulate how well the worst-served groups' genuine and impostor scores separate: EER, d′, Cllr, minCllr.
+    """Tabulate how far the worst-served groups' genuines lie from impostors: EER, d′, Cllr, minCllr.
 
     The figures are given before and after any normalization. Return None if none was computed.
     """

@@ -67,7 +67,7 @@ def share(value: float) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """The report's view of what `explain` found: errors concentrated on a few people, and suspect subject ids.
+    """The report's view of what `explain` found: errors that fall on a few people, and suspect ids.
 
     `case` and `method` are at the operating point and method that were explained, and `is_of_finding` tells
     whether the finding is about the same ones.
@@ -110,7 +110,7 @@ class Explanation:
         return sentences
 
     def _telling(self, rate: str) -> pd.DataFrame:
-        """Return the error concentration rows for `rate`, of the groups with enough errors and not set aside."""
+        """Return the error concentration rows for `rate`, of the kept groups with enough errors."""
         rows = self.spread[rate]
         return rows[(rows["errors"] >= FEW_ERRORS) & ~rows.index.isin(self.case.set_aside)]
 
@@ -174,7 +174,7 @@ class Explanation:
 
     @property
     def suspicion(self) -> str:
-        """Say how many suspected faults in the subject ids were found, by kind, and which checks could not run."""
+        """Say how many suspected faults the subject ids have, by kind, and which checks could not run."""
         if self.case.noticed("no_suspects"):
             return (
                 "The audit could not look for faults in the labels, as it had no genuine pairs to judge by."
@@ -344,7 +344,7 @@ class Adjustment:
         return self._reading(row.to_dict(), rate), figures
 
     def _reading(self, row: Row, rate: str) -> str:
-        """Say in a phrase whether a group's gap in `rate` remains, appears, goes or is unclear once adjusted."""
+        """Say whether a group's gap in `rate` remains, appears, goes or is unclear once adjusted."""
         high, was_clear = row[f"{rate}_adjusted_versus_rest_high"], row[f"{rate}_gap"] is True
         if math.isnan(row[f"{rate}_adjusted_versus_rest_low"]):
             return "with no intervals, this audit cannot tell whether a gap remains"

@@ -65,7 +65,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def exact(value: float) -> str:
-    """Write a float with all the digits needed to read it back exactly, as for a threshold, or `n/a` for NaN."""
+    """Write a float with all its digits, so that a threshold reads back exactly, or `n/a` for NaN."""
     return UNDEFINED if math.isnan(value) else repr(float(value))
 
 

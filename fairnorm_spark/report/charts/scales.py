@@ -15,7 +15,7 @@ _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2
 
 
 def log_limits(values: ArrayLike, pad: float = 1.3) -> tuple[float, float]:
-    """Return (low, high) for a log axis: the range of the positive, finite values, widened by the factor `pad`.
+    """Return (low, high) for a log axis: the range of positive, finite values, widened `pad` times.
 
     With no such value, the limits are 0.0001 and 1.
     """

@@ -195,12 +195,12 @@ def rates_by_stratum(case: CaseView) -> Chart | None:
 
 
 def _rank(found: why.Adjustment, value: str) -> int:
-    """Return a sort key for an attribute's value: its band's index from low to high, or last if it is no band."""
+    """Return a sort key for an attribute's value: bands from low to high, and other values last."""
     return found.bands.index(value) if value in found.bands else len(found.bands)
 
 
 def _values(found: why.Adjustment, stratum: str) -> list[str]:
-    """Split a stratum's name, such as "a × b", into the attribute values of its two samples, lower band first."""
+    """Split a stratum's name, such as "a × b", into its two samples' values, lower band first."""
     return sorted(stratum.split(" × ", 1), key=lambda value: _rank(found, value))
 
 

@@ -73,7 +73,7 @@ def scored_samples(scores: DataFrame, attributes: int) -> DataFrame:
 
 
 def whole_gallery(inputs: Inputs, scored: DataFrame, attributes: int) -> DataFrame:
-    """Return the gallery samples that the `samples` table lists, plus the rows of `scored` for other subjects.
+    """Return the gallery samples that the `samples` table lists, plus `scored` rows of other subjects.
 
     `scored` holds the gallery side of the scores. Its labels are borrowed if no listed sample is fully
     labelled. Listed samples that still lack a label form a group of their own.
@@ -97,7 +97,7 @@ def with_more_groups(test: Comparisons, spellings: Mapping[Spelling, int]) -> tu
 
 
 def make_up(test: Comparisons, samples: DataFrame) -> Gallery:
-    """Count the distinct subjects and samples in each group of the gallery `samples`, and the subjects in all.
+    """Count the subjects and samples in each group of the gallery `samples`, and the subjects in all.
 
     Groups that the test set lacks are counted too, after the test set's own.
     """
