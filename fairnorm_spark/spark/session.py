@@ -110,6 +110,7 @@ def _local_settings() -> dict[str, Any]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraJavaOptions": f"{collector} {compiler} -XX:-UsePerfData",
         "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
+        "spark.python.daemon.module": "fairnorm_spark.spark.daemon",
         "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
         # Workers then keep the memory that they free, and do not fault in new pages for every array.
         "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(1 << 25),
