@@ -103,7 +103,10 @@ def tanh_estimator(scores: ArrayLike, *, genuine: ArrayLike, score_type: ScoreTy
 def decimal_scaling(
     scores: ArrayLike, *, genuine: ArrayLike, impostor: ArrayLike, score_type: ScoreType = "similarity"
 ) -> Floats:
-    """Divide scores by the power of ten above the largest absolute genuine or impostor score."""
+    """Divide scores by the power of ten above the largest absolute genuine or impostor score.
+
+    With `score_type="distance"` all scores are negated first, so that higher always means more alike.
+    """
     return _convert("decimal", scores, genuine, impostor, score_type)
 
 

@@ -230,8 +230,9 @@ class PairChunk(ABC):
 
 @dataclass(frozen=True)
 class Sizes:
-    """The numbers of pairs in each group and, in each array's last item, across groups.
+    """The numbers of impostor, genuine and failed genuine pairs, as three arrays.
 
+    Each has an item for each group, and a last one for the pairs across groups.
     They are exact, except for that last item when the pairs are all against all.
     """
 

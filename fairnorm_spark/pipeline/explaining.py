@@ -140,7 +140,8 @@ def _score_scale(case: Case, baseline: Sampled, people: Sequence[int]) -> ScoreS
     """Estimate the usual impostor and genuine raw scores, against which suspected label errors are judged.
 
     The groups' quantiles are averaged by their numbers of sampled pairs. The result is None if the groups
-    have no sampled impostor pairs, or no genuine ones.
+    have no sampled impostor pairs, or no genuine ones. It also holds the score of identical samples, and how
+    many subjects each subject is compared with, from `people`, the number of subjects in each group.
     """
     found = []
     for genuine, kind in enumerate(("impostor", "genuine")):

@@ -130,7 +130,7 @@ class CaseRun:
         return notice.record(case.system_name, case.protocol_name, case.label, with_ids=case.config.explain)
 
     def notice(self, notice: Notice) -> None:
-        """Log a notice as a warning and add it to the running stage's `notes`, unless it is there already."""
+        """Log a notice as a warning and add it to the running stage's `notes`. A repeat is ignored."""
         if notice not in self.notes.notices:
             self.notes.notices.append(notice)
             self.journal.warn(self.record(notice).warning)

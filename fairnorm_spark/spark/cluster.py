@@ -121,7 +121,10 @@ class Cluster(Runner):
         return np.split(pieces, np.flatnonzero(np.diff(task)) + 1)
 
     def run_by_key(self, work: Pass[Any, Any], source: Any) -> dict[int, Any]:
-        """Run a pass over all chunks of a source, and return the finished state of each key."""
+        """Run a pass over all chunks of a source, and return `work.finish` of each key's summed states.
+
+        A key is any integer by which the pass splits its state, such as a group's number.
+        """
 
         def finish(key: int, states: Iterator[Any]) -> Any:
             return work.finish(key, total(states))

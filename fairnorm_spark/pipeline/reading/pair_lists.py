@@ -71,6 +71,8 @@ def _drawn(job: CaseRun, population: Population, part: str, key: str, draw: Draw
 
     Scores are cut down to the drawn pairs, and embeddings get them as a list. The draw may name another
     system to rank the hardest. `part` is `test` or `cohort`, and `key` is `pairs` or `cohort_pairs`.
+    Notices tell of groups that fall short of the quota, and of genuine test scores across groups, which are
+    set aside.
     """
     case, hardest = job.case, bool(draw.hardest)
     judge, judged = case, population

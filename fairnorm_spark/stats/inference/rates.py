@@ -50,7 +50,10 @@ def wilson(rate: Floats, trials: Floats, z: float = Z) -> tuple[Floats, Floats]:
 
 
 def ratio_bounds(rates: Floats, trials: Floats, tail: float = TAIL) -> tuple[Floats, Floats]:
-    """Return a confidence interval for `rates[0] / rates[1]`, by Jeffreys's method for two Poisson counts."""
+    """Return a confidence interval for `rates[0] / rates[1]`, by Jeffreys's method for two Poisson counts.
+
+    `trials` holds the number of trials behind each rate, and `tail` is the probability left on each side.
+    """
     # A binomial count varies as a Poisson count of 1 / (1 − rate) times as many trials.
     exposure = trials / (1 - rates * trials / (trials + 1))
     first, second = rates * exposure + 0.5
