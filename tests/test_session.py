@@ -11,7 +11,8 @@ import pytest
 from fairnorm_spark.cli import main
 from fairnorm_spark.errors import InputError
 from fairnorm_spark.spark.cluster import Cluster
-from fairnorm_spark.spark.session import _check_java, get_spark
+from fairnorm_spark.spark.daemon import without_pyspark_archives
+from fairnorm_spark.spark.session import _check_java, _session_settings, get_spark
 
 
 def test_a_missing_java_is_named(tmp_path, monkeypatch):
@@ -99,3 +100,41 @@ def test_a_log_file_that_cannot_be_written_stops_the_command(tmp_path, monkeypat
     with pytest.raises(SystemExit, match="2"):
         main(["report", str(tmp_path)])
     assert capsys.readouterr().err.startswith(f"error: FAIRNORM_LOG_FILE: {tmp_path} cannot be written")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, True),
+        ({"master": "local[4]"}, True),
+        ({"master": "local-cluster[2,1,1024]"}, False),
+        ({"master": "yarn"}, False),
+        ({"executorEnv": {"PYTHONPATH": "elsewhere"}}, False),
+    ],
+)
+def test_only_workers_that_surely_have_the_package_start_from_it(settings, expected):
+    assert ("spark.python.daemon.module" in _session_settings(settings)) == expected
+
+
+def test_workers_skip_only_the_archives_of_the_installed_pyspark(tmp_path):
+    site = tmp_path / "site"
+    inside = [str(site / "pyspark/python/lib/pyspark.zip"), str(site / "pyspark/jars/spark-core.jar")]
+    others = [str(tmp_path / "spark-home/python/lib/pyspark.zip"), str(tmp_path / "job.zip"), str(site)]
+    for package in ("pyspark", "py4j"):
+        (site / package).mkdir(parents=True)
+        (site / package / "__init__.py").touch()
+    assert without_pyspark_archives(inside + others) == others
+    assert without_pyspark_archives(inside) == inside  # there is no other pyspark to import
+
+
+@pytest.mark.on_spark
+def test_local_workers_import_the_drivers_pyspark(spark):
+    def where(batches):
+        import pyarrow as pa
+        import pyspark
+
+        for _ in batches:
+            yield pa.record_batch([[pyspark.__file__]], names=["file"])
+
+    (row,) = spark.range(1, numPartitions=1).mapInArrow(where, "file string").collect()
+    assert row.file == pyspark.__file__

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from fairnorm_spark import omissions
@@ -257,7 +256,7 @@ class GivenScores:
         samples: Ints = np.arange(len(subject))
         if not (profiles or ids):
             samples, subject, group = _one_sample_per_person(subject, group, groups)
-        gallery, probe = np.split(samples.astype(np.int32), 2)
+        gallery, probe = np.split(samples.astype(np.int32, copy=False), 2)
         pairs = Pairs(gallery, probe, rows["score"])
         is_usable = pairs.score > FAILED
 
@@ -310,13 +309,19 @@ def _one_sample_per_person(subject: Ints, group: Ints, groups: int) -> tuple[Int
 
     Return each entry's sample number, and each sample's subject and group.
     """
-    samples, subjects = pd.factorize(subject, size_hint=1 << 16)
+    samples, subjects = _factorize(subject)
     group_of_sample = np.empty(len(subjects), np.int32)
     group_of_sample[samples] = group
     if np.array_equal(group_of_sample[samples], group):
         return samples, subjects, group_of_sample
-    samples, people = pd.factorize(samples * groups + group)
+    samples, people = _factorize(samples.astype(np.int64) * groups + group)
     return samples, subjects[people // groups], (people % groups).astype(np.int32)
+
+
+def _factorize(values: Ints) -> tuple[Ints, Ints]:
+    """Return a code for each value, and the distinct values that the codes index, in order of appearance."""
+    coded = pa.array(values).dictionary_encode()
+    return coded.indices.to_numpy(), coded.dictionary.to_numpy()
 
 
 def _joined_batches(parts: Iterator[Any]) -> tuple[Ints, Encoded]:

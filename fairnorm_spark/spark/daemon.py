@@ -6,16 +6,24 @@ session names this module in `spark.python.daemon.module`, and Spark runs it as 
 
 import sys
 from importlib.machinery import PathFinder
+from pathlib import Path
 
 
-def without_spark_archives(path: list[str]) -> list[str]:
-    """Return an import path without Spark's own archives, or unchanged if pyspark is found only in them."""
-    rest = [entry for entry in path if not entry.endswith((".jar", "pyspark.zip", "-src.zip"))]
-    return rest if all(PathFinder.find_spec(name, rest) for name in ("pyspark", "py4j")) else path
+def without_pyspark_archives(path: list[str]) -> list[str]:
+    """Return an import path without the zip and jar files that lie inside the installed pyspark package.
+
+    The archives of another Spark, such as one in `SPARK_HOME`, stay, since workers must match their JVM.
+    """
+    folders = [entry for entry in path if not entry.endswith((".zip", ".jar"))]
+    pyspark, py4j = PathFinder.find_spec("pyspark", folders), PathFinder.find_spec("py4j", folders)
+    if not (pyspark and pyspark.origin and py4j):
+        return path
+    package = Path(pyspark.origin).resolve().parent
+    return [entry for entry in path if entry in folders or not Path(entry).resolve().is_relative_to(package)]
 
 
 if __name__ == "__main__":
-    sys.path[:] = without_spark_archives(sys.path)
+    sys.path[:] = without_pyspark_archives(sys.path)
     from pyspark.daemon import manager
 
     manager()

@@ -80,14 +80,24 @@ def _local_session(settings: Mapping[str, Any]) -> SparkSession:
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     if os.environ.get("LC_ALL", os.environ.get("LANG", "C")) in ("", "C", "POSIX"):
         os.environ["LC_ALL"] = "C.UTF-8"  # else Java cannot name files in other scripts
-    user_settings = {f"spark.{key}": str(value) for key, value in _dotted(settings)}
     with tempfile.TemporaryFile() as log, _stderr_to(log), _private_umask():
         try:
-            return SparkSession.builder.config(map=_local_settings() | user_settings).getOrCreate()
+            return SparkSession.builder.config(map=_session_settings(settings)).getOrCreate()
         except Exception as error:
             log.seek(0)
             end_of_log = log.read()[-1500:].decode(errors="replace")
             raise RuntimeError(f"Spark did not start: {end_of_log or error}") from error
+
+
+def _session_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return all the settings of a session that fairnorm starts: the user's, over those for this machine."""
+    given = {f"spark.{key}": str(value) for key, value in _dotted(settings)}
+    defaults = _local_settings()
+    # Other executors may get this package only once their workers run, too late to start them from it.
+    is_local = re.fullmatch(r"local(\[.*)?", given.get("spark.master", "local"))
+    if is_local and "spark.executorEnv.PYTHONPATH" not in given:
+        defaults["spark.python.daemon.module"] = "fairnorm_spark.spark.daemon"
+    return defaults | given
 
 
 def _local_settings() -> dict[str, Any]:
@@ -110,7 +120,6 @@ def _local_settings() -> dict[str, Any]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraJavaOptions": f"{collector} {compiler} -XX:-UsePerfData",
         "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
-        "spark.python.daemon.module": "fairnorm_spark.spark.daemon",
         "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
         # Workers then keep the memory that they free, and do not fault in new pages for every array.
         "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(1 << 25),
