@@ -199,7 +199,7 @@ def test_a_late_run_lands_in_its_period_and_a_run_by_period_adds_each(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"period": "May 2026"}, "such as 2026-05"),
+        ({"period": "May 2026"}, "a day, week, month or quarter: .* 2026-05 or"),
         ({"period": "2026-13"}, "month"),
         ({"period": "2026-05", "period_by": "time"}, "Remove one"),
         ({"every": "week"}, "needs period_by"),
