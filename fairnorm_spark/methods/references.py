@@ -17,7 +17,13 @@ from fairnorm_spark.methods.fair_csls import GroupOffsets
 from fairnorm_spark.stats.arrays import Floats, Ints, slices
 from fairnorm_spark.stats.highest import none_yet, with_vectors
 from fairnorm_spark.stats.moments import ROUNDING_SPREAD, Moments, VectorMoments
-from fairnorm_spark.stats.similarity import Similarity, row_dots, score_matrix, steady_product
+from fairnorm_spark.stats.similarity import (
+    Similarity,
+    quadratic_forms,
+    row_dots,
+    score_matrix,
+    steady_product,
+)
 
 _COHORT_ROWS = 1024
 
@@ -59,7 +65,7 @@ class MomentReference:
         """Return the moments of each vector's scores against the cohort, with no pair scored."""
         cohort = self.moments
         means = row_dots(vectors, np.tile(cohort.mean, (len(vectors), 1)))
-        variances = row_dots(vectors, steady_product(vectors, cohort.scatter)) / cohort.count
+        variances = quadratic_forms(vectors, cohort.scatter) / cohort.count
         return CohortScores(count=cohort.count, mean=means, variance=variances)
 
 

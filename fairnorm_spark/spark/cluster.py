@@ -1,4 +1,4 @@
-"""The cluster as fairnorm uses it: plan work into even tasks, and run passes and other jobs on them.
+"""The cluster as fairnorm uses it: plan work into tasks, and run passes and other jobs on them.
 
 Only what Spark 3.5 and Spark Connect both have is used, and no session setting is changed.
 """
@@ -32,7 +32,7 @@ from fairnorm_spark.stats.arrays import Floats, Ints
 from fairnorm_spark.stats.sums import total
 from fairnorm_spark.storage.files import Location
 
-TASK_SECONDS = 4.0  # how long a task should take
+TASK_SECONDS = 4.0  # how long a task should take, on average
 TASKS_PER_SLOT = 32  # at most; a slot is a core that runs one task at a time
 _STEADY_SLOTS = 8  # what a plan assumes, if it must be the same on every cluster
 _ONE_TASK_SECONDS = 0.5  # less work does not repay a shuffle
@@ -61,7 +61,7 @@ class UnsavedShards(Shards):
 
 @dataclass(frozen=True)
 class Cluster(Runner):
-    """The `Runner` that runs passes and other map-reduce jobs on Spark, split into tasks of even length.
+    """The `Runner` that runs passes and other map-reduce jobs on Spark, split into tasks of a few seconds.
 
     It holds the Spark session, and the run's scratch folder if there is one.
     """
@@ -110,14 +110,18 @@ class Cluster(Runner):
         return max(min(slots * rounds, math.ceil(seconds / _ONE_TASK_SECONDS)), 1)
 
     def plan(self, seconds: Floats, *, steady: bool = False) -> list[Ints]:
-        """Group consecutive pieces of work into tasks of even length, and return each task's piece numbers.
+        """Group consecutive pieces of work into tasks, and return each task's piece numbers.
 
-        `seconds` estimates each piece's time. Pieces that take no time are left out.
+        `seconds` estimates each piece's time. Pieces that take no time are left out. The tasks of one round,
+        one for each core, are of even length. Later rounds are shorter, so that the cores finish together.
         """
         pieces = np.flatnonzero(seconds)
+        count = self.task_count(seconds.sum(), steady=steady)
+        rounds = np.arange(count) // (_STEADY_SLOTS if steady else self.slots)
+        lengths = rounds[-1] + 1 - rounds
         # A piece goes to the task in whose share of the total time its middle falls.
         middles = (np.cumsum(seconds) - seconds / 2)[pieces] / seconds.sum()
-        task = np.floor(middles * self.task_count(seconds.sum(), steady=steady))
+        task = np.searchsorted(np.cumsum(lengths)[:-1] / lengths.sum(), middles, "right")
         return np.split(pieces, np.flatnonzero(np.diff(task)) + 1)
 
     def run_by_key(self, work: Pass[Any, Any], source: Any) -> dict[int, Any]:

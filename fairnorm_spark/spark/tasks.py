@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import groupby
@@ -64,7 +65,7 @@ def run_task(
         }
         return pa.RecordBatch.from_pydict(columns)
 
-    _freeze_modules()
+    _freeze_modules(len(sys.modules))
     with one_file_per_folder(), mapping_files():
         try:
             for place, (key, value) in enumerate(work(batches)):
@@ -86,8 +87,11 @@ class _EarlierError(InputError):
 
 
 @cache
-def _freeze_modules() -> None:
-    """Hide the loaded modules from the garbage collector, which Spark runs after every task."""
+def _freeze_modules(module_count: int) -> None:
+    """Hide the loaded modules from the garbage collector, which Spark runs after every task.
+
+    It does so once for each `module_count`, and so again when a task has loaded more, such as Numba's.
+    """
     gc.collect()
     gc.freeze()
 

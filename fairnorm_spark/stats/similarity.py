@@ -10,6 +10,7 @@ Similarity = Literal["cosine", "dot", "euclidean"]
 
 # Rows of each product in `steady_product`: a multiple of the register tile of every common BLAS kernel.
 _STEADY_ROWS = 192
+_SYMMETRIC_BLOCK = 128  # rows and columns
 # Values worked on at a time, so that they stay in the cache.
 _GATHERED_VALUES = 1 << 15
 
@@ -78,6 +79,18 @@ def steady_product(rows: Floats, matrix: Floats) -> Floats:
         padded[:height] = rows[part]
         product[part] = (padded @ matrix)[:height]
     return product
+
+
+def quadratic_forms(rows: Floats, matrix: Floats) -> Floats:
+    """Compute xᵀMx for each row x and a symmetric matrix M, with equal results for equal rows.
+
+    The matrix is cut into square blocks, and each one above the diagonal stands for its mirror image too.
+    """
+    forms = np.zeros(len(rows))
+    for part in slices(len(matrix), _SYMMETRIC_BLOCK):
+        columns = np.vstack([2 * matrix[: part.start, part], matrix[part, part]])
+        forms += row_dots(rows[:, part], steady_product(rows[:, : part.stop], columns))
+    return forms
 
 
 def score_matrix(similarity: Similarity, left: Floats, right: Floats, *, steady: bool = False) -> Floats:

@@ -76,12 +76,15 @@ def test_written_rows_may_be_none_but_must_add_up(cluster, monkeypatch):
         cluster.write_rows(cluster.spark.range(0, 5, 1, 1), "table")
 
 
-def test_tasks_are_even_and_bounded_by_the_cluster(cluster):
+def test_tasks_are_even_in_a_round_shorter_in_the_next_and_bounded_by_the_cluster(cluster):
     seconds = np.random.default_rng(0).random(10**6) * (np.arange(10**6) % 3 > 0)
     plan = cluster.plan(seconds)
     assert len(plan) == cluster.slots * TASKS_PER_SLOT and len(cluster.plan(seconds * 1e-7)) == 1
     assert np.array_equal(np.concatenate(plan), np.flatnonzero(seconds))
-    assert np.ptp([seconds[task].sum() for task in plan]) < 2
+    by_round = np.reshape([seconds[task].sum() for task in plan], (TASKS_PER_SLOT, cluster.slots))
+    assert np.ptp(by_round, axis=1).max() < 2
+    assert np.allclose(by_round[:, 0] / by_round[-1, 0], np.arange(TASKS_PER_SLOT, 0, -1), rtol=0.01)
+    assert by_round.max() < 2 * by_round.mean()
 
 
 def test_states_merge_as_a_tree_and_the_driver_gets_one_row_for_each_key(cluster, monkeypatch):

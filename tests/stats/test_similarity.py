@@ -3,7 +3,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from fairnorm_spark.stats.similarity import exact_scores, prepared, score_matrix, steady_product
+from fairnorm_spark.stats.similarity import (
+    exact_scores,
+    prepared,
+    quadratic_forms,
+    score_matrix,
+    steady_product,
+)
 
 SIMILARITIES = {
     "cosine": lambda left, right: 1 - cdist(left, right, "cosine"),
@@ -56,3 +62,13 @@ def test_equal_rows_have_equal_products_anywhere(length, columns):
     copy_of = rng.integers(0, 3, 397)
     assert_array_equal(steady_product(distinct[copy_of], matrix), alone[copy_of])
     assert_allclose(alone, distinct @ matrix, atol=1e-11)
+
+
+@pytest.mark.parametrize("length", [1, 5, 128, 129, 300])
+def test_quadratic_forms_are_right_and_equal_for_equal_rows(length):
+    rng = np.random.default_rng(length)
+    distinct, factor = rng.standard_normal((7, length)), rng.standard_normal((length + 3, length))
+    copy_of = rng.integers(0, 7, 401)
+    alone = np.concatenate([quadratic_forms(row[None], factor.T @ factor) for row in distinct])
+    assert np.allclose(alone, np.square(distinct @ factor.T).sum(axis=1), rtol=1e-12, atol=0)
+    assert_array_equal(quadratic_forms(distinct[copy_of], factor.T @ factor), alone[copy_of])

@@ -37,7 +37,7 @@ class Int8Kernel(Kernel):
     def screen(
         self, rows: Operand, columns: Operand, error: float, low: LowProducts | None = None
     ) -> Iterator[Survivors]:
-        for row_span, column_span, pairs in self.marked(rows, columns, error, low, _MAX_RESCORED):
+        for row_span, column_span, pairs in self.marked(rows, columns, error, low):
             if pairs is None:
                 yield from Float32Kernel().screen_piece(rows, row_span, columns, column_span, error, low)
                 continue
@@ -47,12 +47,19 @@ class Int8Kernel(Kernel):
             yield pairs.where(pairs.product >= cutoffs - error)
 
     def marked(
-        self, rows: Operand, columns: Operand, error: float, low: LowProducts | None, max_share: float
+        self,
+        rows: Operand,
+        columns: Operand,
+        error: float,
+        low: LowProducts | None,
+        *,
+        keep_all: bool = False,
     ) -> Iterator[tuple[slice, slice, Survivors | None]]:
         """Screen all pairs in int8, and yield (row slice, column slice, pairs) for each piece of the matrix.
 
-        The pairs are those that 8 bits cannot rule out from reaching a cut-off or a ceiling of `low`, with
-        their float32 products. They are None if they are more than `max_share` of the piece.
+        A pair is marked if 8 bits cannot rule out that it reaches a cut-off or a ceiling of `low`. The pairs
+        yielded are the marked ones whose float32 product may do so too, or None if too many are marked. With
+        `keep_all`, which serves to test the marks, they are all the marked ones.
         """
         # Compiled code checks no index.
         assert rows.vectors.shape[1] == columns.vectors.shape[1], "rows and columns differ in length"
@@ -66,7 +73,7 @@ class Int8Kernel(Kernel):
         ):
             left, right = rows.vectors[row_span], columns.vectors[column_span]
             i, j = _patches(row_span, height), _patches(column_span, width)
-            room = int(max_share * len(left) * len(right))
+            room = int((1 if keep_all else _MAX_RESCORED) * len(left) * len(right))
             row, column, product = (
                 np.empty(room, np.intp),
                 np.empty(room, np.intp),
@@ -76,7 +83,9 @@ class Int8Kernel(Kernel):
                 (left, x.steps[i], row_bounds[i]),
                 (right, y.steps[j], column_bounds[j]),
                 y.starts[j],
+                np.zeros((height, (len(right) + 63) // 64), np.int64),
                 (row, column, product),
+                keep_all,
             )
             pairs = None
             if count != TOO_MANY:

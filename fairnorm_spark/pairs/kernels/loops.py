@@ -13,11 +13,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fairnorm_spark.pairs.kernels.instructions import InstructionSet
-from fairnorm_spark.pairs.kernels.patch import patch_marker
+from fairnorm_spark.pairs.kernels.patch import Bounds, patch_marker
 from fairnorm_spark.stats.arrays import Floats, Ints
 
 TOO_MANY = -1
 _LINE_BYTES = 64  # of the processor's cache
+_CUTOFF, _CEILING = Bounds._fields.index("cutoff"), Bounds._fields.index("ceiling")
 
 
 @cache
@@ -27,26 +28,29 @@ def piece_screener(instructions: InstructionSet) -> Callable[..., int]:
     It is specific to the instruction set, and is compiled at its first call.
     """
     mark_patch = patch_marker(instructions)
-    height = instructions.patch_rows
+    height, width = instructions.patch_rows, instructions.patch_columns
 
     def screen_piece(
         rows: tuple[Floats, Ints, Floats],
         columns: tuple[Floats, Ints, Floats],
         starts: Ints,
+        marks: Ints,
         listed: tuple[Ints, Ints, Floats],
+        keep_all: bool,
     ) -> int:
         """List the pairs that 8 bits cannot rule out, each with its row, its column and its float32 product.
 
-        Each side is its vectors, their `Packed.steps` and their `Bounds`. Return how many pairs were listed,
-        or TOO_MANY if `listed` has no room for them.
+        Each side is its vectors, their `Packed.steps` and their `Bounds`. `marks` is working space, with a
+        bit for each pair of one patch of rows. Unless `keep_all` is set, a pair is left out if its float32
+        product reaches no cut-off or ceiling. Return how many pairs were listed, or TOO_MANY if more were
+        marked than `listed` can hold.
         """
         row_vectors, row_steps, row_bounds = rows
         column_vectors, column_steps, column_bounds = columns
         listed_rows, listed_columns, listed_products = listed
-        marks = np.zeros((height, (len(column_vectors) + 63) // 64), np.int64)  # a bit for each pair
         row_bytes = row_vectors.strides[0]
         lines_per_patch = height * row_bytes // _LINE_BYTES // len(column_steps) + 1
-        count = 0
+        marked = count = 0
         for i in range(len(row_steps)):
             address = row_vectors.ctypes.data + np.uint64(i * height * row_bytes)
             for j in range(len(column_steps)):
@@ -65,7 +69,8 @@ def piece_screener(instructions: InstructionSet) -> Callable[..., int]:
                         word &= word - 1  # clears that bit
                         if column >= len(column_vectors):  # it only fills up the last patch
                             break
-                        if count == len(listed_products):
+                        marked += 1
+                        if marked > len(listed_products):
                             return TOO_MANY
                         product = np.float32(0)
                         for dimension in range(row_vectors.shape[1]):
@@ -73,7 +78,11 @@ def piece_screener(instructions: InstructionSet) -> Callable[..., int]:
                         listed_rows[count] = row
                         listed_columns[count] = column
                         listed_products[count] = product
-                        count += 1
+                        of_row = row_bounds[i, :, row - i * height]
+                        of_column = column_bounds[column // width, :, column % width]
+                        is_high = (product >= of_row[_CUTOFF]) | (product >= of_column[_CUTOFF])
+                        is_low = (product <= of_row[_CEILING]) | (product <= of_column[_CEILING])
+                        count += is_high | is_low | keep_all  # an `if` would often be mispredicted
         return count
 
     # The bound on a float32 product holds for any order of its sum, and for fused multiply-adds.

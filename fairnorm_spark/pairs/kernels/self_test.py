@@ -32,7 +32,7 @@ def mark_matrix(kernel: Int8Kernel, rows: Operand, columns: Operand, low: LowPro
     These are the pairs that may reach a cut-off or, if `low` is given, lie at or under one of its ceilings.
     """
     marks = np.zeros((len(rows.cutoffs), len(columns.cutoffs)), bool)
-    for _, _, pairs in kernel.marked(rows, columns, error=0.0, low=low, max_share=1.0):
+    for _, _, pairs in kernel.marked(rows, columns, error=0.0, low=low, keep_all=True):
         assert pairs is not None
         marks[pairs.row, pairs.column] = True
     return marks
