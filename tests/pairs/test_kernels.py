@@ -177,8 +177,9 @@ def test_a_kernel_that_fails_its_self_test_is_never_used(chosen, monkeypatch, fa
     kernel = int8_kernel("16-bit sums")
     offer(monkeypatch, kernel)
 
-    def spoiled(rows, columns, starts, listed):
-        count = kernel._screen_piece(rows, columns, starts + 5000 * (fault == "a sum"), listed)
+    def spoiled(rows, columns, starts, marks, listed, keep_all):
+        starts = starts + 5000 * (fault == "a sum")
+        count = kernel._screen_piece(rows, columns, starts, marks, listed, keep_all)
         listed[-1][:1] -= fault == "a rescored product"
         return count
 
