@@ -115,7 +115,8 @@ class Bench:
             (case,) = json.loads((out / "manifest.json").read_text(encoding="utf-8"))["cases"]
             prefix = "search_" * ("mated" in case)
             tables = [pd.read_parquet(out / f"{prefix}{name}.parquet") for name in ("summary", "groups")]
-        self.largest_worker = max(self.largest_worker, process.worker)
+        if not where:  # another checkout's workers are not judged
+            self.largest_worker = max(self.largest_worker, process.worker)
         pairs = sum(case["kernels"].values()) if prefix else case["impostors"] + case["genuines"]
         audit = Audit(process, pairs, case["timings"], *tables, case.get("kernels"))
         stages = audit.stages | {"start-up, report and exit": process.seconds - sum(audit.stages.values())}
