@@ -34,6 +34,8 @@ from fairnorm_spark.spark.tables import Table, selected
 from fairnorm_spark.storage.files import Location
 
 _PLAIN = (T.StringType, T.IntegralType, T.BooleanType)  # types that Arrow writes as text as Spark does
+# Finds all labels but those like `group 2`: an ASCII letter first, no odd character, and no space last.
+_MAY_NEED_CLEANING = f"(?i)^([^a-z]|({'|'.join(MISSING_LABELS)})?$)|[^a-z0-9 _-]| $"
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,9 @@ def _label_sql(column: str, kind: T.DataType) -> str:
     if not isinstance(kind, T.StringType):
         return text
     missing = ", ".join(f"'{label}'" for label in MISSING_LABELS)
-    return f"if(lower(btrim({column}, '{SPACES}')) IN ({missing}), NULL, {text})"
+    cleaned = f"if(lower(btrim({column}, '{SPACES}')) IN ({missing}), NULL, {text})"
+    # Spark trims a set of characters slowly, and most labels need no cleaning.
+    return f"if({column} RLIKE '{_MAY_NEED_CLEANING}', {cleaned}, {column})"
 
 
 def _vectors_of_text(table: str, text: Column) -> Column:
