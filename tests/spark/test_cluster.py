@@ -7,6 +7,7 @@ import stat
 import sys
 import tempfile
 import time
+from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -237,8 +238,9 @@ def test_a_long_pass_reports_its_share_and_the_time_left(cluster, monkeypatch, c
     with caplog.at_level("INFO", "fairnorm_spark"):
         assert cluster.map(lambda n: time.sleep(0.02) or -n, range(24)) == [-n for n in range(24)]
     shares = [record.share for record in caplog.records]
-    assert (
-        shares and shares == sorted(shares) and {round(share * 6, 9) for share in shares} <= {1, 2, 3, 4, 5}
-    )
+    sizes = [len(task) for task in cluster.plan(np.ones(24))]
+    assert sizes == [6, 6, 4, 4, 2, 2]
+    finished = {sum(done) for count in range(1, 6) for done in combinations(sizes, count)}
+    assert shares and shares == sorted(shares) and {round(share * 24, 9) for share in shares} <= finished
     assert caplog.messages[0].startswith(f"counting: {shares[0]:.0%} of the parts, about 0:00:")
     assert shown[0] == {"text/plain": caplog.messages[0]}
