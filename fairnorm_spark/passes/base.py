@@ -39,7 +39,7 @@ class Pass(ABC, Generic[Chunk, State]):
         """Compute one chunk's partial result (its state), which will be added to the other chunks'."""
 
     def seconds(self, source: Any) -> Floats:
-        """Return an array of the estimated seconds to scan each chunk of `source`, to plan even tasks.
+        """Return an array of the estimated seconds to scan each chunk of `source`, to plan the tasks.
 
         A chunk with 0 is not scanned at all.
         """
